@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Usage: ensure-env.sh SPEC PREFIX
+# Creates the conda environment that SPEC describes at PREFIX. An interrupted attempt is started again.
+set -euo pipefail
+spec=$1
+prefix=$2
+
+for candidate in micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}"; do
+  if [ -n "$candidate" ] && installer=$(command -v "$candidate"); then break; fi
+done
+if [ -z "${installer:-}" ]; then
+  cat >&2 <<'MESSAGE'
+Drover's compiler and libraries are conda packages, and none of micromamba, mamba or conda is on PATH.
+Install micromamba, a single file that needs no administrator rights, and run make again:
+  https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html
+MESSAGE
+  exit 1
+fi
+
+mkdir -p "$(dirname "$prefix")"
+# Two clones share the prefix, so only one may install at a time.
+if command -v flock >/dev/null; then
+  exec 9>"$prefix.lock"
+  flock 9
+fi
+[ -e "$prefix/.complete" ] && exit 0
+
+echo "Installing $spec into $prefix" >&2
+rm -rf "$prefix"
+case $(basename "$installer") in
+  micromamba) "$installer" create --yes --quiet --prefix "$prefix" --file "$spec" ;;
+  *) CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$installer" env create --quiet --prefix "$prefix" --file "$spec" ;;
+esac
+touch "$prefix/.complete"

@@ -1,0 +1,25 @@
+#include "base/log.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+namespace drover {
+namespace {
+
+void write_line(std::string_view prefix, std::string_view message) {
+  // On a terminal, first wipe whatever progress bar is on the line.
+  const std::string line = fmt::format("{}{}{}\n", stderr_is_terminal() ? "\r\x1b[K" : "", prefix, message);
+  std::fwrite(line.data(), 1, line.size(), stderr);
+}
+
+}  // namespace
+
+void log_info(std::string_view message) { write_line("", message); }
+void log_note(std::string_view message) { write_line("note: ", message); }
+void log_warning(std::string_view message) { write_line("warning: ", message); }
+
+bool stderr_is_terminal() { return isatty(STDERR_FILENO) == 1; }
+
+}  // namespace drover

@@ -1,0 +1,14 @@
+// Lines for the person at the terminal. They go to standard error; standard output is for results.
+#pragma once
+
+#include <string_view>
+
+namespace drover {
+
+void log_info(std::string_view message);
+void log_note(std::string_view message);     // A setting or file was handled in a way worth knowing.
+void log_warning(std::string_view message);  // The run goes on, but probably not as the user wants.
+
+bool stderr_is_terminal();
+
+}  // namespace drover

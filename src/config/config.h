@@ -1,0 +1,174 @@
+// The settings of a run, checked and with defaults filled in. A field has the name of its key; the key table
+// (config/keys.cpp) holds each one's type, limits and meaning.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+
+namespace drover {
+
+// A free-form mapping, as the text of a JSON object.
+struct JsonText {
+  std::string text = "{}";
+};
+
+enum class Toggle { automatic, on, off };
+enum class DatasetType { automatic, chat_template, alpaca, completion, input_output, custom };
+enum class ExcessLength { drop, truncate, raise };
+enum class TrainOnEos { turn, last, all, none };
+enum class OptimizerKind { adamw, sgd };
+enum class SchedulerKind { cosine, linear, constant, constant_with_warmup, warmup_stable_decay };
+enum class DecayKind { cosine, linear, one_minus_sqrt };
+enum class AdapterKind { none, lora };
+enum class SaveDtype { base, float32, float16, bfloat16 };
+
+// A dataset's `type` written as a mapping: Axolotl's custom prompt.
+struct CustomPrompt {
+  std::string system_prompt;
+  std::string system_format = "{system}";
+  std::string field_system = "system";
+  std::string field_instruction = "instruction";
+  std::string field_input = "input";
+  std::string field_output = "output";
+  std::optional<std::string> format;
+  std::optional<std::string> no_input_format;
+};
+
+struct DatasetConfig {
+  Place place;  // Where the entry starts in the config.
+  std::string path;
+  DatasetType type = DatasetType::automatic;
+  CustomPrompt custom;
+  std::vector<std::string> data_files;
+  int64_t skip = 0;
+  std::optional<int64_t> max_samples;
+  std::string field = "text";  // Also spelt `text_column`.
+  bool append_eos = true;
+  std::optional<std::string> field_messages;  // Unset: `messages`, or else `conversations`.
+  std::string field_tools = "tools";
+  std::map<std::string, std::string> message_property_mappings;  // Our name (role, content) to the data's.
+  std::map<std::string, std::vector<std::string>> roles;         // Our role to the data's names for it.
+  std::vector<std::string> roles_to_train = {"assistant"};
+  TrainOnEos train_on_eos = TrainOnEos::turn;
+};
+
+struct SpecialTokens {
+  std::map<std::string, std::string> named;  // "eos_token" to "<|im_end|>".
+  std::vector<std::string> additional;       // `additional_special_tokens`.
+};
+
+struct SchedulerOptions {
+  std::optional<int64_t> num_decay_steps;  // Always set for warmup_stable_decay.
+  DecayKind decay_type = DecayKind::cosine;
+};
+
+// `lora_target_modules` as PEFT reads it: a list matches dotted suffixes, a string is a regular expression.
+struct LoraTargets {
+  std::vector<std::string> suffixes;
+  std::optional<std::string> pattern;
+};
+
+struct Config {
+  // Model
+  std::string base_model;
+  std::string revision_of_model = "main";
+  std::optional<std::string> tokenizer_config;
+  JsonText overrides_of_model_config;
+  bool reinit_weights = false;
+  SpecialTokens special_tokens;
+  std::vector<std::string> tokens;
+  std::vector<std::string> unfrozen_parameters;
+
+  // Data
+  std::vector<DatasetConfig> datasets;
+  std::vector<DatasetConfig> test_datasets;
+  double val_set_size = 0;  // Below 1 a share of the samples, otherwise their number.
+  std::optional<std::string> dataset_prepared_path;
+  std::optional<std::string> chat_template_jinja;  // The template's text, or the path of a file with it.
+  JsonText chat_template_kwargs;
+  std::vector<std::string> eot_tokens;
+  bool train_on_inputs = false;
+  int64_t sequence_len = 512;
+  int64_t min_sample_len = 2;
+  ExcessLength excess_length_strategy = ExcessLength::drop;
+
+  // Order
+  uint64_t seed = 42;
+  bool dataloader_drop_last = false;
+  bool sample_packing = false;
+  std::optional<bool> eval_sample_packing;  // Unset: as sample_packing.
+  bool sample_packing_sequentially = false;
+  bool curriculum_sampling = false;
+
+  // Batch. Loading resolves the first three, so that a step is global_batch_size rows in micro-batches of at most
+  // micro_batch_size.
+  int64_t micro_batch_size = 1;
+  int64_t gradient_accumulation_steps = 1;
+  int64_t global_batch_size = 1;
+  double num_epochs = 1;
+  std::optional<int64_t> max_steps;
+
+  // Optimizer
+  OptimizerKind optimizer = OptimizerKind::adamw;
+  std::optional<double> learning_rate;  // Only training needs it.
+  double learning_rate_end = 0;
+  SchedulerKind lr_scheduler = SchedulerKind::cosine;
+  SchedulerOptions lr_scheduler_kwargs;
+  std::optional<int64_t> warmup_steps;
+  std::optional<double> warmup_ratio;
+  double weight_decay = 0;
+  double adam_beta1 = 0.9;
+  double adam_beta2 = 0.999;
+  double adam_epsilon = 1e-8;
+  double max_grad_norm = 1;
+
+  // Loss
+  double label_smoothing_factor = 0;
+  double z_loss = 0;
+
+  // Adapter. With lora_model_dir, what is unset comes from the adapter there.
+  AdapterKind adapter = AdapterKind::none;
+  std::optional<int64_t> lora_r;
+  std::optional<double> lora_alpha;
+  std::optional<double> lora_dropout;
+  LoraTargets lora_target_modules;
+  bool lora_target_linear = false;
+  std::vector<std::string> lora_modules_to_save;
+  std::optional<std::string> lora_model_dir;
+
+  // Precision and memory
+  Toggle bf16 = Toggle::automatic;
+  std::optional<int64_t> threads;
+  bool fused_kernels = true;
+  Toggle gradient_checkpointing = Toggle::automatic;
+
+  // Saving
+  std::string output_dir = "./model-out";
+  SaveDtype save_dtype = SaveDtype::base;
+
+  // Watching
+  int64_t logging_steps = 1;
+  bool evaluate_in_training = true;  // False for `eval_strategy: no`.
+  std::optional<double> eval_steps;  // Below 1 a share of all steps, otherwise a whole number of steps.
+  std::optional<int64_t> evals_per_epoch;
+  bool eval_on_start = false;
+  std::optional<int64_t> max_eval_tokens;
+
+  std::string file;                                  // The config file.
+  std::map<std::string, Place, std::less<>> places;  // The top-level keys that the user set, by line or by flag.
+
+  bool is_set(std::string_view key) const { return places.contains(key); }
+  // Where `key` was set; the file as a whole if it was not.
+  Place place_of(std::string_view key) const {
+    const auto found = places.find(key);
+    return found == places.end() ? Place{file} : found->second;
+  }
+};
+
+}  // namespace drover

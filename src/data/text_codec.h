@@ -1,0 +1,29 @@
+// The tokenizer and chat template of a run, with the config's changes applied.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "config/config.h"
+#include "text/chat_template.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace drover {
+
+struct TextCodec {
+  Tokenizer tokenizer;
+  std::optional<ChatTemplate> chat;
+  // What ends an assistant's turn: `eot_tokens`, or else the token that the template puts there. Empty without a
+  // template.
+  std::vector<TokenId> end_of_turn_ids;
+};
+
+// Applies special_tokens, tokens, chat_template_jinja, chat_template_kwargs and eot_tokens to the tokenizer in
+// `folder`. Unset if the folder has no tokenizer at all and the config asks for none of these: ready token ids need
+// no tokenizer.
+std::optional<TextCodec> load_text_codec(const Config& config, const fs::path& folder);
+
+// Writes the tokenizer and the template as transformers reads them.
+void save_text_codec(const TextCodec& codec, const fs::path& folder);
+
+}  // namespace drover

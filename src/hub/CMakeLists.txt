@@ -1,0 +1,1 @@
+drover_library(hub PUBLIC drover_base PRIVATE CURL::libcurl)

@@ -1,0 +1,38 @@
+// A model's files, from a local folder or from the Hugging Face Hub through the standard cache.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/error.h"
+#include "base/files.h"
+
+namespace drover {
+
+// Apart, so that bad settings and data are found before weights are downloaded.
+enum class ModelPart {
+  config,     // config.json and generation_config.json
+  tokenizer,  // tokenizer.json, its settings and chat templates
+  weights,    // model.safetensors, or an index and its shards
+  adapter,    // adapter_config.json and adapter_model.safetensors
+};
+
+class ModelSource {
+ public:
+  // `name` is a folder or a Hub id; `place` is where the user wrote it. Touches no network yet.
+  ModelSource(std::string name, std::string revision, Place place);
+  ModelSource(ModelSource&&) noexcept;
+  ~ModelSource();
+
+  // Downloads those files of `part` that the repository has, and returns the folder that holds them. Every part comes
+  // from the commit that the first call saw. A local folder is returned as it is: its readers judge what is in it.
+  // Throws InputError for an unknown or gated repository or revision, and RunError when the Hub is out of reach and
+  // the cache lacks the files.
+  fs::path fetch(ModelPart part);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace drover

@@ -1,0 +1,40 @@
+// What kernels of every device take: views of memory that the caller owns, and plain options.
+#pragma once
+
+#include <cstdint>
+
+namespace drover::kernels {
+
+// How elements are stored. Arithmetic is always fp32, and a store to bf16 rounds to nearest even.
+enum class Element { f32, bf16 };
+
+// A matrix whose rows are contiguous and `stride` elements apart. No alignment is promised.
+struct Matrix {
+  void* data = nullptr;
+  Element element = Element::f32;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t stride = 0;
+};
+
+enum class Activation { silu, gelu, gelu_tanh, relu };
+
+struct LossOptions {
+  float label_smoothing = 0;
+  float z_loss = 0;
+};
+
+struct AdamWStep {
+  float learning_rate = 0;
+  float beta1 = 0;
+  float beta2 = 0;
+  float one_minus_beta1 = 0;  // Subtracted in double: in fp32, 1 - 0.999 is off by 1e-5 of itself.
+  float one_minus_beta2 = 0;
+  float epsilon = 0;
+  float weight_decay = 0;
+  float bias_correction1 = 1;  // 1 - beta^step
+  float bias_correction2 = 1;
+  float gradient_scale = 1;  // Clipping.
+};
+
+}  // namespace drover::kernels

@@ -1,0 +1,62 @@
+// Renders conversations as transformers' apply_chat_template does, and tells which text each message became.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/json_fwd.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace drover {
+
+struct TemplateSource {
+  std::string text;
+  Place place;                               // Where the text starts, for messages.
+  std::optional<std::string> tool_use_text;  // Some models have a second template, for conversations with tools.
+};
+
+// The template of a tokenizer folder, if it has one.
+std::optional<TemplateSource> read_chat_template(const fs::path& folder);
+// Writes the files that read_chat_template and transformers read.
+void write_chat_template(const TemplateSource& source, const fs::path& folder);
+
+// What one message became.
+struct RenderedTurn {
+  // What the speaker says, without the role header: content, reasoning, and tool calls with the template's markup
+  // around them. Empty, at the place where it would stand, if the message says nothing.
+  Span body;
+  // Where the turn's text ends. Its end-of-turn token, if it has one, lies between body.end and here.
+  size_t end = 0;
+};
+
+struct RenderedChat {
+  std::string text;
+  std::vector<std::optional<RenderedTurn>> turns;  // One for each message; unset where the template left it out.
+};
+
+class ChatTemplate {
+ public:
+  // `variables` is a JSON object that every rendering sees: the named tokens and chat_template_kwargs.
+  // Throws InputError for bad syntax, and by name for Jinja that is not implemented.
+  ChatTemplate(TemplateSource source, const Json& variables);
+  ChatTemplate(ChatTemplate&&) noexcept;
+  ChatTemplate& operator=(ChatTemplate&&) noexcept;
+  ~ChatTemplate();
+
+  const TemplateSource& source() const;
+  // Changes whenever render() could, which for a template that prints the date is every day.
+  std::string fingerprint() const;
+
+  // `messages` is an array of objects, and `tools` an array or null. Throws InputError at `place`, the sample's, when
+  // the template rejects the conversation. May be called from many threads at once.
+  RenderedChat render(const Json& messages, const Json& tools, bool add_generation_prompt, const Place& place) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace drover

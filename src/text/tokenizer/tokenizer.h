@@ -1,0 +1,73 @@
+// A Hugging Face tokenizer folder, giving the ids of transformers' AutoTokenizer.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+
+namespace drover {
+
+using TokenId = int32_t;
+
+// Bytes [begin, end) of a text.
+struct Span {
+  size_t begin = 0;
+  size_t end = 0;
+
+  bool operator==(const Span&) const = default;
+};
+
+struct Encoding {
+  std::vector<TokenId> ids;
+  // The bytes of the input that each token stands for, its leading space included. Empty for a token that the
+  // post-processor added.
+  std::vector<Span> offsets;
+};
+
+// The const methods may be called from many threads at once.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json with tokenizer_config.json and its older companions. Throws InputError, by name, for
+  // anything that is not implemented.
+  explicit Tokenizer(const fs::path& folder);
+  Tokenizer(Tokenizer&&) noexcept;
+  Tokenizer& operator=(Tokenizer&&) noexcept;
+  ~Tokenizer();
+
+  // `text` is valid UTF-8.
+  Encoding encode(std::string_view text, bool add_special_tokens) const;
+  // Valid UTF-8, with U+FFFD for broken bytes. Ids outside the vocabulary are skipped.
+  std::string decode(std::span<const TokenId> ids, bool skip_special_tokens) const;
+
+  int64_t size() const;  // One more than the highest id.
+  std::optional<TokenId> id_of(std::string_view token) const;
+  std::string token_of(TokenId id) const;
+  bool is_special(TokenId id) const;
+
+  // The tokens that have a role, such as "eos_token" to "</s>". Roles that are null are absent.
+  const std::map<std::string, std::string>& named_tokens() const;
+  std::optional<TokenId> named_id(const std::string& role) const;
+
+  // These follow transformers' add_tokens and add_special_tokens: a known token keeps its id.
+  TokenId add_token(const std::string& token, bool special);
+  TokenId set_named_token(const std::string& role, const std::string& token);
+
+  // Changes whenever encode() could.
+  std::string fingerprint() const;
+
+  // Writes tokenizer.json and tokenizer_config.json, added tokens included and without a chat template.
+  void save(const fs::path& folder) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace drover

@@ -1,0 +1,29 @@
+find_package(GTest CONFIG REQUIRED)
+add_custom_target(tests)
+
+# Optimising test code would cost more time than it saves.
+add_compile_options(-O0)
+
+# unit/FOLDER holds the GoogleTest cases of src/FOLDER, and becomes the program FOLDER_test.
+foreach(folder IN LISTS folders)
+  file(GLOB sources CONFIGURE_DEPENDS unit/${folder}/*.cpp)
+  if(sources)
+    string(REPLACE "/" "_" name ${folder})
+    add_executable(${name}_test ${sources})
+    target_include_directories(${name}_test PRIVATE unit)
+    target_compile_definitions(${name}_test PRIVATE DROVER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+    target_link_libraries(${name}_test PRIVATE drover_${name} GTest::gmock GTest::gtest_main)
+    add_test(NAME ${name} COMMAND ${name}_test)
+    add_dependencies(tests ${name}_test)
+  endif()
+endforeach()
+
+# probes/LIBRARY_probe.cpp shows drover_LIBRARY to the Python tests, which compare it with the reference.
+file(GLOB probes CONFIGURE_DEPENDS probes/*_probe.cpp)
+foreach(probe IN LISTS probes)
+  get_filename_component(program ${probe} NAME_WE)
+  string(REGEX REPLACE "_probe$" "" name ${program})
+  add_executable(${program} ${probe})
+  target_link_libraries(${program} PRIVATE drover_${name})
+  add_dependencies(tests ${program})
+endforeach()

@@ -1,0 +1,19 @@
+# The references that tests and benchmarks compare against, and the linters. Training needs none of it.
+name: drover-test
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python >=3.12,<3.14
+  - pytorch >=2.10,<2.15 cpu_*
+  - transformers >=5.17,<5.18
+  - peft >=0.18,<0.19
+  - jinja2 >=3.1,<4
+  - pyyaml >=6,<7
+  - pytest >=8
+  - ruff >=0.14,<1
+  - mypy >=1.15
+  - types-pyyaml
+  - clang-format >=22,<23
+  - clang-tools >=22,<23
+  - clang >=22,<23 # clang-tidy reads its built-in headers
