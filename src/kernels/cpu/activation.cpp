@@ -1,0 +1,102 @@
+// The MLP's activation functions, plain and gated.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/activation.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/simd_inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace drover::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+// Sets `value` to x sigmoid(u) and `slope` to its derivative, given that of u.
+HWY_INLINE void times_sigmoid(Floats x, Floats u, Floats u_slope, Floats& value, Floats& slope) {
+  const Floats decay = exponential(hn::Neg(hn::Abs(u)));
+  const Floats upper = hn::Div(splat(1), hn::Add(splat(1), decay));  // sigmoid(|u|)
+  const Floats lower = hn::Mul(decay, upper);                        // 1 - sigmoid(|u|), with no cancellation
+  const Floats sigmoid = hn::IfThenElse(hn::Lt(u, zeros()), lower, upper);
+  value = hn::Mul(x, sigmoid);
+  slope = hn::MulAdd(hn::Mul(hn::Mul(upper, lower), x), u_slope, sigmoid);
+}
+
+// Sets `value` to f(x) and `slope` to f'(x). The compiler drops whichever is not used.
+HWY_INLINE void evaluate(Activation function, Floats x, Floats& value, Floats& slope) {
+  const Floats square = hn::Mul(x, x);
+  if (function == Activation::silu) {
+    times_sigmoid(x, x, splat(1), value, slope);
+  } else if (function == Activation::gelu_tanh) {
+    // (1 + tanh(u)) / 2 is sigmoid(2 u).
+    constexpr float linear = 1.59576912F;  // 2 sqrt(2 / pi)
+    constexpr float cubic = linear * 0.044715F;
+    times_sigmoid(x, hn::Mul(x, polynomial(square, cubic, linear)), polynomial(square, 3 * cubic, linear), value,
+                  slope);
+  } else if (function == Activation::gelu) {
+    // The normal distribution's tail past |x| is exp(-x^2 / 2) times a smooth function of t, here a minimax fit.
+    const Floats bell = exponential(hn::Mul(square, splat(-0.5F)));
+    const Floats t = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.25F), splat(1)));
+    const Floats fit = polynomial(t, 0.026531443F, -0.156806742F, 0.304550427F, -0.215655128F, 0.208768368F,
+                                  0.0298437758F, 0.104566118F, 0.098396821F, 0.0998048932F);
+    const Floats tail = hn::Mul(hn::Mul(bell, t), fit);
+    const Floats below = hn::IfThenElse(hn::Lt(x, zeros()), tail, hn::Sub(splat(1), tail));
+    value = hn::Mul(x, below);
+    slope = hn::MulAdd(hn::Mul(x, bell), splat(0.39894228F), below);  // 1 / sqrt(2 pi)
+  } else {
+    const auto off = hn::Le(x, zeros());
+    value = hn::IfThenZeroElse(off, x);
+    slope = hn::IfThenZeroElse(off, splat(1));
+  }
+}
+
+void forward_row(const Matrix& x, Activation function, bool gated, const Matrix& out, int64_t row) {
+  const int64_t width = out.columns;
+  const Row input(x, row);
+  const Row output(out, row);
+  for_each_vector(width, [&](int64_t at, int64_t count) DROVER_INLINE {
+    Floats value;
+    Floats slope;
+    evaluate(function, input.get(at, count), value, slope);
+    output.set(at, count, gated ? hn::Mul(value, input.get(width + at, count)) : value);
+  });
+}
+
+void backward_row(const Matrix& x, Activation function, bool gated, const Matrix& out_grad, const Matrix& x_grad,
+                  int64_t row) {
+  const int64_t width = out_grad.columns;
+  const Row input(x, row);
+  const Row incoming(out_grad, row);
+  const Row outgoing(x_grad, row);
+  for_each_vector(width, [&](int64_t at, int64_t count) DROVER_INLINE {
+    Floats value;
+    Floats slope;
+    evaluate(function, input.get(at, count), value, slope);
+    const Floats grad = incoming.get(at, count);
+    if (gated) {
+      slope = hn::Mul(slope, input.get(width + at, count));
+      outgoing.set(width + at, count, hn::Mul(grad, value));
+    }
+    outgoing.set(at, count, hn::Mul(grad, slope));
+  });
+}
+
+}  // namespace
+}  // namespace drover::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace drover::kernels::cpu {
+
+HWY_EXPORT(forward_row);
+HWY_EXPORT(backward_row);
+
+void activation_forward(const Matrix& x, Activation function, bool gated, const Matrix& out) {
+  for_each_row(x, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(forward_row)(x, function, gated, out, row); });
+}
+
+void activation_backward(const Matrix& x, Activation function, bool gated, const Matrix& out_grad,
+                         const Matrix& x_grad) {
+  for_each_row(x, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(backward_row)(x, function, gated, out_grad, x_grad, row); });
+}
+
+}  // namespace drover::kernels::cpu
+#endif

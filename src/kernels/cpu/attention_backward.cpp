@@ -1,0 +1,181 @@
+// Attention's backward pass, which works out each tile of probabilities again from the log-sum-exp.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/attention_backward.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/attention_inl.h"
+#include "kernels/cpu/kernels.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace drover::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+class Backward {
+ public:
+  Backward(const Attention& attention, int64_t longest, Buffers& buffers)
+      : tiles_(attention, longest, buffers),
+        key_grads_(buffers.take(longest * tiles_.stride)),
+        value_grads_(buffers.take(longest * tiles_.stride)),
+        out_grad_rows_(buffers.take(tile_queries * tiles_.stride)),
+        out_grad_columns_(buffers.take(attention.head_size * tile_stride)),
+        query_grads_(buffers.take(attention.head_size * tile_stride)),
+        score_grads_(buffers.take(tile_keys * tile_stride)),
+        log_sums_(buffers.take(tile_queries)),
+        mean_grads_(buffers.take(tile_queries)) {}
+
+  // Writes the gradient of the queries of `head`, and keeps its share of those of the keys and values.
+  void run(const Head& head, const Matrix& out, const float* log_sum_exp, const Matrix& out_grad,
+           const Matrix& q_grad) const {
+    const Attention& attention = tiles_.attention;
+    tiles_.load_keys(head, 0, head.length);
+    std::fill_n(key_grads_, head.length * tiles_.stride, 0.0F);
+    std::fill_n(value_grads_, head.length * tiles_.stride, 0.0F);
+    float scales[tile_queries];
+    std::fill_n(scales, tile_queries, attention.scale);
+    for (int64_t first = 0; first < head.length; first += tile_queries) {
+      const int64_t queries = std::min(tile_queries, head.length - first);
+      tiles_.load_queries(head, first, queries);
+      tiles_.load_both_ways(query_block(attention, out_grad, head, first, queries), 1, out_grad_rows_,
+                            out_grad_columns_);
+      load_statistics(query_block(attention, out, head, first, queries),
+                      log_sum_exp + (head.start + first) * head_count(attention) + head.index);
+      std::fill_n(query_grads_, attention.head_size * tile_stride, 0.0F);
+      for_each_tile(attention, first, queries, [&](const Tile& tile) DROVER_INLINE {
+        tiles_.score(tile);
+        tiles_.dot_products(tile, tiles_.values, out_grad_columns_, score_grads_);
+        through_softmax(tile);
+        add_over_queries(tile, tiles_.scores, out_grad_rows_, value_grads_);
+        add_over_queries(tile, score_grads_, tiles_.query_rows, key_grads_);
+        tiles_.add_over_keys(tile, score_grads_, tiles_.keys, query_grads_);
+      });
+      columns_to_rows(query_grads_, scales, query_block(attention, q_grad, head, first, queries));
+    }
+  }
+
+  // Must follow `run` for the heads of a group in order. The sums carry over from one head of the group to the next.
+  void add_to_group(const Head& head, float* key_sums, float* value_sums, const Matrix& k_grad,
+                    const Matrix& v_grad) const {
+    add_share(head, key_grads_, key_sums, k_grad);
+    add_share(head, value_grads_, value_sums, v_grad);
+  }
+
+ private:
+  void load_statistics(const Matrix& out, const float* log_sum_exp) const {
+    std::fill_n(log_sums_, tile_queries, 0.0F);
+    std::fill_n(mean_grads_, tile_queries, 0.0F);
+    for (int64_t query = 0; query < out.rows; ++query) {
+      const Row output(out, query);
+      const float* const grad = out_grad_rows_ + query * tiles_.stride;
+      log_sums_[query] = log_sum_exp[query * head_count(tiles_.attention)];
+      mean_grads_[query] = sum_over(out.columns, [&](int64_t at, int64_t count) DROVER_INLINE {
+        return hn::Mul(output.get(at, count), load(grad + at));
+      });
+    }
+  }
+
+  // Turns scores into probabilities after dropout, and the gradient of those into that of the scores.
+  void through_softmax(const Tile tile) const {
+    const bool drops = tiles_.attention.dropout.probability > 0;
+    const DropoutMask mask(tiles_.attention.dropout);
+    for (int64_t column = tile.begin; column < tile.end; column += lanes()) {
+      const Floats log_sum = load(log_sums_ + column);
+      const Floats mean_grad = load(mean_grads_ + column);
+      float* scores = tiles_.scores + column;
+      float* grads = score_grads_ + column;
+      for (int64_t key = 0; key < tile.keys; ++key, scores += tile_stride, grads += tile_stride) {
+        const Floats probability = exponential(hn::Sub(load(scores), log_sum));
+        Floats kept = probability;
+        Floats grad = load(grads);
+        if (drops) {
+          const Floats factors = tiles_.dropout_factors(mask, tile.first_key + key, column);
+          kept = hn::Mul(kept, factors);
+          grad = hn::Mul(grad, factors);
+        }
+        store(kept, scores);
+        store(hn::Mul(probability, hn::Sub(grad, mean_grad)), grads);
+      }
+    }
+  }
+
+  // by_key[key] += the sum over queries of weights[key, query] by_query[query]
+  void add_over_queries(const Tile& tile, const float* weights, const float* by_query, float* by_key) const {
+    multiply_tiles({.rows = tile.keys,
+                    .columns = tiles_.attention.head_size,
+                    .depth = tile.end - tile.begin,
+                    .a = weights + tile.begin,
+                    .a_row_stride = tile_stride,
+                    .a_depth_stride = 1,
+                    .b = by_query + tile.begin * tiles_.stride,
+                    .b_stride = tiles_.stride,
+                    .out = by_key + tile.first_key * tiles_.stride,
+                    .out_stride = tiles_.stride,
+                    .accumulate = true});
+  }
+
+  void add_share(const Head& head, float* share, float* sums, const Matrix& grad) const {
+    const Attention& attention = tiles_.attention;
+    const int64_t member = head.index % group_size(attention);
+    const bool last = member + 1 == group_size(attention);
+    const int64_t floats = head.length * tiles_.stride;
+    float* const total = last ? share : sums;
+    if (member > 0) {
+      for (int64_t at = 0; at < floats; at += lanes()) store(hn::Add(load(sums + at), load(share + at)), total + at);
+    } else if (!last) {
+      std::copy_n(share, floats, sums);
+    }
+    if (last) copy_block(tiles_.as_rows(total, head.length), key_block(attention, grad, head, 0, head.length));
+  }
+
+  HeadTiles tiles_;
+  float* key_grads_;  // [length, stride]
+  float* value_grads_;
+  float* out_grad_rows_;     // [queries, stride]
+  float* out_grad_columns_;  // [head_size, queries]
+  float* query_grads_;       // [head_size, queries]
+  float* score_grads_;       // [keys, queries]
+  float* log_sums_;          // [queries]
+  float* mean_grads_;        // [queries]: the gradients of the probabilities, weighted by the probabilities.
+};
+
+void backward(const Attention& attention, const Matrix& out, const float* log_sum_exp, const Matrix& out_grad,
+              const Matrix& q_grad, const Matrix& k_grad, const Matrix& v_grad) {
+  const std::vector<Head> heads = heads_by_length(attention);
+  if (heads.empty()) return;
+  const int64_t longest = heads.front().length;
+  const int threads = threads_for_heads(attention, std::ssize(heads), longest);
+  const int64_t floats = floats_for<Backward>(attention, longest);
+  const int64_t sum_floats = longest * round_up(attention.head_size, lanes());
+  float* const memory = scratch(threads * floats + 2 * sum_floats);
+  float* const sums = memory + threads * floats;
+  const auto pass_of = [&](int thread) HWY_ATTR {
+    Buffers buffers(memory + thread * floats);
+    return Backward(attention, longest, buffers);
+  };
+  const auto run = [&](int thread, int64_t index)
+                       HWY_ATTR { pass_of(thread).run(heads[index], out, log_sum_exp, out_grad, q_grad); };
+  const auto finish = [&](int thread, int64_t index) HWY_ATTR {
+    pass_of(thread).add_to_group(heads[index], sums, sums + sum_floats, k_grad, v_grad);
+  };
+  if (group_size(attention) > 1) return for_each_task(threads, std::ssize(heads), run, finish);
+  for_each_task(threads, std::ssize(heads), [&](int thread, int64_t index) HWY_ATTR {
+    run(thread, index);
+    finish(thread, index);
+  });
+}
+
+}  // namespace
+}  // namespace drover::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace drover::kernels::cpu {
+
+HWY_EXPORT(backward);
+
+void attention_backward(const Attention& attention, const Matrix& out, const float* log_sum_exp, const Matrix& out_grad,
+                        const Matrix& q_grad, const Matrix& k_grad, const Matrix& v_grad) {
+  HWY_DYNAMIC_DISPATCH(backward)(attention, out, log_sum_exp, out_grad, q_grad, k_grad, v_grad);
+}
+
+}  // namespace drover::kernels::cpu
+#endif

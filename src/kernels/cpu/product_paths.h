@@ -1,0 +1,17 @@
+// The ways in which `product` gets its result. Each takes product's arguments, none of them empty.
+#pragma once
+
+#include "kernels/cpu/kernels.h"
+
+namespace drover::kernels::cpu {
+
+// Reads `b` once, as it is stored. `a` is not transposed, and has so few rows that memory sets the speed.
+void few_rows_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options);
+
+// oneDNN's matmul primitive. Returns false, having done nothing, if that has no fast kernel for these operands.
+bool try_primitive_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options);
+
+// The faster of oneDNN's two fp32 products. No matrix has a stride below its number of columns.
+void float_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options);
+
+}  // namespace drover::kernels::cpu

@@ -1,0 +1,25 @@
+// Products of fp32 tiles that lie in the nearest caches, on the calling thread.
+#pragma once
+
+#include <cstdint>
+
+namespace drover::kernels::cpu {
+
+// out = a b, or out += a b. Rows of `b` and `out` are read and written in whole vectors, so they must be padded.
+struct TileProduct {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  const float* a = nullptr;  // Element (row, step) is a[row * a_row_stride + step * a_depth_stride].
+  int64_t a_row_stride = 0;
+  int64_t a_depth_stride = 0;
+  const float* b = nullptr;
+  int64_t b_stride = 0;
+  float* out = nullptr;
+  int64_t out_stride = 0;
+  bool accumulate = false;
+};
+
+void multiply_tiles(const TileProduct& product);
+
+}  // namespace drover::kernels::cpu
