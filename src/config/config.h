@@ -20,6 +20,7 @@ struct JsonText {
 
 enum class Toggle { automatic, on, off };
 enum class DatasetType { automatic, chat_template, alpaca, completion, input_output, custom };
+enum class DatasetFileType { automatic, json, text };
 enum class ExcessLength { drop, truncate, raise };
 enum class TrainOnEos { turn, last, all, none };
 enum class OptimizerKind { adamw, sgd };
@@ -46,6 +47,7 @@ struct DatasetConfig {
   DatasetType type = DatasetType::automatic;
   CustomPrompt custom;
   std::vector<std::string> data_files;
+  DatasetFileType ds_type = DatasetFileType::automatic;
   int64_t skip = 0;
   std::optional<int64_t> max_samples;
   std::string field = "text";  // Also spelt `text_column`.

@@ -1,0 +1,75 @@
+// The types that a key can have. Each function ties one to a variable.
+#pragma once
+
+#include <limits>
+
+#include "config/config.h"
+#include "config/table.h"
+
+namespace drover::config {
+
+struct Range {
+  double low = 0;
+  double high = std::numeric_limits<double>::infinity();
+  bool without_low = false;
+  bool without_high = false;
+};
+constexpr Range not_negative{};
+constexpr Range positive{.without_low = true};
+constexpr Range zero_to_one{.high = 1};
+constexpr Range zero_to_below_one{.high = 1, .without_high = true};
+
+using TextMap = std::map<std::string, std::string>;
+
+Field text(std::string& variable);
+Field text(std::optional<std::string>& variable);
+Field truth(bool& variable);
+Field truth(std::optional<bool>& variable);
+Field whole(int64_t& variable, int64_t least);
+Field whole(std::optional<int64_t>& variable, int64_t least);
+Field whole(uint64_t& variable);
+Field number(double& variable, Range range);
+Field number(std::optional<double>& variable, Range range);
+Field text_list(std::vector<std::string>& variable);  // One text counts as a list of one.
+Field text_map(TextMap& variable);
+Field text_in_map(TextMap& variable, const std::string& name);
+Field text_list_map(std::map<std::string, std::vector<std::string>>& variable);
+Field free_mapping(JsonText& variable);
+Field nested_mapping(const Table& table);
+
+// Changed forms of a field.
+Field share_or_count(Field number_field);             // From 1 up, only whole numbers.
+Field unset_by(double sentinel, Field number_field);  // For the number that other trainers take as "unset".
+Field keeping_empty_text(Field text_field);
+Field read_only(Field field);  // For a key whose variable another key writes.
+
+// The values of a choice that are known, and refused.
+struct Lacking {
+  std::string_view words;  // Apart by spaces; a final `*` stands for any text.
+  std::string_view remedy;
+};
+
+// An option is its name and then its other spellings, apart by spaces. Without `get`, the key has no variable.
+Field choice_by_index(const std::vector<std::string_view>& options, Lacking lacking,
+                      const std::function<void(size_t)>& set, const std::function<size_t()>& get);
+
+// The options are in the order of the enumerators. Those beyond the last option are not written.
+template <typename Enum>
+Field choice(Enum& variable, const std::vector<std::string_view>& options, Lacking lacking = {}) {
+  return choice_by_index(
+      options, lacking, [&variable](size_t index) { variable = static_cast<Enum>(index); },
+      [&variable] { return static_cast<size_t>(variable); });
+}
+
+// A choice whose options all describe what Drover does anyway.
+Field one_of(const std::vector<std::string_view>& options, Lacking lacking);
+
+// For fields with a shape of their own.
+Value text_value(std::string text);
+std::string read_text(const Value& value);
+// Expands a flag's word, and throws InputError for anything but a mapping.
+Value read_as_mapping(const Value& value, Findings& findings);
+// The items under the list's own key; a value that is no list counts as a list of one.
+std::vector<Value> read_as_list(const Value& value, Findings& findings);
+
+}  // namespace drover::config

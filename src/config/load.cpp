@@ -1,0 +1,46 @@
+// The steps of loading: the file, the flags over it, each key by the table, then the rules across keys.
+#include "config/load.h"
+
+#include "config/flags.h"
+#include "config/keys.h"
+#include "config/resolve.h"
+#include "config/yaml_reader.h"
+
+namespace drover {
+namespace {
+
+config::Value read_settings(const std::optional<fs::path>& file, config::Findings& findings) {
+  config::Value root = file ? config::read_yaml_file(*file, findings) : config::Value{};
+  if (root.kind != config::Value::Kind::mapping && root.kind != config::Value::Kind::null) {
+    throw InputError(root.place, "the file does not hold keys and values",
+                     "Write one `key: value` on each line, with a space after the colon");
+  }
+  root.kind = config::Value::Kind::mapping;
+  return root;
+}
+
+config::Value resolved_settings(const Config& settings) {
+  config::Draft draft{settings};
+  return config::write_mapping(config::config_keys(draft));
+}
+
+}  // namespace
+
+LoadedConfig load_config(const std::optional<fs::path>& file, const std::vector<std::string>& flags) {
+  config::Findings findings;
+  config::Draft draft;
+  draft.file = file ? file->string() : "";
+  const config::Table table = config::config_keys(draft);
+  config::Value root = read_settings(file, findings);
+  config::apply_flags(flags, table, root, findings);
+  for (const auto& [name, value] : config::read_mapping(table, root, findings)) draft.places[name] = value.place;
+  config::resolve(draft, findings);
+  if (!findings.errors.empty()) throw InputError(findings.errors);
+  return {static_cast<const Config&>(draft), std::move(findings.notes)};
+}
+
+std::string config_to_yaml(const Config& config) { return config::to_yaml(resolved_settings(config)); }
+
+std::string config_to_json(const Config& config) { return config::to_json(resolved_settings(config), true) + "\n"; }
+
+}  // namespace drover

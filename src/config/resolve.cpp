@@ -1,0 +1,149 @@
+// Checks and completes a config, one area at a time.
+#include "config/resolve.h"
+
+#include <fmt/format.h>
+
+namespace drover::config {
+namespace {
+
+void refuse_both(const Config& config, std::string_view key, std::string_view other, std::string_view remedy,
+                 Findings& findings) {
+  findings.refuse(config.place_of(key),
+                  fmt::format("`{}` does not go with `{}` at {}", key, other, config.place_of(other).str()), remedy);
+}
+
+void resolve_data(Draft& c, Findings& findings) {
+  if (c.val_set_size > 0 && !c.test_datasets.empty()) {
+    refuse_both(c, "val_set_size", "test_datasets", "Keep one source of evaluation data", findings);
+  }
+  if (c.min_sample_len > c.sequence_len) {
+    findings.refuse(c.place_of("min_sample_len"),
+                    fmt::format("`min_sample_len` is above `sequence_len`, {}", c.sequence_len),
+                    "Lower it, or no sample is kept");
+  }
+  if (c.chat_template == TemplateSource::jinja && !c.is_set("chat_template_jinja")) {
+    findings.refuse(c.place_of("chat_template"), "`chat_template: jinja` has no template",
+                    "Give its text or file in `chat_template_jinja`");
+  }
+  if (c.chat_template == TemplateSource::tokenizer_default && c.is_set("chat_template") && c.chat_template_jinja) {
+    refuse_both(c, "chat_template", "chat_template_jinja", "Remove one, or write `chat_template: jinja`", findings);
+  }
+}
+
+void resolve_batch(Config& c, Findings& findings) {
+  constexpr int64_t max_rows = int64_t{1} << 40;
+  if (!c.is_set("global_batch_size")) {
+    if (c.gradient_accumulation_steps > max_rows / c.micro_batch_size) {
+      findings.refuse(c.place_of(c.is_set("micro_batch_size") ? "micro_batch_size" : "gradient_accumulation_steps"),
+                      "a step would have too many rows", "Lower `micro_batch_size` or `gradient_accumulation_steps`");
+      return;
+    }
+    c.global_batch_size = c.micro_batch_size * c.gradient_accumulation_steps;
+    return;
+  }
+  const int64_t needed = (c.global_batch_size + c.micro_batch_size - 1) / c.micro_batch_size;
+  if (c.is_set("gradient_accumulation_steps") && c.gradient_accumulation_steps != needed) {
+    findings.note(c.place_of("gradient_accumulation_steps"),
+                  fmt::format("`gradient_accumulation_steps` is {} and not {}: `global_batch_size` decides it", needed,
+                              c.gradient_accumulation_steps));
+  }
+  c.gradient_accumulation_steps = needed;
+}
+
+void resolve_schedule(Draft& c, Findings& findings) {
+  if (c.warmup_steps && c.warmup_ratio) {
+    if (c.warmup_steps == 0) {
+      c.warmup_steps.reset();
+    } else if (c.warmup_ratio == 0) {
+      c.warmup_ratio.reset();
+    } else {
+      refuse_both(c, "warmup_steps", "warmup_ratio", "Keep one of them", findings);
+    }
+  }
+  if (c.cosine_min_lr_ratio) {
+    if (c.learning_rate_end > 0) {
+      refuse_both(c, "cosine_min_lr_ratio", "learning_rate_end", "Keep one of them", findings);
+    } else if (!c.is_set("learning_rate")) {
+      findings.refuse(c.place_of("cosine_min_lr_ratio"), "`cosine_min_lr_ratio` is a share of `learning_rate`",
+                      "Set that key too");
+    }
+    c.learning_rate_end = *c.cosine_min_lr_ratio * c.learning_rate.value_or(0);
+  }
+  if (c.learning_rate && c.learning_rate_end > *c.learning_rate) {
+    findings.refuse(c.place_of("learning_rate_end"),
+                    fmt::format("`learning_rate_end` is above `learning_rate`, {}", *c.learning_rate),
+                    "Lower it: the schedule decays to this rate");
+  }
+  if (c.lr_scheduler == SchedulerKind::warmup_stable_decay && !c.lr_scheduler_kwargs.num_decay_steps) {
+    findings.refuse(c.place_of("lr_scheduler"), "`warmup_stable_decay` needs the length of its decay",
+                    "Add `lr_scheduler_kwargs: {num_decay_steps: N}`");
+  }
+}
+
+void resolve_adapter(Config& c, Findings& findings) {
+  LoraTargets& targets = c.lora_target_modules;
+  if (targets.pattern == "all-linear" || std::erase(targets.suffixes, "all-linear") > 0) {
+    targets.pattern.reset();
+    c.lora_target_linear = true;
+    if (!c.is_set("lora_target_linear")) c.places["lora_target_linear"] = c.place_of("lora_target_modules");
+  }
+  if (c.lora_model_dir) c.adapter = AdapterKind::lora;
+  if (c.adapter == AdapterKind::none) {
+    c.lora_r.reset();
+    c.lora_alpha.reset();
+    c.lora_dropout.reset();
+    c.lora_target_modules = {};
+    c.lora_target_linear = false;
+    c.lora_modules_to_save.clear();
+    return;
+  }
+  const std::string_view cause = c.lora_model_dir ? "lora_model_dir" : "adapter";
+  if (!c.unfrozen_parameters.empty()) {
+    refuse_both(c, "unfrozen_parameters", cause, "List the layers to train in full under `lora_modules_to_save`",
+                findings);
+  }
+  if (c.reinit_weights) {
+    refuse_both(c, "reinit_weights", cause, "Remove one: an adapter needs trained weights beneath it", findings);
+  }
+}
+
+void resolve_evaluation(Draft& c, Findings& findings) {
+  if (c.eval_steps && c.evals_per_epoch) refuse_both(c, "eval_steps", "evals_per_epoch", "Keep one of them", findings);
+  if (!c.is_set("eval_strategy")) return;
+  const std::string_view interval = c.eval_steps ? "eval_steps" : c.evals_per_epoch ? "evals_per_epoch" : "";
+  if (c.eval_strategy == EvalStrategy::no) {
+    c.evaluate_in_training = false;
+    if (!interval.empty()) {
+      findings.note(c.place_of(interval), fmt::format("`{}` has no effect with `eval_strategy: no`", interval));
+    }
+    c.eval_steps.reset();
+    c.evals_per_epoch.reset();
+    return;
+  }
+  if (c.val_set_size == 0 && c.test_datasets.empty()) {
+    findings.note(c.place_of("eval_strategy"),
+                  "`eval_strategy` has no effect on training without `val_set_size` or `test_datasets`");
+  } else if (c.eval_strategy == EvalStrategy::steps) {
+    if (interval.empty()) c.eval_steps = static_cast<double>(c.logging_steps);
+  } else if (c.eval_steps || c.evals_per_epoch > 1) {
+    refuse_both(c, "eval_strategy", interval, "Remove one, or write `eval_strategy: steps`", findings);
+  } else {
+    c.evals_per_epoch = 1;
+  }
+}
+
+}  // namespace
+
+void resolve(Draft& draft, Findings& findings) {
+  if (!draft.is_set("base_model")) {
+    findings.refuse({draft.file}, "`base_model` is not set",
+                    "Give a model's folder, or its id on the Hugging Face Hub");
+  }
+  resolve_data(draft, findings);
+  resolve_batch(draft, findings);
+  resolve_schedule(draft, findings);
+  resolve_adapter(draft, findings);
+  resolve_evaluation(draft, findings);
+}
+
+}  // namespace drover::config

@@ -1,0 +1,161 @@
+// Applies, notes or refuses each key of a mapping.
+#include "config/table.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/words.h"
+
+namespace drover::config {
+namespace {
+
+bool matches(std::string_view pattern, std::string_view name) {
+  const size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == name;
+  return name.size() >= pattern.size() && name.starts_with(pattern.substr(0, star)) &&
+         name.ends_with(pattern.substr(star + 1));
+}
+
+bool asks_for_nothing(const Value& value, std::string_view idle_values = "") {
+  if (value.is_collection()) {
+    return std::ranges::all_of(value.items, [&](const Value& item) { return asks_for_nothing(item, idle_values); });
+  }
+  if (value.text.empty() || value.text == "[]" || value.text == "{}" || parse_truth(value.text) == false) return true;
+  const auto number = parse_number(value.text);
+  return std::ranges::any_of(split(idle_values), [&](const std::string& idle) {
+    return idle == lower_case(value.text) || (number && number == parse_number(idle));
+  });
+}
+
+void report_unknown(const Table& table, const Value& member, Findings& findings) {
+  std::vector<std::string> names;
+  for (const Key& key : table) std::ranges::move(split(key.names), std::back_inserter(names));
+  std::erase_if(names, [](const std::string& name) { return name.find('*') != std::string::npos; });
+  const std::string spelling = lower_case(member.key.substr(0, 64));
+  const std::string nearest = nearest_name(spelling, names);
+  const size_t distance = edit_distance(spelling, nearest);
+  // A slip in the name of a key that is on by default must not pass for a feature that is switched off.
+  const bool is_slip = distance <= 2 && find_key(table, nearest)->stance == Key::Stance::applied;
+  const bool is_off = member.is_empty() || (parse_truth(member.text) == false && !is_slip);
+  if (is_off && !member.is_from_flag()) {
+    findings.note(member.place, fmt::format("{} is not a known key, and asks for nothing", shown(member.key)));
+  } else {
+    findings.refuse(member.place, fmt::format("{} is not a known key", shown(member.key)),
+                    distance <= spelling.size() / 2
+                        ? fmt::format("Did you mean `{}`?", nearest)
+                        : fmt::format("Remove it or check its indentation; the nearest key is `{}`", nearest));
+  }
+}
+
+// Of two spellings of one key, a flag wins over the file; otherwise they must agree.
+void add_given(const Key& key, const Value& member, Given& given, Findings& findings) {
+  const auto [entry, is_new] = given.emplace(key.name(), member);
+  Value& first = entry->second;
+  if (is_new) return;
+  if (member.is_from_flag() || first.is_empty()) {
+    first = member;
+  } else if (!member.is_empty() && (member.text != first.text || member.is_collection())) {
+    findings.refuse(member.place,
+                    fmt::format("`{}` is the same key as `{}` at {}", member.key, first.key, first.place.str()),
+                    "Remove one of them");
+  }
+}
+
+// Returns whether the value differs from the default.
+bool read_field(const Field& field, const Value& value, Findings& findings) {
+  const std::string before = field.write ? to_json(field.write(), false) : "";
+  try {
+    field.read(value, findings);
+  } catch (const InputError& error) {
+    findings.errors.push_back(error);
+    return false;
+  }
+  return !field.write || to_json(field.write(), false) != before;
+}
+
+void judge(const Key& key, const Value& member, Findings& findings) {
+  const Condition& condition = key.condition;
+  const std::string name = shown(member.key);
+  if (condition.holds && !condition.holds()) {
+    if (condition.only_noted) {
+      findings.note(member.place, fmt::format("{} has no effect on training without {}", name, condition.needs));
+    } else {
+      findings.refuse(member.place, fmt::format("{} applies only with {}", name, condition.needs),
+                      "Remove the key, or change that setting");
+    }
+  } else if (key.stance == Key::Stance::noted) {
+    findings.note(member.place, fmt::format("{} has no effect: {}", name, key.meaning));
+  } else if (key.stance == Key::Stance::refused) {
+    findings.refuse(member.place, fmt::format("{} is not supported by this version", name), key.meaning);
+  }
+}
+
+}  // namespace
+
+Key noted(std::string_view names, std::string_view reason) {
+  return {.names = names, .meaning = reason, .stance = Key::Stance::noted};
+}
+
+Key refused(std::string_view names, std::string_view remedy, std::string_view idle_values) {
+  return {.names = names, .meaning = remedy, .stance = Key::Stance::refused, .idle_values = idle_values};
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  for (size_t start = 0; !text.empty() && start <= text.size(); start += parts.back().size() + 1) {
+    parts.emplace_back(text.substr(start, text.find(separator, start) - start));
+  }
+  return parts;
+}
+
+const Key* find_key(const Table& table, std::string_view spelling) {
+  for (const Key& key : table) {
+    for (const std::string& pattern : split(key.names)) {
+      if (matches(pattern, spelling)) return &key;
+    }
+  }
+  return nullptr;
+}
+
+Given read_mapping(const Table& table, const Value& mapping, Findings& findings) {
+  Given given;
+  for (const Value& member : mapping.items) {
+    const Key* key = find_key(table, member.key);
+    if (key != nullptr && key->stance == Key::Stance::applied) add_given(*key, member, given, findings);
+  }
+  std::erase_if(given, [&](const auto& entry) {
+    const Value& value = entry.second;
+    return value.is_empty() &&
+           !(value.kind == Value::Kind::quoted && find_key(table, value.key)->field.keeps_empty_text);
+  });
+
+  std::vector<std::pair<const Key*, const Value*>> asking;
+  for (const Value& member : mapping.items) {
+    const Key* key = find_key(table, member.key);
+    if (key == nullptr) {
+      report_unknown(table, member, findings);
+    } else if (key->stance == Key::Stance::applied) {
+      const auto chosen = given.find(key->name());
+      if (chosen == given.end() || chosen->second.key != member.key) continue;
+      if (read_field(key->field, member, findings)) asking.emplace_back(key, &member);
+    } else if (key->stance == Key::Stance::noted ? !member.is_empty() : !asks_for_nothing(member, key->idle_values)) {
+      if (!key->field.read || read_field(key->field, member, findings)) asking.emplace_back(key, &member);
+    }
+  }
+  for (const auto& [key, member] : asking) judge(*key, *member, findings);
+  return given;
+}
+
+Value write_mapping(const Table& table) {
+  Value mapping{Value::Kind::mapping};
+  for (const Key& key : table) {
+    const Condition& condition = key.condition;
+    if (!key.field.write || (condition.holds && !condition.only_noted && !condition.holds())) continue;
+    Value value = key.field.write();
+    if (value.kind == Value::Kind::quoted || !value.is_empty()) mapping.add(std::string(key.name()), std::move(value));
+  }
+  return mapping;
+}
+
+}  // namespace drover::config
