@@ -1,0 +1,280 @@
+// Loads a tokenizer folder, runs its stages in order, and saves it.
+#include "text/tokenizer/tokenizer.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/digest.h"
+#include "base/error.h"
+#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/decoder.h"
+#include "text/tokenizer/post_processor.h"
+#include "text/tokenizer/special_tokens.h"
+#include "text/tokenizer/tokenizer_file.h"
+
+namespace drover::tokenizing {
+namespace {
+
+// A link to nowhere counts, so that reading it fails aloud.
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+fs::path find_tokenizer_file(const fs::path& folder) {
+  if (is_present(folder / "tokenizer.json")) return folder / "tokenizer.json";
+  for (const char* other : {"tokenizer.model", "vocab.json", "tekken.json"}) {
+    if (!is_present(folder / other)) continue;
+    std::string quoted;
+    for (const char letter : folder.string()) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+    throw InputError({folder.string()}, fmt::format("has {} but no tokenizer.json", other),
+                     fmt::format("Convert it with `python -c 'import sys, transformers; transformers.AutoTokenizer."
+                                 "from_pretrained(sys.argv[1]).save_pretrained(sys.argv[1])' '{}'`",
+                                 quoted));
+  }
+  throw InputError({folder.string()}, "has no tokenizer.json", "Name a model or folder that has a tokenizer");
+}
+
+// A file that may be absent, and is null then.
+struct OptionalFile {
+  explicit OptionalFile(const fs::path& file) : path(file), json(is_present(file) ? read_json_object(file) : Json()) {}
+
+  Setting root() const { return {json, path.string()}; }
+
+  fs::path path;
+  Json json;
+};
+
+// A folder's files, with tokenizer.json as the tokenizer's class rebuilds it.
+struct Files {
+  explicit Files(const fs::path& folder)
+      : tokenizer_path(find_tokenizer_file(folder)),
+        tokenizer(read_tokenizer_file(tokenizer_path)),
+        config(folder / "tokenizer_config.json"),
+        model_config(folder / "config.json"),
+        tokenizer_class(choose_class(folder, config.root(), model_config.root())) {
+    if (tokenizer_class.rebuild != nullptr) tokenizer_class.rebuild(tokenizer.pipeline, config.root());
+    if (config.root().has("fast_tokenizer_files")) {
+      config.root()["fast_tokenizer_files"].reject_as_unsupported("a single tokenizer.json");
+    }
+  }
+
+  Setting pipeline() const { return {tokenizer.pipeline, tokenizer_path.string()}; }
+
+  fs::path tokenizer_path;
+  TokenizerFile tokenizer;
+  OptionalFile config;
+  OptionalFile model_config;
+  TokenizerClass tokenizer_class;
+};
+
+Json token_json(const AddedToken& token) {
+  return {{"content", token.content}, {"single_word", token.single_word}, {"lstrip", token.lstrip},
+          {"rstrip", token.rstrip},   {"normalized", token.normalized},   {"special", token.special}};
+}
+
+// The stages refer to each other, so this is never moved.
+struct Pipeline {
+  explicit Pipeline(const fs::path& folder)
+      : files(folder),
+        normalizer(files.pipeline()["normalizer"]),
+        pre_tokenizer(files.pipeline()["pre_tokenizer"]),
+        bpe(files.pipeline()["model"], vocabulary()),
+        decoder(files.pipeline()["decoder"]),
+        splits_special_tokens(config()["split_special_tokens"].flag_or(false)),
+        cleans_up(config()["clean_up_tokenization_spaces"].flag_or(false) &&
+                  config()["clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"].flag_or(false)),
+        added(vocabulary(), normalizer, splits_special_tokens) {
+    const OptionalFile old_map(folder / "special_tokens_map.json");
+    const OptionalFile old_added(folder / "added_tokens.json");
+    special = load_tokens({files.pipeline(), config(), old_map.root(), old_added.root()}, files.tokenizer_class, added);
+    post_processor = read_post_processor(files.pipeline()["post_processor"], size());
+    if (patches_mistral_regex(config(), files.model_config.root(), size())) {
+      config()["fix_mistral_regex"].reject("is not implemented", "Remove it to use tokenizer.json as it is");
+    }
+  }
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+
+  const Vocabulary& vocabulary() const { return files.tokenizer.vocabulary; }
+  Setting config() const { return files.config.root(); }
+  int64_t size() const {
+    return std::max(vocabulary().id_limit(), added.all().empty() ? 0 : added.all().rbegin()->first + 1);
+  }
+
+  void append_tokens(std::string_view text, Encoding& encoding) const {
+    const auto append_added = [&](TokenId id, Span origin) {
+      encoding.ids.push_back(id);
+      encoding.offsets.push_back(origin);
+    };
+    for (const Segment raw : added.split(text, false)) {
+      if (raw.id != no_token) {
+        append_added(raw.id, raw.span);
+        continue;
+      }
+      const AlignedText normalized = normalizer.normalize(text, raw.span);
+      for (const Segment segment : added.split(normalized.bytes(), true)) {
+        if (segment.id != no_token) {
+          append_added(segment.id, normalized.origin(segment.span));
+        } else {
+          bpe.append_tokens(pre_tokenizer.split(normalized.part(segment.span)), encoding);
+        }
+      }
+    }
+  }
+
+  // The stages as they run here, so that a reader that takes the file as it is gets the same ids as the class gives.
+  std::string saved_tokenizer() const {
+    Json json = files.tokenizer.pipeline;
+    json["truncation"] = nullptr;
+    json["padding"] = nullptr;
+    json["added_tokens"] = Json::array();
+    for (const auto& [id, entry] : added.all()) {
+      Json item = {{"id", id}};
+      item.update(token_json(entry.token));
+      json["added_tokens"].push_back(std::move(item));
+    }
+    return tokenizer_file_text(std::move(json), vocabulary());
+  }
+
+  Json saved_config() const {
+    Json json = files.config.json.is_null() ? Json::object() : files.config.json;
+    for (const char* key : {"added_tokens_decoder", "additional_special_tokens", "auto_map", "chat_template",
+                            "extra_special_tokens", "fix_mistral_regex", "model_specific_special_tokens",
+                            "name_or_path", "special_tokens_map_file", "token", "tokenizer_file"}) {
+      json.erase(key);
+    }
+    json["tokenizer_class"] = files.tokenizer_class.name;
+    // transformers 5 ignores these two, but other readers do not.
+    if (json.contains("add_bos_token")) json["add_bos_token"] = !post_processor.before.empty();
+    if (json.contains("add_eos_token")) json["add_eos_token"] = !post_processor.after.empty();
+    // A role that is left out would get the class's default.
+    for (const auto& [role, token] : files.tokenizer_class.default_tokens) json[role] = nullptr;
+    for (const std::string_view role : standard_roles) {
+      if (json.contains(role)) json[role] = nullptr;
+    }
+    for (const auto& [role, token] : special.named) {
+      (role.ends_with("_token") ? json[role] : json["extra_special_tokens"][role]) = token;
+    }
+    if (!special.extra.empty()) json["additional_special_tokens"] = special.extra;
+    Json numbered = Json::object();
+    for (const auto& [id, entry] : added.all()) numbered[std::to_string(id)] = token_json(entry.token);
+    json["added_tokens_decoder"] = std::move(numbered);
+    return json;
+  }
+
+  Files files;
+  Normalizer normalizer;
+  PreTokenizer pre_tokenizer;
+  Bpe bpe;
+  Decoder decoder;
+  bool splits_special_tokens;
+  bool cleans_up;
+  AddedTokens added;
+  SpecialTokens special;
+  PostProcessor post_processor;
+};
+
+}  // namespace
+}  // namespace drover::tokenizing
+
+namespace drover {
+
+struct Tokenizer::State : tokenizing::Pipeline {
+  using Pipeline::Pipeline;
+};
+
+Tokenizer::Tokenizer(const fs::path& folder) : state_(std::make_unique<State>(folder)) {}
+Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
+Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
+Tokenizer::~Tokenizer() = default;
+
+Encoding Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+  // Positions are 32 bits wide, and normalising and marking spaces make a text longer.
+  constexpr size_t max_size = size_t{256} << 20;
+  if (text.size() > max_size) throw InputError({}, "a text is longer than 256 MiB", "Split it into several documents");
+  if (!tokenizing::is_utf8(text)) throw InputError({}, "a text is not valid UTF-8", "Convert it to UTF-8");
+  Encoding encoding;
+  const auto add_special = [&](const std::vector<TokenId>& ids, size_t at) {
+    if (!add_special_tokens) return;
+    encoding.ids.insert(encoding.ids.end(), ids.begin(), ids.end());
+    encoding.offsets.resize(encoding.ids.size(), {at, at});
+  };
+  add_special(state_->post_processor.before, 0);
+  state_->append_tokens(text, encoding);
+  add_special(state_->post_processor.after, text.size());
+  return encoding;
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {
+  std::vector<std::string> tokens;
+  for (const TokenId id : ids) {
+    if (const auto* entry = state_->added.find(id)) {
+      // `tokenizers` knows special tokens by their text, so it keeps one that the normalizer has respelt.
+      const bool is_skipped = skip_special_tokens && is_special(state_->added.id_of(entry->spelling));
+      if (!is_skipped) tokens.push_back(entry->spelling);
+    } else if (const std::string* token = state_->vocabulary().token_of(id)) {
+      tokens.push_back(*token);
+    }
+  }
+  std::string text = state_->decoder.decode(std::move(tokens));
+  return state_->cleans_up ? tokenizing::cleaned_up(std::move(text)) : text;
+}
+
+int64_t Tokenizer::size() const { return state_->size(); }
+
+std::optional<TokenId> Tokenizer::id_of(std::string_view token) const {
+  TokenId id = state_->added.id_of(token);
+  if (id == tokenizing::no_token) id = state_->vocabulary().id_of(token);
+  return id == tokenizing::no_token ? std::nullopt : std::optional(id);
+}
+
+std::string Tokenizer::token_of(TokenId id) const {
+  if (const auto* entry = state_->added.find(id)) return entry->token.content;
+  const std::string* token = state_->vocabulary().token_of(id);
+  return token != nullptr ? *token : "";
+}
+
+bool Tokenizer::is_special(TokenId id) const {
+  const auto* entry = state_->added.find(id);
+  return entry != nullptr && entry->token.special;
+}
+
+const std::map<std::string, std::string>& Tokenizer::named_tokens() const { return state_->special.named; }
+
+std::optional<TokenId> Tokenizer::named_id(const std::string& role) const {
+  const auto found = named_tokens().find(role);
+  return found == named_tokens().end() ? std::nullopt : id_of(found->second);
+}
+
+TokenId Tokenizer::add_token(const std::string& token, bool special) {
+  if (token.empty() || !tokenizing::is_utf8(token)) {
+    throw InputError({}, "a token to add is empty or not valid UTF-8", "Give the token's text");
+  }
+  return state_->added.add(tokenizing::AddedToken::plain(token, special));
+}
+
+TokenId Tokenizer::set_named_token(const std::string& role, const std::string& token) {
+  if (std::ranges::count(tokenizing::standard_roles, role) == 0 && !named_tokens().contains(role)) {
+    throw InputError({}, fmt::format("\"{}\" is not the role of a special token", role),
+                     fmt::format("Use one of {}", fmt::join(tokenizing::standard_roles, ", ")));
+  }
+  const TokenId id = add_token(token, true);
+  state_->special.named[role] = token;
+  return id;
+}
+
+std::string Tokenizer::fingerprint() const {
+  Digest digest;
+  digest.add_field(state_->saved_tokenizer()).add_field(state_->splits_special_tokens ? "split" : "whole");
+  for (const auto& [role, token] : named_tokens()) digest.add_field(role).add_field(token);
+  return digest.hex();
+}
+
+void Tokenizer::save(const fs::path& folder) const {
+  write_file(folder / "tokenizer.json", state_->saved_tokenizer());
+  write_json_file(folder / "tokenizer_config.json", state_->saved_config());
+}
+
+}  // namespace drover
