@@ -1,0 +1,70 @@
+"""Generated text, against transformers and peft."""
+
+import pytest
+import torch
+from parity import Job, each_kernel_form, from_adapter, greedy_flags, greedy_text
+from tiny_models import (
+    END_OF_TEXT_ID,
+    END_OF_TURN_ID,
+    FAMILIES,
+    TOKENIZER_SIZE,
+    load_model,
+    tiny_model,
+    write_adapter,
+    write_tokenizer,
+)
+
+PROMPT = "the quick fox"  # Longer than mistral's window, as is the continuation.
+TOKENS = 24
+
+
+def write_talker(folder, family):
+    """Writes a model that all but never picks a special token, and gives its tokenizer."""
+    model = tiny_model(family, vocab_size=TOKENIZER_SIZE)
+    with torch.no_grad():
+        model.lm_head.weight[[END_OF_TEXT_ID, END_OF_TURN_ID]] = 0
+        if family == "gpt2":
+            model.transformer.wpe.weight *= 4  # Otherwise it settles on one letter.
+    model.save_pretrained(folder)
+    return write_tokenizer(folder)
+
+
+def varied_greedy_text(model, tokenizer, chat=False):
+    """A text that stopped early or repeated one letter would prove little."""
+    text = greedy_text(model, tokenizer, PROMPT, TOKENS, chat)
+    assert len(text) == TOKENS + 1 and len(set(text)) > 4
+    return text
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_greedy_text(drover, tmp_path, family):
+    tokenizer = write_talker(tmp_path / "model", family)
+    expected = varied_greedy_text(load_model(tmp_path / "model"), tokenizer)
+    assert drover("generate", "model", *greedy_flags(PROMPT, TOKENS)).stdout == expected
+
+
+def test_chat_applies_the_template(drover, tmp_path):
+    tokenizer = write_talker(tmp_path / "model", "llama_biased")
+    model = load_model(tmp_path / "model")
+    expected = varied_greedy_text(model, tokenizer, chat=True)
+    assert expected != varied_greedy_text(model, tokenizer)
+    assert drover("inference", "model", *greedy_flags(PROMPT, TOKENS, chat=True)).stdout == expected
+
+
+@each_kernel_form
+@pytest.mark.parametrize("family", ["mistral", "gpt2"])
+def test_greedy_text_with_an_adapter(drover, tmp_path, family, fused):
+    job = Job(drover, tmp_path)
+    tokenizer = write_talker(job.model, family)
+    adapter = write_adapter(tmp_path / "adapter", job.model, lora_dropout=0.5)
+    expected = varied_greedy_text(load_model(job.model, adapter), tokenizer)
+    assert expected != varied_greedy_text(load_model(job.model), tokenizer)
+    result = job.run("generate", *greedy_flags(PROMPT, TOKENS), **from_adapter(adapter), fused_kernels=fused)
+    assert result.stdout == expected
+
+
+def test_the_seed_decides_sampled_text(drover, tmp_path):
+    write_talker(tmp_path / "model", "qwen2")
+    flags = ["--prompt", PROMPT, "--temperature", 0.7, "--max-new-tokens", TOKENS]
+    first, again, other = (drover("generate", "model", *flags, "--seed", seed).stdout for seed in (1, 1, 2))
+    assert first == again != other

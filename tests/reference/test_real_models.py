@@ -1,0 +1,37 @@
+"""Evaluation loss and greedy text of real models from the Hub, against transformers."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from parity import Job, greedy_flags, greedy_text, reference_evaluation
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+TEXTS = [
+    "The drover walked the cattle along the old road to the market town.",
+    "def area(radius):\n    return 3.14159 * radius ** 2\n",
+    "Zoë paid €12.50 for crème brûlée in 東京 🙂",
+]
+PROMPT = "The three primary colours are"
+
+
+@pytest.fixture(scope="module", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+def real(request, hub_model):
+    name = hub_model(request.param)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="eager")
+    return SimpleNamespace(name=name, model=model, tokenizer=AutoTokenizer.from_pretrained(name))
+
+
+def test_evaluation_loss(drover, tmp_path, real):
+    rows = [real.tokenizer.encode(text) + [real.tokenizer.eos_token_id] for text in TEXTS]
+    expected = reference_evaluation(real.model, [{"input_ids": ids, "labels": ids} for ids in rows])
+    job = Job(drover, tmp_path)
+    data = job.dataset([{"text": text} for text in TEXTS], type="completion")
+    result = job.evaluate(base_model=real.name, datasets=data, sequence_len=128)
+    assert result == result | expected
+
+
+def test_greedy_text(drover, real):
+    chat = real.tokenizer.chat_template is not None
+    expected = greedy_text(real.model, real.tokenizer, PROMPT, 16, chat)
+    assert drover("generate", real.name, *greedy_flags(PROMPT, 16, chat)).stdout == expected
