@@ -1,0 +1,176 @@
+"""Runs Drover and transformers in turn on the same work, and prints their speed, memory and start-up time."""
+
+# A child's peak memory starts at its parent's, so this program never imports PyTorch.
+import argparse
+import json
+import os
+import platform
+import random
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download
+from measure import Measurement, measure
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WORKLOADS: dict[str, dict[str, Any]] = {
+    "smollm2-full": {"base_model": SMOLLM2},
+    "smollm2-lora": {
+        "base_model": SMOLLM2,
+        "adapter": "lora",
+        "lora_r": 16,
+        "lora_alpha": 32,
+        "lora_dropout": 0.0,
+        "lora_target_linear": True,
+    },
+    "gpt2-full": {
+        "base_model": "openai-community/gpt2",
+        "overrides_of_model_config": {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
+    },
+}
+MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+ROWS_PER_STEP = 2
+BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
+COLUMNS = ("Workload", "Trainer", "Tokens/s", "Peak memory (MiB)", "To first step (s)", "First loss")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("--drover", type=Path, default="build/release/bin/drover", help="the program")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="what to run")
+    parser.add_argument("--model", help="a folder or Hub id to run in place of each workload's model")
+    parser.add_argument("--precision", choices=["bf16", "fp32"], default="bf16", help="the compute type")
+    parser.add_argument("--steps", type=int, default=4, help="steps of each run; the first is not in tokens/s")
+    parser.add_argument("--sequence-len", type=int, default=1024, help="tokens of each row")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="threads of each run")
+    parser.add_argument("--time-limit", type=float, default=300, help="seconds after which a run is stopped")
+    options = parser.parse_args()
+    if options.steps < 2:
+        parser.error("--steps must be at least 2")
+    if not options.drover.is_file():
+        parser.error(f"{options.drover} does not exist: run `make build`")
+    return options
+
+
+def cpu_field(*names: str) -> str:
+    fields = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    return next((value.strip() for name, _, value in fields if name.strip() in names), platform.machine())
+
+
+def cpu_has_bf16() -> bool:
+    return not BF16_FLAGS.isdisjoint(cpu_field("flags", "Features").split())
+
+
+def local_model(name: str) -> Path:
+    """Downloads the model and reads it once, so that neither trainer waits for the network or the disk."""
+    folder = Path(name).resolve()
+    if not folder.is_dir():
+        folder = [Path(hf_hub_download(name, file)) for file in MODEL_FILES][0].parent
+    for weights in folder.glob("*.safetensors"):
+        with weights.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+    return folder
+
+
+def prepare(workload: str, options: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """Writes seeded token ids into `folder`, and gives the settings that both trainers read."""
+    model = local_model(options.model or WORKLOADS[workload]["base_model"])
+    vocabulary = range(json.loads((model / "config.json").read_text())["vocab_size"])
+    generator = random.Random(0)
+    rows = (generator.choices(vocabulary, k=options.sequence_len) for _ in range(ROWS_PER_STEP * options.steps))
+    data = folder / "rows.jsonl"
+    data.write_text("".join(json.dumps({"input_ids": ids, "labels": ids}) + "\n" for ids in rows))
+    return WORKLOADS[workload] | {
+        "base_model": str(model),
+        "datasets": [{"path": str(data)}],
+        "curriculum_sampling": True,
+        "sequence_len": options.sequence_len,
+        "micro_batch_size": ROWS_PER_STEP,
+        "max_steps": options.steps,
+        "optimizer": "adamw",
+        "learning_rate": 1e-5,
+        "lr_scheduler": "constant",
+        "weight_decay": 0.0,
+        "max_grad_norm": 1.0,
+        "threads": options.threads,
+    }
+
+
+def print_row(*cells: str) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def figures(run: Measurement) -> list[str]:
+    speed = f"{run.tokens_per_second:.1f}" if run.steps else f"slower than {run.tokens_per_second:.1f}"
+    return [
+        speed + (f" (time limit, steps done: {run.steps})" if run.stopped else ""),
+        ("at least " if run.stopped else "") + f"{run.peak_bytes / 2**20:.0f}",
+        "-" if run.first_step_seconds is None else f"{run.first_step_seconds:.1f}",
+        "-" if run.first_loss is None else f"{run.first_loss:.4f}",
+    ]
+
+
+def ratios(ours: Measurement, peer: Measurement) -> list[str]:
+    def ratio(first: float | None, second: float | None, digits: int = 2) -> str:
+        return "-" if first is None or second is None else f"{first / second:.{digits}f}x"
+
+    speed = ("" if peer.steps else "over ") + ratio(ours.tokens_per_second, peer.tokens_per_second)
+    memory = ("at most " if peer.stopped else "") + ratio(ours.peak_bytes, peer.peak_bytes)
+    return [
+        speed if ours.steps else "-",
+        "-" if ours.stopped else memory,
+        ratio(ours.first_step_seconds, peer.first_step_seconds),
+        ratio(ours.first_loss, peer.first_loss, digits=4),
+    ]
+
+
+def compare(workload: str, options: argparse.Namespace, emulated_bf16: bool, folder: Path) -> None:
+    settings = prepare(workload, options, folder)
+
+    def run(trainer: str, command: list[str], precision: str, time_limit: float) -> Measurement:
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            result = measure(command, settings | {"bf16": precision == "bf16"}, Path(scratch), time_limit)
+        print_row(workload, f"{trainer}, {precision}", *figures(result))
+        return result
+
+    ours = run("Drover", [str(options.drover.resolve()), "train"], options.precision, options.time_limit)
+    peer_command = [sys.executable, str(Path(__file__).with_name("peer.py"))]
+    peers = {}
+    time_limit = options.time_limit
+    if emulated_bf16:
+        peers["fp32"] = run("transformers", peer_command, "fp32", time_limit)
+        time_limit = min(time_limit, 1.5 * peers["fp32"].seconds)  # By then bf16 has shown itself the slower.
+    peers[options.precision] = run("transformers", peer_command, options.precision, time_limit)
+    fastest = max(peers, key=lambda precision: peers[precision].tokens_per_second)
+    print_row(workload, f"**Drover / transformers, {fastest}**", *ratios(ours, peers[fastest]))
+
+
+def main() -> None:
+    options = parse_options()
+    drover = subprocess.run([options.drover.resolve(), "--version"], capture_output=True, text=True, check=True)
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "peft"))
+    instructions = "with" if cpu_has_bf16() else "without"
+    print(f"{cpu_field('model name')}, {instructions} bf16 instructions, {options.threads} threads.")
+    print(f"Drover {drover.stdout.split()[-1]}, {libraries}.")
+    print(f"{options.steps} steps of {ROWS_PER_STEP} x {options.sequence_len} tokens.")
+    print("Tokens/s is the median of the steps after the first.")
+
+    emulated_bf16 = options.precision == "bf16" and not cpu_has_bf16()
+    if emulated_bf16:
+        print("PyTorch emulates bf16 on this CPU, so transformers also runs in fp32. Ratios are to its faster run.")
+
+    print()
+    print_row(*COLUMNS)
+    print_row("---", "---", *["---:"] * (len(COLUMNS) - 2))
+    for workload in options.workloads:
+        with tempfile.TemporaryDirectory(prefix="drover-bench-") as folder:
+            compare(workload, options, emulated_bf16, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
