@@ -38,13 +38,18 @@ class BatchPlan {
   int64_t steps_per_epoch() const { return steps_per_epoch_; }
   int64_t steps() const { return steps_; }
 
-  // `step` counts from 1.
+  // `step` counts from 1. Remembers the epoch's order between calls, so one thread calls it at a time.
   std::vector<Row> rows_of_step(int64_t step) const;
 
  private:
   std::vector<Row> rows_;
   int64_t steps_per_epoch_ = 0;
   int64_t steps_ = 0;
+  int64_t global_batch_size_;
+  uint64_t seed_;
+  bool shuffled_;
+  mutable int64_t ordered_epoch_ = -1;
+  mutable std::vector<int64_t> order_;
 };
 
 }  // namespace drover

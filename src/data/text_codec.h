@@ -10,12 +10,22 @@
 
 namespace drover {
 
+// A model's own template that cannot be run. It stops only what needs it, and is still exported.
+struct RefusedTemplate {
+  TemplateSource source;
+  InputError reason;
+};
+
 struct TextCodec {
   Tokenizer tokenizer;
   std::optional<ChatTemplate> chat;
   // What ends an assistant's turn: `eot_tokens`, or else the token that the template puts there. Empty without a
   // template.
   std::vector<TokenId> end_of_turn_ids;
+  std::optional<RefusedTemplate> refused_chat;
+
+  // `chat`, or an InputError that says why there is none. `place` is what needs it.
+  const ChatTemplate& required_chat(const Place& place) const;
 };
 
 // Applies special_tokens, tokens, chat_template_jinja, chat_template_kwargs and eot_tokens to the tokenizer in

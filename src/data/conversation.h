@@ -1,0 +1,31 @@
+// Brings OpenAI's and ShareGPT's ways of writing a conversation to the one that chat templates read.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/config.h"
+#include "data/record.h"
+
+namespace drover {
+
+struct Conversation {
+  Json messages = Json::array();
+  Json tools;  // Null without any.
+  // For each message: its own `weight` or `training`, or else whether its role is in `roles_to_train`.
+  std::vector<bool> trained;
+};
+
+struct ConversationOptions {
+  bool train_all_roles = false;
+  // Where the template does not know tool calls, ShareGPT's function_call stays an assistant's text.
+  bool template_shows_calls = true;
+};
+
+// The name of the field that holds the messages, whether or not the record has it.
+std::string messages_field(const DatasetConfig& dataset, const Fields& fields);
+
+Conversation read_conversation(const Record& record, const DatasetConfig& dataset, const ConversationOptions& options);
+
+}  // namespace drover

@@ -1,0 +1,126 @@
+#include "data/format.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "data/conversation.h"
+
+namespace drover {
+namespace {
+
+class TokenIdsFormat : public Format {
+ public:
+  std::string_view name() const override { return "token ids"; }
+  void add_settings(Digest& /*key*/) const override {}
+
+  Encoded encode(const Record& record) const override {
+    const Fields fields(record);
+    const std::vector<TokenId> ids = numbers(fields, "input_ids");
+    const auto beside_ids = [&](std::string_view name, const std::vector<TokenId>& fallback) {
+      std::vector<TokenId> values = fields.find(name) != nullptr ? numbers(fields, name) : fallback;
+      if (values.size() != ids.size()) {
+        throw fields.bad_field(name, fmt::format("has {} items, and `input_ids` has {}", values.size(), ids.size()),
+                               "Give one for each token");
+      }
+      return values;
+    };
+    const std::vector<TokenId> labels = beside_ids("labels", ids);
+    const std::vector<TokenId> mask = beside_ids("attention_mask", std::vector<TokenId>(ids.size(), 1));
+    const std::vector<TokenId> positions = beside_ids("position_ids", std::vector<TokenId>(ids.size(), -1));
+
+    Encoded encoded;
+    for (size_t index = 0; index < ids.size(); ++index) {
+      if (mask[index] == 0) continue;  // Padding.
+      if (mask[index] != 1 || (positions[index] >= 0 && positions[index] != std::ssize(encoded.ids))) {
+        throw fields.bad_field(mask[index] != 1 ? "attention_mask" : "position_ids", "is not that of one whole sample",
+                               "Write one sample in each record, and set `sample_packing` to pack them");
+      }
+      encoded.ids.push_back(ids[index]);
+      encoded.labels.push_back(labels[index]);
+    }
+    return encoded;
+  }
+
+ private:
+  static std::vector<TokenId> numbers(const Fields& fields, std::string_view name) {
+    const bool is_labels = name == "labels";
+    std::vector<TokenId> values;
+    for (const Json& item : fields.list(name, "Give every record the fields of the first")) {
+      const int64_t value = item.is_number_integer() ? item.get<int64_t>() : -1;
+      if ((value < 0 || value > std::numeric_limits<TokenId>::max()) && !(is_labels && value == not_trained)) {
+        throw fields.bad_field(name, fmt::format("holds {}", describe(item)),
+                               is_labels ? "Write token ids, and -100 for what is not trained"
+                                         : "Write whole numbers from 0 up, below the size of the vocabulary");
+      }
+      values.push_back(static_cast<TokenId>(value));
+    }
+    return values;
+  }
+};
+
+DatasetType detect_type(const DatasetConfig& dataset, const Record& first) {
+  const Fields fields(first);
+  if (fields.find(messages_field(dataset, fields)) != nullptr) return DatasetType::chat_template;
+  if (fields.find("segments") != nullptr) return DatasetType::input_output;
+  const bool names_own_field = dataset.field != DatasetConfig().field;
+  if (!names_own_field && fields.find("instruction") != nullptr) return DatasetType::alpaca;
+  if (names_own_field || fields.find(dataset.field) != nullptr) return DatasetType::completion;
+  throw InputError(first.place, fmt::format("the dataset's type cannot be told from a record with {}", fields.names()),
+                   "Name the fields in the dataset's entry: `type: {field_instruction: NAME, field_output: NAME}` for "
+                   "prompts and answers, `field_messages` for conversations, or `field` for plain text");
+}
+
+}  // namespace
+
+std::unique_ptr<Format> token_ids_format() { return std::make_unique<TokenIdsFormat>(); }
+
+std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig& dataset, const TextCodec* codec,
+                                      const Record& first) {
+  const bool automatic = dataset.type == DatasetType::automatic;
+  if (automatic && Fields(first).find("input_ids") != nullptr) return token_ids_format();
+  const DatasetType type = automatic ? detect_type(dataset, first) : dataset.type;
+  if (first.is_plain_text && type != DatasetType::completion) {
+    throw InputError(first.place, "the file is plain text, and the dataset's `type` needs JSON records",
+                     "Set `type: completion`, or write one JSON object on each line");
+  }
+  if (codec == nullptr) {
+    throw InputError(dataset.place, "text needs a tokenizer, and the model has none",
+                     "Set `tokenizer_config` to a folder or Hub id that has a tokenizer.json");
+  }
+  const FormatInputs inputs{config, dataset, *codec};
+  switch (type) {
+    case DatasetType::chat_template:
+      return chat_format(inputs);
+    case DatasetType::alpaca:
+      return alpaca_format(inputs);
+    case DatasetType::custom:
+      return custom_prompt_format(inputs);
+    case DatasetType::input_output:
+      return segments_format(inputs);
+    case DatasetType::completion:
+    case DatasetType::automatic:
+      break;
+  }
+  return completion_format(inputs);
+}
+
+Encoded untrained(const Encoding& encoding) {
+  return {encoding.ids, std::vector<TokenId>(encoding.ids.size(), not_trained)};
+}
+
+size_t train_span(const Encoding& encoding, Span span, Encoded& encoded) {
+  const std::vector<Span>& offsets = encoding.offsets;
+  size_t index = std::ranges::partition_point(
+                     offsets, [&](const Span& token) { return token.begin < span.begin && token.end <= span.begin; }) -
+                 offsets.begin();
+  for (; span.begin < span.end && index < offsets.size() && offsets[index].begin < span.end; ++index) {
+    const bool crosses = offsets[index].begin < span.begin || offsets[index].end > span.end;
+    if (crosses && encoded.labels[index] == not_trained) ++encoded.seams;
+    encoded.labels[index] = encoded.ids[index];
+  }
+  return index;
+}
+
+}  // namespace drover

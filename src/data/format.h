@@ -1,0 +1,62 @@
+// A dataset's type: how one record becomes token ids and labels.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/digest.h"
+#include "config/config.h"
+#include "data/record.h"
+#include "data/samples.h"
+#include "data/tally.h"
+#include "data/text_codec.h"
+
+namespace drover {
+
+// A record as tokens, before any limit on length.
+struct Encoded {
+  std::vector<TokenId> ids;
+  std::vector<TokenId> labels;
+  int64_t seams = 0;            // Trained tokens that also cover masked text.
+  std::vector<Remark> remarks;  // Each kind at most once.
+  // Set for a document, which is cut into rows of sequence_len: the line where each row starts.
+  std::vector<int64_t> row_lines;
+};
+
+class Format {
+ public:
+  virtual ~Format() = default;
+  virtual std::string_view name() const = 0;
+  // Adds all that encode() depends on, apart from the record and sequence_len.
+  virtual void add_settings(Digest& key) const = 0;
+  // May be called from many threads at once.
+  virtual Encoded encode(const Record& record) const = 0;
+};
+
+// These must outlive the Format that is made from them.
+struct FormatInputs {
+  const Config& config;
+  const DatasetConfig& dataset;
+  const TextCodec& codec;
+};
+
+// The format that the dataset's `type` names or, without one, that the fields of its first record call for.
+std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig& dataset, const TextCodec* codec,
+                                      const Record& first);
+
+std::unique_ptr<Format> chat_format(const FormatInputs& inputs);
+std::unique_ptr<Format> alpaca_format(const FormatInputs& inputs);
+std::unique_ptr<Format> custom_prompt_format(const FormatInputs& inputs);
+std::unique_ptr<Format> completion_format(const FormatInputs& inputs);
+std::unique_ptr<Format> segments_format(const FormatInputs& inputs);
+std::unique_ptr<Format> token_ids_format();
+
+// The tokens of `encoding`, none of them trained yet.
+Encoded untrained(const Encoding& encoding);
+
+// Trains each token that overlaps `span`, and counts those that reach outside it. Gives the index after the last.
+size_t train_span(const Encoding& encoding, Span span, Encoded& encoded);
+
+}  // namespace drover

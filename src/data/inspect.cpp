@@ -1,0 +1,93 @@
+#include "data/inspect.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <ranges>
+
+namespace drover {
+namespace {
+
+bool is_control(char character) { return static_cast<unsigned char>(character) < 0x20 || character == 0x7F; }
+
+std::string json_string(std::string_view text) {
+  std::string result = "\"";
+  for (const char character : text) {
+    if (character == '"' || character == '\\') result += '\\';
+    result += is_control(character) ? fmt::format("\\u{:04x}", int{character}) : std::string(1, character);
+  }
+  return result + '"';
+}
+
+// A line break is shown and also made, so that the text keeps its shape.
+std::string visible(std::string_view text) {
+  std::string result;
+  for (size_t index = 0; index < text.size(); ++index) {
+    const char character = text[index];
+    // U+0080 to U+009F, which terminals obey too.
+    if (character == '\xC2' && index + 1 < text.size() && static_cast<unsigned char>(text[index + 1]) < 0xA0) {
+      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[++index]));
+    } else if (is_control(character)) {
+      const std::string quoted = fmt::format("{:?}", character);
+      result += quoted.substr(1, quoted.size() - 2) + (character == '\n' ? "\n" : "");
+    } else {
+      result += character;
+    }
+  }
+  return result;
+}
+
+// The text of ids[begin, end). A token's text depends on what is before it, so both ends are decoded from the start.
+std::string text_of(std::span<const TokenId> ids, size_t begin, size_t end, const TextCodec* codec) {
+  if (codec == nullptr)
+    return fmt::format("{}{}", begin > 0 ? " " : "", fmt::join(ids.subspan(begin, end - begin), " "));
+  const std::string before = codec->tokenizer.decode(ids.first(begin), false);
+  const std::string text = codec->tokenizer.decode(ids.first(end), false);
+  size_t shared = std::ranges::mismatch(before, text).in2 - text.begin();
+  while (shared > 0 && (text[shared] & 0xC0) == 0x80) --shared;
+  return visible(std::string_view(text).substr(shared));
+}
+
+}  // namespace
+
+void dump_samples(const SampleSet& samples, const fs::path& file) {
+  // Written in place and not renamed, since the file may be a pipe or a device.
+  if (std::error_code ignored; file.has_parent_path()) fs::create_directories(file.parent_path(), ignored);
+  std::ofstream out(file, std::ios::binary);
+  for (int64_t index = 0; out && index < samples.size(); ++index) {
+    const Sample sample = samples[index];
+    out << fmt::format(R"({{"source": {}, "line": {}, "input_ids": [{}], "labels": [{}], "position_ids": [{}]}})",
+                       json_string(sample.place.file), sample.place.line, fmt::join(sample.ids, ", "),
+                       fmt::join(sample.labels, ", "), fmt::join(std::views::iota(size_t{0}, sample.ids.size()), ", "))
+        << '\n';
+  }
+  if (!out.flush()) {
+    throw RunError(fmt::format("{}: cannot be written ({}). Check the folder's permissions and free space.",
+                               file.string(), std::strerror(errno)));
+  }
+}
+
+std::string show_samples(const SampleSet& samples, const TextCodec* codec, int64_t count, bool colour) {
+  const auto mark = [&](const std::string& text) {
+    return colour ? "\x1b[32m" + text + "\x1b[0m" : "[[" + text + "]]";
+  };
+  std::string shown = fmt::format("Trained tokens look {}.\n", mark("like this"));
+  for (int64_t index = 0; index < std::min(count, samples.size()); ++index) {
+    const Sample sample = samples[index];
+    shown += fmt::format("\n{} ({} tokens, {} trained)\n", sample.place.str(), sample.ids.size(), sample.targets());
+    const auto trained = [&](size_t token) { return token > 0 && sample.labels[token] != not_trained; };
+    for (size_t begin = 0, end = 0; begin < sample.ids.size(); begin = end) {
+      while (end < sample.ids.size() && trained(end) == trained(begin)) ++end;
+      const std::string text = text_of(sample.ids, begin, end, codec);
+      shown += trained(begin) ? mark(text) : text;
+    }
+    if (!shown.ends_with('\n')) shown += '\n';
+  }
+  return shown;
+}
+
+}  // namespace drover

@@ -1,0 +1,84 @@
+#include "data/tally.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/words.h"
+
+namespace drover {
+namespace {
+
+constexpr size_t places_kept = 3;
+
+struct Wording {
+  std::string what;
+  std::string_view remedy;  // Empty for what is only a note.
+};
+
+Wording wording(Remark remark, int64_t count, const Config& config) {
+  const std::string samples = fmt::format("{} sample{}", format_count(count), count == 1 ? "" : "s");
+  switch (remark) {
+    case Remark::too_long:
+      return {fmt::format("dropped {} longer than sequence_len {}", samples, config.sequence_len),
+              "Raise `sequence_len`, or set `excess_length_strategy: truncate`"};
+    case Remark::too_short:
+      return {fmt::format("dropped {} shorter than min_sample_len {}", samples, config.min_sample_len),
+              "Lower `min_sample_len`, or fill in what is empty"};
+    case Remark::no_target:
+      return {fmt::format("dropped {} with no token to train on", samples),
+              "Check the labels and `roles_to_train`, and that `sequence_len` reaches the answer"};
+    case Remark::truncated:
+      return {fmt::format("truncated {} to sequence_len {}", samples, config.sequence_len)};
+    case Remark::seam:
+      return {fmt::format("trained {} token{} across the seam of masked and trained text", format_count(count),
+                          count == 1 ? "" : "s")};
+    case Remark::no_end_of_turn:
+      return {fmt::format("in {} the chat template ends a trained turn with no stop token, so the model will not learn "
+                          "to stop",
+                          samples),
+              "End turns with the EOS token, or name the template's own in `eot_tokens`"};
+    case Remark::left_out:
+      return {fmt::format("in {} the chat template leaves out a message, a tool call or the tools", samples),
+              "Set `chat_template_jinja` to a template that shows them"};
+  }
+  return {};
+}
+
+std::string with_places(std::string_view what, const Tally::Entry& entry) {
+  std::string places;
+  for (const Place& place : entry.first_places) places += (places.empty() ? "" : ", ") + place.str();
+  const bool more = entry.first_places.size() == places_kept && entry.count > std::ssize(entry.first_places);
+  return fmt::format("{} ({}{})", what, places, more ? ", ..." : "");
+}
+
+}  // namespace
+
+void Tally::add(Remark remark, const Place& place, int64_t count) {
+  Entry& entry = entries[static_cast<size_t>(remark)];
+  entry.count += count;
+  if (count > 0 && entry.first_places.size() < places_kept) entry.first_places.push_back(place);
+}
+
+void Tally::log(const Config& config) const {
+  for (size_t kind = 0; kind < remark_kinds; ++kind) {
+    if (entries[kind].count == 0) continue;
+    const auto [what, remedy] = wording(static_cast<Remark>(kind), entries[kind].count, config);
+    if (remedy.empty()) {
+      log_note(with_places(what, entries[kind]));
+    } else {
+      log_warning(fmt::format("{}. {}.", with_places(what, entries[kind]), remedy));
+    }
+  }
+}
+
+InputError Tally::nothing_left(const Config& config, std::string_view key) const {
+  const auto drops_end = entries.begin() + static_cast<size_t>(Remark::no_target) + 1;
+  const auto commonest = std::ranges::max_element(entries.begin(), drops_end, {}, &Entry::count);
+  const auto [what, remedy] = wording(static_cast<Remark>(commonest - entries.begin()), commonest->count, config);
+  return {config.place_of(key), fmt::format("no sample of `{}` is left: {}", key, with_places(what, *commonest)),
+          remedy};
+}
+
+}  // namespace drover

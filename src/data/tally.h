@@ -1,0 +1,31 @@
+// Counts what was dropped or is worth a remark in a dataset, by reason and with the first few places.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "config/config.h"
+
+namespace drover {
+
+enum class Remark { too_long, too_short, no_target, truncated, seam, no_end_of_turn, left_out };
+constexpr size_t remark_kinds = static_cast<size_t>(Remark::left_out) + 1;
+
+struct Tally {
+  struct Entry {
+    int64_t count = 0;
+    std::vector<Place> first_places;
+  };
+  std::array<Entry, remark_kinds> entries;
+
+  void add(Remark remark, const Place& place, int64_t count = 1);
+  // A line for each kind of remark that was made.
+  void log(const Config& config) const;
+  // The error for data of which nothing is left, with the commonest reason.
+  InputError nothing_left(const Config& config, std::string_view key) const;
+};
+
+}  // namespace drover

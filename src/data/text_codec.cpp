@@ -1,0 +1,114 @@
+#include "data/text_codec.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/json.h"
+#include "base/log.h"
+
+namespace drover {
+namespace {
+
+bool has_tokenizer(const fs::path& folder) {
+  constexpr std::array names = {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json"};
+  std::error_code ignored;
+  return std::ranges::any_of(names, [&](const char* name) { return fs::exists(folder / name, ignored); });
+}
+
+bool changes_text_codec(const Config& config) {
+  return !config.special_tokens.named.empty() || !config.special_tokens.additional.empty() || !config.tokens.empty() ||
+         config.chat_template_jinja || !config.eot_tokens.empty() ||
+         !Json::parse(config.chat_template_kwargs.text).empty();
+}
+
+// `chat_template_jinja` is the template itself if it holds Jinja, and otherwise the path of one.
+TemplateSource configured_template(const Config& config) {
+  const std::string& value = *config.chat_template_jinja;
+  const Place place = config.place_of("chat_template_jinja");
+  if (value.find("{{") != std::string::npos || value.find("{%") != std::string::npos) return {value, place};
+  if (std::error_code ignored; !fs::is_regular_file(value, ignored)) {
+    throw InputError(place, fmt::format("`chat_template_jinja` is neither Jinja nor a file: {:?}", value),
+                     "Give the template's text, or its path from the working folder");
+  }
+  return {std::string(without_bom(read_file(value))), {value, 1}};
+}
+
+void load_chat(const Config& config, const fs::path& folder, TextCodec& codec) {
+  Json variables = Json::object();
+  for (const auto& [role, token] : codec.tokenizer.named_tokens()) variables[role] = token;
+  variables.update(Json::parse(config.chat_template_kwargs.text));
+  if (config.chat_template_jinja) {
+    codec.chat.emplace(configured_template(config), variables);
+  } else if (const std::optional<TemplateSource> source = read_chat_template(folder)) {
+    try {
+      codec.chat.emplace(*source, variables);
+    } catch (const InputError& error) {
+      log_note(fmt::format("the model's chat template cannot be run, which matters only for chat: {}", error.what()));
+      codec.refused_chat = {*source, error};
+    }
+  }
+}
+
+// The special token that follows an assistant's words, if the template shows one.
+std::vector<TokenId> probe_end_of_turn(const Tokenizer& tokenizer, const ChatTemplate& chat) {
+  const Json messages =
+      Json::parse(R"([{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}])");
+  RenderedChat rendered;
+  try {
+    rendered = chat.render(messages, nullptr, false, {});
+  } catch (const InputError&) {
+    return {};  // It may still take the user's conversations, or never be used.
+  }
+  const std::optional<RenderedTurn>& turn = rendered.turns.back();
+  if (!turn) return {};
+  const Encoding encoding = tokenizer.encode(rendered.text, false);
+  for (size_t index = 0; index < encoding.ids.size(); ++index) {
+    const size_t begin = encoding.offsets[index].begin;
+    const TokenId id = encoding.ids[index];
+    const bool is_marker = tokenizer.is_special(id) && id != tokenizer.named_id("unk_token");
+    if (begin >= turn->body.end && begin < turn->end && (is_marker || id == tokenizer.named_id("eos_token"))) {
+      return {id};
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+const ChatTemplate& TextCodec::required_chat(const Place& place) const {
+  if (chat) return *chat;
+  if (refused_chat) throw refused_chat->reason;
+  throw InputError(place, "conversations need a chat template, and the tokenizer has none",
+                   "Set `chat_template_jinja`, or start from a model that was tuned for chat");
+}
+
+std::optional<TextCodec> load_text_codec(const Config& config, const fs::path& folder) {
+  if (!has_tokenizer(folder) && !changes_text_codec(config)) return std::nullopt;
+  TextCodec codec{Tokenizer(folder)};
+  // New tokens get their ids in this order, which is Axolotl's.
+  for (const auto& [role, token] : config.special_tokens.named) codec.tokenizer.set_named_token(role, token);
+  for (const std::string& token : config.tokens) codec.tokenizer.add_token(token, false);
+  for (const std::string& token : config.special_tokens.additional) codec.tokenizer.add_token(token, true);
+  load_chat(config, folder, codec);
+
+  for (const std::string& token : config.eot_tokens) {
+    const std::optional<TokenId> id = codec.tokenizer.id_of(token);
+    if (!id) {
+      throw InputError(config.place_of("eot_tokens"), fmt::format("{:?} in `eot_tokens` is not one token", token),
+                       "Check its spelling, or add it under `tokens`");
+    }
+    if (codec.chat) codec.end_of_turn_ids.push_back(*id);
+  }
+  if (codec.chat && config.eot_tokens.empty()) codec.end_of_turn_ids = probe_end_of_turn(codec.tokenizer, *codec.chat);
+  return codec;
+}
+
+void save_text_codec(const TextCodec& codec, const fs::path& folder) {
+  codec.tokenizer.save(folder);
+  if (codec.chat) write_chat_template(codec.chat->source(), folder);
+  if (codec.refused_chat) write_chat_template(codec.refused_chat->source, folder);
+}
+
+}  // namespace drover

@@ -1,0 +1,213 @@
+// The dataset types that need no chat template: prompts with answers, documents, and labelled segments.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "data/format.h"
+#include "data/prompt_pattern.h"
+
+namespace drover {
+namespace {
+
+// Encodes a whole text with the tokenizer's own opening tokens and one EOS.
+class WholeTextEncoder {
+ public:
+  explicit WholeTextEncoder(const FormatInputs& inputs)
+      : tokenizer_(inputs.codec.tokenizer),
+        bos_(tokenizer_.named_id("bos_token")),
+        eos_(tokenizer_.named_id("eos_token")),
+        append_eos_(inputs.dataset.append_eos) {
+    if (append_eos_ && !eos_) {
+      throw InputError(inputs.dataset.place, "samples end with the EOS token, and the tokenizer has none",
+                       "Set `eos_token` under `special_tokens`, or `append_eos: false` on the dataset");
+    }
+  }
+
+  void add_settings(Digest& key) const {
+    key.add_field(tokenizer_.fingerprint());
+    key.add_field(fmt::format("{} {} {}", bos_.value_or(-1), eos_.value_or(-1), append_eos_));
+  }
+
+  // The offsets are in order. What was added after the text stands for one more byte at its end.
+  Encoding encode(std::string_view text) const {
+    Encoding encoding = tokenizer_.encode(text, true);
+    auto& [ids, offsets] = encoding;
+    const auto was_added = [&](size_t index) { return encoding.offsets[index].begin == encoding.offsets[index].end; };
+    // A text may spell out a BOS or an EOS that the tokenizer adds too.
+    if (ids.size() >= 2 && ids[0] == bos_ && ids[1] == bos_ && was_added(0)) {
+      ids.erase(ids.begin());
+      offsets.erase(offsets.begin());
+    }
+    if (ids.size() >= 2 && ids.back() == eos_ && ids[ids.size() - 2] == eos_ && was_added(ids.size() - 1)) {
+      ids.pop_back();
+      offsets.pop_back();
+    }
+    if (append_eos_ && (ids.empty() || ids.back() != eos_)) {
+      ids.push_back(*eos_);
+      offsets.emplace_back();
+    }
+    for (size_t index = ids.size(); index > 1 && was_added(index - 1); --index) {
+      offsets[index - 1] = {text.size(), text.size() + 1};
+    }
+    return encoding;
+  }
+
+ private:
+  const Tokenizer& tokenizer_;
+  std::optional<TokenId> bos_;
+  std::optional<TokenId> eos_;
+  bool append_eos_;
+};
+
+class PromptFormat : public Format {
+ public:
+  // `prompt` has both of its formats set.
+  PromptFormat(std::string_view name, CustomPrompt prompt, const FormatInputs& inputs)
+      : name_(name),
+        prompt_(std::move(prompt)),
+        system_(prompt_.system_format, {"system"}, "system_format", inputs.dataset.place),
+        with_input_(*prompt_.format, {"instruction", "input"}, "format", inputs.dataset.place),
+        without_input_(*prompt_.no_input_format, {"instruction", "input"}, "no_input_format", inputs.dataset.place),
+        encoder_(inputs),
+        train_on_inputs_(inputs.config.train_on_inputs) {}
+
+  std::string_view name() const override { return name_; }
+
+  void add_settings(Digest& key) const override {
+    encoder_.add_settings(key);
+    for (const std::string& setting :
+         {prompt_.system_prompt, prompt_.system_format, prompt_.field_system, prompt_.field_instruction,
+          prompt_.field_input, prompt_.field_output, *prompt_.format, *prompt_.no_input_format}) {
+      key.add_field(setting);
+    }
+    key.add_field(fmt::to_string(train_on_inputs_));
+  }
+
+  Encoded encode(const Record& record) const override {
+    const Fields fields(record);
+    const std::string instruction = fields.text(
+        prompt_.field_instruction, "Add it, or name the prompt's field with `field_instruction` under `type`");
+    const std::string output =
+        fields.text(prompt_.field_output, "Add it, or name the answer's field with `field_output` under `type`");
+    const std::string input = fields.text_or(prompt_.field_input, "");
+    const std::string system =
+        prompt_.system_format.empty() ? "" : fields.text_or(prompt_.field_system, prompt_.system_prompt);
+    const std::string prompt = (system.empty() ? "" : system_.fill({system})) +
+                               (input.empty() ? without_input_ : with_input_).fill({instruction, input});
+
+    const Encoding encoding = encoder_.encode(prompt + output);
+    Encoded encoded = untrained(encoding);
+    train_span(encoding, {train_on_inputs_ ? 0 : prompt.size(), prompt.size() + output.size() + 1}, encoded);
+    return encoded;
+  }
+
+ private:
+  std::string_view name_;
+  CustomPrompt prompt_;
+  PromptPattern system_;
+  PromptPattern with_input_;
+  PromptPattern without_input_;
+  WholeTextEncoder encoder_;
+  bool train_on_inputs_;
+};
+
+class CompletionFormat : public Format {
+ public:
+  explicit CompletionFormat(const FormatInputs& inputs)
+      : encoder_(inputs), field_(inputs.dataset.field), row_length_(inputs.config.sequence_len) {}
+
+  std::string_view name() const override { return "completion"; }
+
+  void add_settings(Digest& key) const override {
+    encoder_.add_settings(key);
+    key.add_field(field_);
+  }
+
+  Encoded encode(const Record& record) const override {
+    const std::string text = Fields(record).text(field_, "Add it, or name the text's field with `field`");
+    Encoding encoding = encoder_.encode(text);
+    Encoded encoded{encoding.ids, std::move(encoding.ids)};
+    int64_t line = record.place.line;
+    size_t counted = 0;
+    for (size_t token = 0; token < encoded.ids.size(); token += row_length_) {
+      const size_t start = std::clamp(encoding.offsets[token].begin, counted, text.size());
+      if (record.is_plain_text) line += std::count(text.data() + counted, text.data() + start, '\n');
+      counted = start;
+      encoded.row_lines.push_back(line);
+    }
+    return encoded;
+  }
+
+ private:
+  WholeTextEncoder encoder_;
+  std::string field_;
+  size_t row_length_;
+};
+
+// The segments are the whole text: no token is added.
+class SegmentsFormat : public Format {
+ public:
+  explicit SegmentsFormat(const FormatInputs& inputs)
+      : tokenizer_(inputs.codec.tokenizer), train_on_inputs_(inputs.config.train_on_inputs) {}
+
+  std::string_view name() const override { return "input_output"; }
+
+  void add_settings(Digest& key) const override {
+    key.add_field(tokenizer_.fingerprint()).add_field(fmt::to_string(train_on_inputs_));
+  }
+
+  Encoded encode(const Record& record) const override {
+    constexpr std::string_view remedy = R"(Write {"segments": [{"label": true, "text": "..."}, ...]})";
+    std::string text;
+    std::vector<Span> trained;
+    int64_t number = 0;
+    const Fields fields(record);
+    for (const Json& item : fields.list("segments", remedy)) {
+      const Fields segment(item, record.place, fmt::format("segment {}", ++number));
+      segment.get("label", remedy);
+      const size_t begin = text.size();
+      text += segment.text("text", remedy);
+      if (!*segment.flag("label") && !train_on_inputs_) continue;
+      if (trained.empty() || trained.back().end != begin) trained.push_back({begin, begin});
+      trained.back().end = text.size();
+    }
+    const Encoding encoding = tokenizer_.encode(text, false);
+    Encoded encoded = untrained(encoding);
+    for (const Span& span : trained) train_span(encoding, span, encoded);
+    return encoded;
+  }
+
+ private:
+  const Tokenizer& tokenizer_;
+  bool train_on_inputs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Format> alpaca_format(const FormatInputs& inputs) {
+  // The prompts of Stanford Alpaca.
+  const std::string task = "Below is an instruction that describes a task";
+  const std::string request =
+      ". Write a response that appropriately completes the request.\n\n### Instruction:\n{instruction}\n\n";
+  CustomPrompt prompt{.system_format = ""};
+  prompt.format = task + ", paired with an input that provides further context" + request +
+                  "### Input:\n{input}\n\n### Response:\n";
+  prompt.no_input_format = task + request + "### Response:\n";
+  return std::make_unique<PromptFormat>("alpaca", prompt, inputs);
+}
+
+std::unique_ptr<Format> custom_prompt_format(const FormatInputs& inputs) {
+  CustomPrompt prompt = inputs.dataset.custom;
+  if (!prompt.no_input_format) prompt.no_input_format = prompt.format.value_or("{instruction} ");
+  if (!prompt.format) prompt.format = "{instruction} {input} ";
+  return std::make_unique<PromptFormat>("custom prompt", prompt, inputs);
+}
+
+std::unique_ptr<Format> completion_format(const FormatInputs& inputs) {
+  return std::make_unique<CompletionFormat>(inputs);
+}
+
+std::unique_ptr<Format> segments_format(const FormatInputs& inputs) { return std::make_unique<SegmentsFormat>(inputs); }
+
+}  // namespace drover
