@@ -20,14 +20,15 @@ enum class ModelPart {
 class ModelSource {
  public:
   // `name` is a folder or a Hub id; `place` is where the user wrote it. Touches no network yet.
+  // Throws InputError for a name that is neither.
   ModelSource(std::string name, std::string revision, Place place);
   ModelSource(ModelSource&&) noexcept;
   ~ModelSource();
 
   // Downloads those files of `part` that the repository has, and returns the folder that holds them. Every part comes
   // from the commit that the first call saw. A local folder is returned as it is: its readers judge what is in it.
-  // Throws InputError for an unknown or gated repository or revision, and RunError when the Hub is out of reach and
-  // the cache lacks the files.
+  // Throws InputError for an unknown or gated repository or revision, or one without the part's main file, and
+  // RunError when the Hub is out of reach and the cache lacks the files.
   fs::path fetch(ModelPart part);
 
  private:

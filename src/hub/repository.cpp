@@ -1,0 +1,171 @@
+// Pins a commit, tells a missing file from a refusal, and words the Hub's refusals.
+#include "hub/repository.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+
+#include "base/log.h"
+#include "base/words.h"
+#include "hub/download.h"
+#include "hub/retry.h"
+
+namespace drover::hub {
+namespace {
+
+bool is_found(const Response& response) { return !is_outage(response) && response.status < 400; }
+
+// Mirrors send a 404 without the Hub's error code.
+bool is_missing_file(const Response& response) {
+  const std::string code = response.header("x-error-code");
+  return response.status == 404 && (code.empty() || code == "EntryNotFound");
+}
+
+// Empty unless it is safe as a file name.
+std::string etag_of(const Response& response) {
+  std::string etag = response.header(response.headers.contains("x-linked-etag") ? "x-linked-etag" : "etag");
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  const auto is_safe = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_'; };
+  return etag.size() <= 128 && std::ranges::all_of(etag, is_safe) ? etag : "";
+}
+
+std::optional<int64_t> size_of(const Response& response) {
+  std::string text = response.header("x-linked-size");
+  if (text.empty() && response.status == 200) text = response.header("content-length");
+  int64_t size = -1;
+  std::from_chars(text.data(), text.data() + text.size(), size);
+  return size >= 0 ? std::optional(size) : std::nullopt;
+}
+
+Response unusable(std::string reason) { return {Response::Failure::final, std::move(reason)}; }
+
+}  // namespace
+
+Repository::Repository(std::string id, std::string revision, Place place, const Environment& environment)
+    : id_(std::move(id)),
+      revision_(std::move(revision)),
+      place_(std::move(place)),
+      environment_(environment),
+      cache_(environment.cache, id_),
+      http_(environment) {}
+
+void Repository::pin(const std::vector<std::string>& likely_files) {
+  if (!commit_.empty()) return;
+  const std::optional<std::string> cached = cache_.commit_of(revision_);
+  if (cached == revision_ && !environment_.offline) {
+    commit_ = revision_;
+    return;
+  }
+  Response response = unusable("offline mode is on");
+  for (const std::string& name : likely_files) {
+    if (environment_.offline) break;
+    response = ask(revision_, name, !cached || !cache_.holds(*cached, name));
+    const std::string commit = response.header("x-repo-commit");
+    if (is_commit(commit) && (is_found(response) || is_missing_file(response))) {
+      commit_ = is_commit(revision_) ? revision_ : commit;
+      hub_has_answered_ = true;
+      cache_.create_snapshot(commit_);
+      return;
+    }
+    if (is_found(response)) response = unusable("its answer names no commit");
+    if (!is_missing_file(response)) break;
+  }
+  if (!cached) fail(response, "");
+  commit_ = *cached;
+  use_cache_alone(response);
+}
+
+bool Repository::fetch(const std::string& name) {
+  if (!cache_.holds(commit_, name)) {
+    const std::optional<Response> head = describe(name);
+    if (!head) return false;
+    const RemoteFile file{url(commit_, name), id_ + "/" + name, etag_of(*head), size_of(*head)};
+    if (file.etag.empty()) fail(unusable("its answer has no usable etag"), name);
+    if (const auto refusal = download(http_, file, cache_)) fail(*refusal, name);
+    cache_.link(commit_, name, file.etag);
+  }
+  // Only now, so that a ref never moves from a usable snapshot to an empty one.
+  if (!refusal_) cache_.set_commit(revision_, commit_);
+  return true;
+}
+
+bool Repository::has(const std::string& name) { return cache_.holds(commit_, name) || describe(name); }
+
+void Repository::report_absent(const std::vector<std::string>& names) {
+  if (refusal_) fail(*refusal_, fmt::format("{}", fmt::join(names, " or ")));
+  // A mirror may lack a file for a while only. Markers would make that failure last.
+  for (const std::string& name : names) cache_.mark_missing(commit_, name, false);
+}
+
+std::string Repository::url(const std::string& revision, const std::string& name) const {
+  return fmt::format("{}/{}/resolve/{}/{}", environment_.endpoint, id_, percent_encoded(revision, false),
+                     percent_encoded(name, true));
+}
+
+Response Repository::ask(const std::string& revision, const std::string& name, bool patiently) {
+  Retry retry(hub_has_answered_);
+  Response response = http_.head(url(revision, name));
+  while (patiently && retry.waits_after(response)) response = http_.head(url(revision, name));
+  return response;
+}
+
+std::optional<Response> Repository::describe(const std::string& name) {
+  if (refusal_ || cache_.is_marked_missing(commit_, name)) return std::nullopt;
+  Response response = ask(commit_, name, true);
+  if (!is_found(response) && !is_missing_file(response)) {
+    // Halfway through a download, going on without the file would train with half a tokenizer.
+    if (hub_has_answered_) fail(response, name);
+    use_cache_alone(response);
+    return std::nullopt;
+  }
+  hub_has_answered_ = true;
+  if (is_found(response)) return response;
+  cache_.mark_missing(commit_, name, true);
+  return std::nullopt;
+}
+
+void Repository::use_cache_alone(const Response& refusal) {
+  refusal_ = refusal;
+  if (environment_.offline) return;
+  log_note(fmt::format("the Hub {} ({}), so {} comes from the cache, at commit {}",
+                       is_outage(refusal) ? "is out of reach" : "does not serve the model", refusal.reason, id_,
+                       commit_.substr(0, 8)));
+}
+
+// `name` is empty while the commit is unknown.
+void Repository::fail(const Response& refusal, const std::string& name) const {
+  const std::string hub = origin_of(environment_.endpoint);
+  const std::string code = refusal.header("x-error-code");
+  const std::string token_remedy = environment_.token.empty()
+                                       ? "set HF_TOKEN to an access token, or run `hf auth login`"
+                                       : "check that the token in HF_TOKEN or the token file is valid and may read it";
+  if (code == "GatedRepo") {
+    throw InputError(place_, fmt::format("`{}` is a gated model", id_),
+                     fmt::format("Ask for access at {}/{}, and {}", hub, id_, token_remedy));
+  }
+  if (code == "RevisionNotFound") {
+    throw InputError(place_, fmt::format("`{}` has no revision `{}`", id_, revision_),
+                     "Set `revision_of_model` to one of its branches, tags or commits");
+  }
+  const bool is_denied = refusal.status == 401 || refusal.status == 403 || refusal.status == 404;
+  if (is_denied && refusal.from_hub && (name.empty() || refusal.status != 404)) {
+    throw InputError(place_,
+                     fmt::format("`{}` is not a folder, and {} gives no model of that name at revision `{}` ({})", id_,
+                                 hub, revision_, refusal.reason),
+                     fmt::format("Check the name; if the model is private, {}", token_remedy));
+  }
+  const std::string lack = name.empty() ? fmt::format("`{}` is not a folder and is not in the cache", id_)
+                                        : fmt::format("{} of `{}` is not in the cache", name, id_);
+  const std::string remedy = environment_.offline ? "Unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE"
+                             : refusal.retry_after > 0
+                                 ? "Try again in " + format_duration(static_cast<double>(refusal.retry_after))
+                                 : "Check the network and HF_ENDPOINT, and try again";
+  throw RunError(fmt::format("{}, and the Hub at {} is out of reach ({}). {}, or give a folder that holds the model.",
+                             lack, hub, refusal.reason, remedy));
+}
+
+}  // namespace drover::hub

@@ -1,0 +1,51 @@
+// The files of one commit of a Hub repository, asked for by name and kept in the cache.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "hub/cache.h"
+#include "hub/http.h"
+
+namespace drover::hub {
+
+// Methods throw InputError when the Hub refuses, and RunError when it is out of reach.
+class Repository {
+ public:
+  // `id` and `revision` must be well formed; `place` is where the user wrote the id.
+  Repository(std::string id, std::string revision, Place place, const Environment& environment);
+
+  // Settles the commit, once, and must come first. Some servers only tell it for a file that exists, so `likely_files`
+  // are tried in turn. Where the Hub does not answer, the cache's commit is taken, and the cache alone is used.
+  void pin(const std::vector<std::string>& likely_files);
+  fs::path folder() const { return cache_.snapshot(commit_); }
+
+  // Whether the file is now in folder(). With the cache alone, a file that it lacks counts as absent.
+  bool fetch(const std::string& name);
+  // Whether the repository has the file. Downloads nothing.
+  bool has(const std::string& name);
+  // Call it when none of `names` was there and one is needed. With the cache alone it throws, since the Hub may have
+  // it.
+  void report_absent(const std::vector<std::string>& names);
+
+ private:
+  std::string url(const std::string& revision, const std::string& name) const;
+  Response ask(const std::string& revision, const std::string& name, bool patiently);
+  std::optional<Response> describe(const std::string& name);
+  void use_cache_alone(const Response& refusal);
+  [[noreturn]] void fail(const Response& refusal, const std::string& name) const;
+
+  std::string id_;
+  std::string revision_;
+  Place place_;
+  Environment environment_;
+  Cache cache_;
+  Http http_;
+  std::string commit_;
+  bool hub_has_answered_ = false;
+  std::optional<Response> refusal_;  // Why the cache alone is used.
+};
+
+}  // namespace drover::hub

@@ -1,0 +1,25 @@
+// When to send a request again, and how long to wait first.
+#pragma once
+
+#include "hub/http.h"
+
+namespace drover::hub {
+
+// Whether the answer says nothing about the file itself: a broken connection, a busy or failing server.
+bool is_outage(const Response& response);
+
+class Retry {
+ public:
+  // A host that takes no connection is only worth waiting for if it has answered before.
+  explicit Retry(bool host_has_answered) : host_has_answered_(host_has_answered) {}
+
+  // Sleeps and returns true if `response` is an outage that is worth another try.
+  bool waits_after(const Response& response);
+  void start_over() { failures_ = 0; }
+
+ private:
+  bool host_has_answered_;
+  int failures_ = 0;
+};
+
+}  // namespace drover::hub
