@@ -27,7 +27,8 @@ struct Span {
 struct Encoding {
   std::vector<TokenId> ids;
   // The bytes of the input that each token stands for, its leading space included. Empty for a token that the
-  // post-processor added.
+  // post-processor added. Spans hold whole characters, so tokens that share one overlap, and a space that the
+  // tokenizer put in front has the span of the character after it.
   std::vector<Span> offsets;
 };
 
@@ -48,7 +49,7 @@ class Tokenizer {
 
   int64_t size() const;  // One more than the highest id.
   std::optional<TokenId> id_of(std::string_view token) const;
-  std::string token_of(TokenId id) const;
+  std::string token_of(TokenId id) const;  // Empty for an id outside the vocabulary.
   bool is_special(TokenId id) const;
 
   // The tokens that have a role, such as "eos_token" to "</s>". Roles that are null are absent.
