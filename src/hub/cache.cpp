@@ -108,13 +108,9 @@ bool Cache::is_marked_missing(const std::string& commit, const std::string& name
   return fs::is_regular_file(folder_ / ".no_exist" / commit / name, absent);
 }
 
-void Cache::mark_missing(const std::string& commit, const std::string& name, bool missing) const {
+void Cache::mark_missing(const std::string& commit, const std::string& name) const {
   const fs::path marker = folder_ / ".no_exist" / commit / name;
   std::error_code failure;
-  if (!missing) {
-    fs::remove(marker, failure);
-    return;
-  }
   fs::create_directories(marker.parent_path(), failure);
   std::ofstream(marker).close();
 }

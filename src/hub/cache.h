@@ -30,7 +30,7 @@ class Cache {
   void link(const std::string& commit, const std::string& name, const std::string& etag) const;
 
   bool is_marked_missing(const std::string& commit, const std::string& name) const;
-  void mark_missing(const std::string& commit, const std::string& name, bool missing) const;
+  void mark_missing(const std::string& commit, const std::string& name) const;
 
  private:
   fs::path folder_;

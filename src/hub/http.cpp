@@ -53,15 +53,13 @@ size_t receive(char* bytes, size_t /*one*/, size_t count, void* context) {
   return transfer.stopped ? CURL_WRITEFUNC_ERROR : count;
 }
 
-void describe_failure(CURL* handle, CURLcode code, Response& response) {
-  curl_off_t sent_after = 0;
-  curl_easy_getinfo(handle, CURLINFO_PRETRANSFER_TIME_T, &sent_after);
+void describe_failure(CURLcode code, Response& response) {
   response.reason = curl_easy_strerror(code);
   if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
     response.failure = Response::Failure::final;
     response.reason += "; SSL_CERT_FILE names the certificates to trust";
   } else if (code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_RESOLVE_PROXY ||
-             code == CURLE_COULDNT_CONNECT || (code == CURLE_OPERATION_TIMEDOUT && sent_after == 0)) {
+             code == CURLE_COULDNT_CONNECT || (code == CURLE_OPERATION_TIMEDOUT && response.status == 0)) {
     response.failure = Response::Failure::unreachable;
   } else {
     response.failure = Response::Failure::interrupted;
@@ -173,7 +171,7 @@ Response Http::send(const std::string& url, int64_t first_byte, const Receiver* 
   const CURLcode code = curl_easy_perform(handle);
   if (transfer.exception) std::rethrow_exception(transfer.exception);
   if (code != CURLE_OK && !transfer.stopped) {
-    describe_failure(handle, code, response);
+    describe_failure(code, response);
     return response;
   }
   read_head(handle, response);

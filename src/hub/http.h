@@ -19,7 +19,7 @@ std::string percent_encoded(std::string_view text, bool keep_slashes);
 struct Response {
   enum class Failure {
     none,
-    unreachable,  // No connection was made.
+    unreachable,  // No connection was made, or no answer began in time.
     interrupted,  // It broke or stalled.
     final,        // Trying again cannot help.
   };

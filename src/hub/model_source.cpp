@@ -27,14 +27,19 @@ struct PartFiles {
   std::string_view conversion;
 };
 
+Names with_tokenizer_settings(Names names) {
+  names.insert(names.begin(), {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+                               "chat_template.jinja", "additional_chat_templates/tool_use.jinja"});
+  return names;
+}
+
 PartFiles files_of(ModelPart part) {
   switch (part) {
     case ModelPart::config:
       return {{"config.json"}, {"generation_config.json"}};
     case ModelPart::tokenizer:
       return {{"tokenizer.json"},
-              {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
-               "chat_template.json", "additional_chat_templates/tool_use.jinja"},
+              with_tokenizer_settings({}),
               {"tokenizer.model", "vocab.json"},
               "from transformers import AutoTokenizer as T; T.from_pretrained({0}).save_pretrained('converted')"};
     case ModelPart::weights:
@@ -47,7 +52,7 @@ PartFiles files_of(ModelPart part) {
       break;
   }
   return {{"adapter_model.safetensors"},
-          {"adapter_config.json"},
+          with_tokenizer_settings({"tokenizer.json", "adapter_config.json"}),
           {"adapter_model.bin"},
           "from peft import AutoPeftModelForCausalLM as M; M.from_pretrained({0}).save_pretrained('converted')"};
 }

@@ -14,7 +14,7 @@ enum class ModelPart {
   config,     // config.json and generation_config.json
   tokenizer,  // tokenizer.json, its settings and chat templates
   weights,    // model.safetensors, or an index and its shards
-  adapter,    // adapter_config.json and adapter_model.safetensors
+  adapter,    // adapter_config.json, adapter_model.safetensors and the adapter's own tokenizer, if it has one
 };
 
 class ModelSource {

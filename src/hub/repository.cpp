@@ -95,10 +95,8 @@ bool Repository::fetch(const std::string& name) {
 
 bool Repository::has(const std::string& name) { return cache_.holds(commit_, name) || describe(name); }
 
-void Repository::report_absent(const std::vector<std::string>& names) {
+void Repository::report_absent(const std::vector<std::string>& names) const {
   if (refusal_) fail(*refusal_, fmt::format("{}", fmt::join(names, " or ")));
-  // A mirror may lack a file for a while only. Markers would make that failure last.
-  for (const std::string& name : names) cache_.mark_missing(commit_, name, false);
 }
 
 std::string Repository::url(const std::string& revision, const std::string& name) const {
@@ -124,7 +122,8 @@ std::optional<Response> Repository::describe(const std::string& name) {
   }
   hub_has_answered_ = true;
   if (is_found(response)) return response;
-  cache_.mark_missing(commit_, name, true);
+  // A mirror may lack a file that the commit has. A marker would hide it for good, from the Python client too.
+  if (response.header("x-repo-commit") == commit_) cache_.mark_missing(commit_, name);
   return std::nullopt;
 }
 

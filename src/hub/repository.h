@@ -26,9 +26,8 @@ class Repository {
   bool fetch(const std::string& name);
   // Whether the repository has the file. Downloads nothing.
   bool has(const std::string& name);
-  // Call it when none of `names` was there and one is needed. With the cache alone it throws, since the Hub may have
-  // it.
-  void report_absent(const std::vector<std::string>& names);
+  // Call it when none of `names` was there and one is needed. With the cache alone it throws: the Hub may have it.
+  void report_absent(const std::vector<std::string>& names) const;
 
  private:
   std::string url(const std::string& revision, const std::string& name) const;

@@ -14,6 +14,7 @@ namespace drover::hub {
 namespace {
 
 constexpr int max_retries = 5;
+constexpr int max_retries_of_first_request = 2;
 constexpr double first_wait = 0.25;
 constexpr double max_wait = 300;
 
@@ -25,7 +26,8 @@ bool is_outage(const Response& response) {
 }
 
 bool Retry::waits_after(const Response& response) {
-  if (!is_outage(response) || response.failure == Response::Failure::final || failures_ == max_retries) return false;
+  if (!is_outage(response) || response.failure == Response::Failure::final) return false;
+  if (failures_ == (host_has_answered_ ? max_retries : max_retries_of_first_request)) return false;
   if (response.failure == Response::Failure::unreachable && !host_has_answered_) return false;
   const double seconds = std::max(first_wait * (1 << failures_), static_cast<double>(response.retry_after));
   if (seconds > max_wait) return false;

@@ -10,7 +10,7 @@ bool is_outage(const Response& response);
 
 class Retry {
  public:
-  // A host that takes no connection is only worth waiting for if it has answered before.
+  // A host that has not answered before is given up quickly: more likely than not, there is no network.
   explicit Retry(bool host_has_answered) : host_has_answered_(host_has_answered) {}
 
   // Sleeps and returns true if `response` is an outage that is worth another try.

@@ -1,0 +1,431 @@
+"""Downloads from a stand-in Hub on the loopback address, and the cache that is shared with `huggingface_hub`."""
+
+import hashlib
+import json
+import os
+import random
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import quote, unquote
+
+import pytest
+
+MODEL = "owner/model"
+TOKEN = "hf_notARealToken"
+WEIGHTS = random.Random(0).randbytes(300_000)
+FILES = {
+    "config.json": b'{"model_type": "llama"}',
+    "tokenizer.json": b'{"model": {}}',
+    "tokenizer_config.json": b"",
+    "additional_chat_templates/tool_use.jinja": b"{{ tools }}",
+    "model.safetensors": WEIGHTS,
+}
+ALL_PARTS = ("config", "tokenizer", "weights")
+
+
+def etag(name, content):
+    if name.endswith(".safetensors"):
+        return hashlib.sha256(content).hexdigest()
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def answer(self, status, headers=None, body=b"", length=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body) if length is None else length, **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+        if length is not None:
+            self.close_connection = True
+
+    def do_GET(self):
+        hub = self.server.hub
+        _, owner, model, _, revision, name = map(unquote, self.path.split("/", 5))
+        at_store = self.server is hub.store
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        hub.requests.append(
+            SimpleNamespace(
+                method=self.command, name=name, at_store=at_store, start=start, token=self.headers["Authorization"]
+            )
+        )
+        faults = hub.faults.get("store" if at_store else self.command)
+        if faults:
+            return faults.pop(0)(self, start)
+        commit = hub.refs.get(revision, revision)
+        if f"{owner}/{model}" == "old/name":
+            return self.answer(307, {"Location": self.path.replace("old/name", MODEL)})
+        if f"{owner}/{model}" != MODEL:
+            return self.refuse(401, {"X-Error-Code": "RepoNotFound"})
+        if commit not in hub.commits:
+            return self.refuse(404, {"X-Error-Code": "RevisionNotFound"})
+        if name not in hub.commits[commit]:
+            return self.refuse(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
+        content = hub.commits[commit][name]
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{etag(name, content)}"'}
+        if name.endswith(".safetensors") and not at_store and not hub.is_mirror:
+            location = f"{address(hub.store)}/{MODEL}/resolve/{commit}/{quote(name)}"
+            linked = {"X-Linked-Etag": headers.pop("ETag"), "X-Linked-Size": len(content), "Location": location}
+            return self.answer(302, headers | linked)
+        if start:
+            headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+        self.answer(206 if start else 200, headers, content[start:])
+
+    do_HEAD = do_GET
+
+    def refuse(self, status, headers):
+        self.answer(*((404,) if self.server.hub.is_mirror else (status, headers)))
+
+
+def address(server):
+    return f"http://127.0.0.1:{server.server_port}"
+
+
+class Hub:
+    """The Hub and its store of large files. `faults` holds answers that replace the next HEAD, GET or store request."""
+
+    def __init__(self, programs, home):
+        self.probe, self.home = programs / "hub_probe", home
+        self.commits, self.refs, self.faults, self.requests, self.servers = {}, {}, {}, [], []
+        self.is_mirror = False
+        self.endpoint, self.store = address(self.serve()), self.serve()
+        self.commit = self.push(FILES)
+
+    def serve(self, tls=None):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        server.hub = self
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        self.servers.append(server)
+        return server
+
+    def push(self, files, ref="main"):
+        commit = self.refs[ref] = hashlib.sha1(b"%d" % len(self.commits)).hexdigest()
+        self.commits[commit] = files
+        return commit
+
+    def start(self, command, env=None):
+        inherited = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
+        variables = {"HOME": self.home, "HF_HOME": self.home, "HF_ENDPOINT": self.endpoint, **inherited, **(env or {})}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, cwd=self.home, env=variables, text=True, **pipes)
+
+    def fetch(self, *parts, name=MODEL, revision="main", code=0, env=None):
+        return finish(self.start([self.probe, name, revision, *parts], env), code)
+
+    def python(self, code, env=None):
+        return finish(self.start([sys.executable, "-c", f"from huggingface_hub import *\n{code}"], env))
+
+    def blobs(self):
+        return sorted(path.name for path in (self.home / "hub/models--owner--model/blobs").iterdir())
+
+    def store_starts(self):
+        return [request.start for request in self.requests if request.at_store]
+
+
+def finish(process, code=0):
+    output, messages = process.communicate(timeout=60)
+    assert process.returncode == code, messages
+    assert TOKEN not in output + messages
+    return SimpleNamespace(lines=output.splitlines(), folder=Path(output.partition("\n")[0]), messages=messages)
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def status(number, **headers):
+    return lambda handler, _: handler.answer(number, {name.replace("_", "-"): headers[name] for name in headers})
+
+
+def whole(body):
+    return lambda handler, _: handler.answer(200, body=body)
+
+
+def cut_after(count, then=lambda: None):
+    def fault(handler, start):
+        headers = {"Content-Range": f"bytes {start}-{len(WEIGHTS) - 1}/{len(WEIGHTS)}"}
+        handler.answer(206, headers, WEIGHTS[start : start + count], length=len(WEIGHTS) - start)
+        then()
+
+    return fault
+
+
+@pytest.fixture
+def hub(programs, tmp_path):
+    hub = Hub(programs, tmp_path)
+    yield hub
+    for server in hub.servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture
+def no_hub():
+    """The variable for an endpoint that refuses connections."""
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        yield {"HF_ENDPOINT": f"http://127.0.0.1:{unheard.getsockname()[1]}"}
+
+
+def test_cold_start_downloads_and_warm_start_asks_once(hub):
+    assert contents(hub.fetch(*ALL_PARTS).folder) == FILES
+    assert hub.blobs() == sorted(etag(*file) for file in FILES.items())
+    hub.requests.clear()
+    assert hub.fetch(*ALL_PARTS).messages == ""
+    assert [request.method for request in hub.requests] == ["HEAD"]
+    hub.fetch(*ALL_PARTS, revision=hub.commit)
+    assert len(hub.requests) == 1
+
+
+def test_a_file_that_a_mirror_lacks_is_asked_for_again(hub):
+    hub.is_mirror = True
+    assert contents(hub.fetch(*ALL_PARTS).folder) == FILES
+    hub.is_mirror = False
+    hub.commits[hub.commit] = FILES | {"chat_template.jinja": b"{{ messages }}"}
+    assert contents(hub.fetch(*ALL_PARTS).folder) == hub.commits[hub.commit]
+
+
+def test_python_reads_our_cache_offline(hub):
+    folder = hub.fetch(*ALL_PARTS).folder
+    lines = hub.python(
+        f"for name in {list(FILES)}: print(hf_hub_download('{MODEL}', name))\n"
+        f"print(try_to_load_from_cache('{MODEL}', 'chat_template.jinja') is _CACHED_NO_EXIST)\n"
+        "cache = scan_cache_dir(); print(cache.warnings, cache.size_on_disk)",
+        {"HF_HUB_OFFLINE": "1"},
+    ).lines
+    assert lines == [*(str(folder / name) for name in FILES), "True", f"[] {sum(map(len, FILES.values()))}"]
+
+
+def test_we_read_pythons_cache_offline(hub):
+    hub.python(f"for name in {list(FILES)}: hf_hub_download('{MODEL}', name)")
+    hub.requests.clear()
+    assert contents(hub.fetch(*ALL_PARTS, env={"HF_HUB_OFFLINE": "1"}).folder) == FILES
+    assert hub.requests == []
+    hub.fetch(*ALL_PARTS)
+    assert {request.method for request in hub.requests} == {"HEAD"}
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_the_token_goes_to_the_hub_alone(hub, from_file):
+    if from_file:
+        (hub.home / "token").write_text(TOKEN + "\r\n")
+    hub.fetch("weights", env={} if from_file else {"HF_TOKEN": TOKEN})
+    assert {(request.at_store, request.token) for request in hub.requests} == {(False, f"Bearer {TOKEN}"), (True, None)}
+    assert not any(TOKEN.encode() in content for content in contents(hub.home / "hub").values())
+
+
+def test_all_parts_come_from_the_first_commit(hub):
+    def answer_then_move_main(handler, _):
+        handler.do_HEAD()
+        hub.push(FILES | {"model.safetensors": b"newer"})
+
+    hub.faults["HEAD"] = [answer_then_move_main]
+    first = hub.fetch(*ALL_PARTS)
+    assert set(first.lines) == {str(first.folder)}
+    assert contents(first.folder) == FILES
+    hub.requests.clear()
+    assert (hub.fetch(*ALL_PARTS).folder / "model.safetensors").read_bytes() == b"newer"
+    assert {request.name for request in hub.requests if request.method == "GET"} == {"model.safetensors"}
+
+
+def test_renamed_repositories_refs_and_cache_variable(hub):
+    adapter = {"adapter_config.json": b"{}", "adapter_model.safetensors": b"a", "tokenizer.json": b"[]"}
+    hub.push(adapter, "refs/pr/1")
+    for offline in ("0", "1"):
+        env = {"HF_HUB_CACHE": "~/other", "HF_HUB_OFFLINE": offline}
+        folder = hub.fetch("adapter", name="old/name", revision="refs/pr/1", env=env).folder
+        assert folder.is_relative_to(hub.home / "other/models--old--name")
+        assert contents(folder) == adapter
+
+
+@pytest.mark.parametrize(
+    ("faults", "starts"),
+    [
+        ([cut_after(1000), cut_after(5000)], [0, 1000, 6000]),
+        ([cut_after(1000), whole(WEIGHTS)], [0, 1000]),
+        ([status(503)], [0, 0]),
+        ([whole(WEIGHTS[::-1])], [0, 0]),
+        ([whole(WEIGHTS + b"more")], [0, 0]),
+        ([cut_after(0, then=lambda: time.sleep(30))], [0, 0]),
+    ],
+    ids=["cut", "range ignored", "server error", "wrong bytes", "too long", "stalled"],
+)
+def test_downloads_recover(hub, faults, starts):
+    hub.faults["store"] = list(faults)
+    folder = hub.fetch("weights", env={"HF_HUB_DOWNLOAD_TIMEOUT": "1"}).folder
+    assert (folder / "model.safetensors").read_bytes() == WEIGHTS
+    assert hub.store_starts() == starts
+
+
+def test_a_later_process_resumes_a_killed_download(hub):
+    hub.faults["store"] = [cut_after(1000, then=lambda: time.sleep(30))]
+    process = hub.start([hub.probe, MODEL, "main", "weights"])
+    while not any(path.stat().st_size == 1000 for path in hub.home.glob("hub/*/blobs/*.incomplete")):
+        assert process.poll() is None
+        time.sleep(0.01)
+    process.kill()
+    finish(process, -9)
+    assert (hub.fetch("weights").folder / "model.safetensors").read_bytes() == WEIGHTS
+    assert hub.store_starts() == [0, 1000]
+
+
+def test_two_processes_download_once(hub):
+    serving, second_is_waiting = threading.Event(), threading.Event()
+    hub.faults["store"] = [cut_after(1000, then=lambda: (serving.set(), second_is_waiting.wait(30)))]
+    first = hub.start([hub.probe, MODEL, "main", "weights"])
+    assert serving.wait(30)
+    second = hub.start([hub.probe, MODEL, "main", "weights"])
+    assert "Waiting for another process" in second.stderr.readline()
+    second_is_waiting.set()
+    for process in (first, second):
+        assert (finish(process).folder / "model.safetensors").read_bytes() == WEIGHTS
+    assert hub.store_starts() == [0, 1000]
+    assert hub.blobs() == [etag("model.safetensors", WEIGHTS)]
+
+
+def test_bytes_with_a_wrong_checksum_are_never_kept(hub):
+    hub.faults = {"store": [whole(WEIGHTS[::-1])] * 2}
+    assert "does not match its checksum" in hub.fetch("weights", code=1).messages
+    hub.faults = {"GET": [whole(FILES["config.json"].upper())] * 2}
+    assert "does not match its checksum" in hub.fetch("config", code=1).messages
+    assert hub.blobs() == []
+
+
+def test_retry_after_is_obeyed(hub):
+    hub.faults["HEAD"] = [status(429, Retry_After=1)]
+    start = time.monotonic()
+    assert "trying again in 1s" in hub.fetch("config").messages
+    assert time.monotonic() - start >= 1
+    hub.faults["HEAD"] = [status(429, Retry_After=3600)]
+    assert "Try again in 1h00m" in hub.fetch("weights", code=1).messages
+
+
+def test_the_cache_stands_in_for_a_hub_out_of_reach(hub, no_hub):
+    assert "is not in the cache, and the Hub" in hub.fetch("config", code=1, env=no_hub).messages
+    assert "Unset HF_HUB_OFFLINE" in hub.fetch("config", code=1, env={"HF_HUB_OFFLINE": "yes"}).messages
+    folder = hub.fetch("config", "tokenizer").folder
+    hub.faults["HEAD"] = [status(503)]
+    for env in ({}, no_hub):
+        result = hub.fetch("config", "tokenizer", env=env)
+        assert result.folder == folder
+        assert result.messages.count("\n") == 1
+        assert "comes from the cache" in result.messages
+    messages = hub.fetch("weights", code=1, env=no_hub).messages
+    assert "model.safetensors or" in messages
+    assert "trying again" not in messages
+
+
+@pytest.mark.parametrize(
+    ("fault", "requests"),
+    [
+        (lambda *_: time.sleep(30), 1),
+        (lambda handler, _: setattr(handler, "close_connection", True), 3),
+        (status(503), 3),
+    ],
+    ids=["silent", "hangs up", "failing"],
+)
+def test_a_hub_that_never_answers_is_given_up_quickly(hub, fault, requests):
+    hub.faults["HEAD"] = [fault] * 10
+    assert "out of reach" in hub.fetch("config", code=1, env={"HF_HUB_ETAG_TIMEOUT": "1"}).messages
+    assert len(hub.requests) == requests
+
+
+def test_refusals_name_their_cause(hub):
+    assert "gives no model of that name" in hub.fetch("config", name="owner/other", code=2).messages
+    assert "run.yaml:1: `owner/model` has no revision `v9`" in hub.fetch("config", revision="v9", code=2).messages
+    hub.faults["HEAD"] = [status(403, X_Error_Code="GatedRepo")] * 2
+    assert "set HF_TOKEN" in hub.fetch("config", code=2).messages
+    assert "is a gated model" in hub.fetch("config", code=2, env={"HF_TOKEN": TOKEN}).messages
+    assert "Copy the token again" in hub.fetch("config", code=2, env={"HF_TOKEN": TOKEN + "\nA: b"}).messages
+    assert "HF_ENDPOINT: " in hub.fetch("config", code=2, env={"HF_ENDPOINT": "hub"}).messages
+    assert "cannot be a revision" in hub.fetch("config", revision="../up", code=2).messages
+    hub.is_mirror = True
+    assert "gives no model of that name" in hub.fetch("config", name="owner/other", code=2).messages
+    assert not (hub.home / "hub").exists()
+
+
+def test_folders_and_paths_need_no_hub(hub):
+    (hub.home / MODEL).mkdir(parents=True)
+    (hub.home / "file").touch()
+    assert hub.fetch("weights").lines == [MODEL]
+    for name in ("./absent", "../absent", "~/absent", "a/b/c", "absent/", hub.home / "absent"):
+        assert "looks like a path" in hub.fetch("config", name=name, code=2).messages
+    assert "is a file" in hub.fetch("config", name="file", code=2).messages
+    assert "Give the Hub id alone" in hub.fetch("config", name=f"{hub.endpoint}/{MODEL}", code=2).messages
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_old_formats_get_the_command_that_converts_them(hub, is_mirror):
+    hub.is_mirror = is_mirror
+    hub.push({"config.json": b"{}", "pytorch_model.bin": b"a", "tokenizer.model": b"b"})
+    for part, old in (("weights", "pytorch_model.bin"), ("tokenizer", "tokenizer.model")):
+        messages = hub.fetch(part, code=2).messages
+        assert f"only {old}" in messages
+        assert f"from_pretrained('{MODEL}', revision='main').save_pretrained('converted')" in messages
+    assert "has no adapter_model.safetensors" in hub.fetch("adapter", code=2).messages
+    assert {request.method for request in hub.requests} == {"HEAD"}
+
+
+def test_shards_are_fetched_and_their_names_checked(hub):
+    def push(*shards):
+        index = json.dumps({"weight_map": {str(number): shard for number, shard in enumerate(shards)}}).encode()
+        files = {"model.safetensors.index.json": index, "a.safetensors": b"a", "in/b c.safetensors": b"b"}
+        return hub.commits[hub.push(files)]
+
+    files = push("a.safetensors", "in/b c.safetensors", "a.safetensors")
+    assert contents(hub.fetch("weights").folder) == files
+    push("gone.safetensors")
+    assert "lacks gone.safetensors" in hub.fetch("weights", code=2).messages
+    for shard in ("../../up.safetensors", f"{hub.home}/a.safetensors", "a\0.safetensors", "a.bin", "", 3):
+        push(shard)
+        assert "not a safetensors file inside the repository" in hub.fetch("weights", code=2).messages
+
+
+def test_names_in_headers_are_checked(hub):
+    hub.faults["HEAD"] = [status(200, X_Repo_Commit="../../up", ETag="a")]
+    assert "names no commit" in hub.fetch("weights", code=1).messages
+    hub.faults["HEAD"] = [status(200, X_Repo_Commit=hub.commit, ETag="../../up")] * 2
+    assert "no usable etag" in hub.fetch("weights", code=1).messages
+    hub.faults["HEAD"] = [status(302, Location=(hub.home / "token").as_uri())]
+    assert "invalid or not secure" in hub.fetch("weights", code=1).messages
+
+
+def test_certificate_variables_are_honoured(hub):
+    key, certificate = hub.home / "key.pem", hub.home / "certificate.pem"
+    request = [
+        "req",
+        "-x509",
+        "-newkey",
+        "ed25519",
+        "-nodes",
+        "-subj",
+        "/CN=hub",
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+    ]
+    openssl = Path(sys.prefix) / "bin/openssl"
+    subprocess.run([openssl, *request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    hub.endpoint = address(hub.serve(tls)).replace("http", "https")
+    assert "SSL_CERT_FILE" in hub.fetch("config", code=1).messages
+    for variable in ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"):
+        assert hub.fetch("config", env={variable: certificate}).messages == ""
+    assert "not secure" in hub.fetch("weights", code=1, env={"SSL_CERT_FILE": certificate}).messages
