@@ -220,18 +220,18 @@ Table adapter_keys(Draft& c) {
                             true};
   return {
       {"adapter",
-       choice(c.adapter, {"none false", "lora"}, {"*", "Use `lora`, or remove the key to train all weights"}),
+       choice(c.adapter, {"none false", "lora"}, {"qlora *", "Use `lora`, or remove the key to train all weights"}),
        "`none` trains the model's own weights."},
-      {"lora_r", whole(c.lora_r, 1), "The adapter's rank.", with_lora},
-      {"lora_alpha", number(c.lora_alpha, positive), "The adapter's output is scaled by this over the rank.",
+      {"lora_r", whole(c.lora_r, 1), "The adapter's rank. Unset: 8.", with_lora},
+      {"lora_alpha", number(c.lora_alpha, positive), "The adapter's output is scaled by this over the rank. Unset: 8.",
        with_lora},
-      {"lora_dropout", number(c.lora_dropout, zero_to_below_one), "Dropout on the adapter's input.", with_lora},
+      {"lora_dropout", number(c.lora_dropout, zero_to_below_one), "Dropout on the adapter's input. Unset: 0.",
+       with_lora},
       {"lora_target_modules", lora_targets(c),
        "The layers to adapt. A list matches the ends of their names, one text is a regular expression, and "
-       "`all-linear` sets `lora_target_linear`.",
+       "`all-linear` sets `lora_target_linear`. Unset: the query and value layers, as in PEFT.",
        with_lora},
-      {"lora_target_linear", truth(c.lora_target_linear),
-       "Adapt every linear layer but the head, as well as `lora_target_modules`.", with_lora},
+      {"lora_target_linear", truth(c.lora_target_linear), "Adapt every linear layer but the head.", with_lora},
       {"lora_modules_to_save", text_list(c.lora_modules_to_save), "Layers trained in full and saved with the adapter.",
        with_lora},
       {"lora_model_dir", text(c.lora_model_dir),
@@ -243,7 +243,8 @@ Table precision_keys(Draft& c) {
   return {
       {"device", one_of({"auto", "cpu"}, {"cuda* rocm* tpu* mps gpu xpu", "Use `cpu`"}), "Both mean the CPU."},
       {"bf16 bfloat16", choice(c.bf16, {"auto", "true 1", "false 0"}),
-       "Compute in bf16 over fp32 master weights. `false` is fp32 throughout."},
+       "Compute in bf16 over fp32 master weights. `auto` does so on a CPU with bf16 instructions. `false` is fp32 "
+       "throughout."},
       {"threads", whole(c.threads, 1), "CPU threads. Unset: chosen for the machine."},
       {"fused_kernels", truth(c.fused_kernels), "`false` runs the plain ATen form of each operation."},
       {"gradient_checkpointing",

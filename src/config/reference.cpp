@@ -146,8 +146,7 @@ std::string config_reference() {
   page += listing.noted_rows;
   page +=
       "\n## Refused keys\n\nThis version does not support these. They are accepted only when they ask for nothing: "
-      "when "
-      "they are empty, `false`\nor a value listed here.\n\n| Keys | Also accepted | Remedy |\n|---|---|---|\n";
+      "when they are empty, `false`\nor a value listed here.\n\n| Keys | Also accepted | Remedy |\n|---|---|---|\n";
   return page + listing.refused_rows;
 }
 

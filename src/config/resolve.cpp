@@ -12,6 +12,10 @@ void refuse_both(const Config& config, std::string_view key, std::string_view ot
                   fmt::format("`{}` does not go with `{}` at {}", key, other, config.place_of(other).str()), remedy);
 }
 
+void note_overridden(const Config& config, std::string_view key, std::string_view cause, Findings& findings) {
+  findings.note(config.place_of(key), fmt::format("`{}` has no effect with `{}`", key, cause));
+}
+
 void resolve_data(Draft& c, Findings& findings) {
   if (c.val_set_size > 0 && !c.test_datasets.empty()) {
     refuse_both(c, "val_set_size", "test_datasets", "Keep one source of evaluation data", findings);
@@ -28,10 +32,17 @@ void resolve_data(Draft& c, Findings& findings) {
   if (c.chat_template == TemplateSource::tokenizer_default && c.is_set("chat_template") && c.chat_template_jinja) {
     refuse_both(c, "chat_template", "chat_template_jinja", "Remove one, or write `chat_template: jinja`", findings);
   }
+  for (const auto* list : {&c.datasets, &c.test_datasets}) {
+    for (const DatasetConfig& dataset : *list) {
+      if (!c.train_on_inputs || dataset.roles_to_train == DatasetConfig().roles_to_train) continue;
+      findings.note(dataset.place, "`roles_to_train` has no effect with `train_on_inputs`");
+    }
+  }
 }
 
 void resolve_batch(Config& c, Findings& findings) {
   constexpr int64_t max_rows = int64_t{1} << 40;
+  if (c.max_steps && c.num_epochs != 1) note_overridden(c, "num_epochs", "max_steps", findings);
   if (!c.is_set("global_batch_size")) {
     if (c.gradient_accumulation_steps > max_rows / c.micro_batch_size) {
       findings.refuse(c.place_of(c.is_set("micro_batch_size") ? "micro_batch_size" : "gradient_accumulation_steps"),
@@ -40,6 +51,12 @@ void resolve_batch(Config& c, Findings& findings) {
     }
     c.global_batch_size = c.micro_batch_size * c.gradient_accumulation_steps;
     return;
+  }
+  if (c.micro_batch_size > c.global_batch_size) {
+    findings.note(c.place_of("micro_batch_size"),
+                  fmt::format("`micro_batch_size` is {} and not {}: `global_batch_size` limits it", c.global_batch_size,
+                              c.micro_batch_size));
+    c.micro_batch_size = c.global_batch_size;
   }
   const int64_t needed = (c.global_batch_size + c.micro_batch_size - 1) / c.micro_batch_size;
   if (c.is_set("gradient_accumulation_steps") && c.gradient_accumulation_steps != needed) {
@@ -87,7 +104,11 @@ void resolve_adapter(Config& c, Findings& findings) {
     c.lora_target_linear = true;
     if (!c.is_set("lora_target_linear")) c.places["lora_target_linear"] = c.place_of("lora_target_modules");
   }
-  if (c.lora_model_dir) c.adapter = AdapterKind::lora;
+  if (c.lora_model_dir) {
+    if (c.adapter == AdapterKind::none && c.is_set("adapter"))
+      note_overridden(c, "adapter", "lora_model_dir", findings);
+    c.adapter = AdapterKind::lora;
+  }
   if (c.adapter == AdapterKind::none) {
     c.lora_r.reset();
     c.lora_alpha.reset();
@@ -110,17 +131,18 @@ void resolve_adapter(Config& c, Findings& findings) {
 void resolve_evaluation(Draft& c, Findings& findings) {
   if (c.eval_steps && c.evals_per_epoch) refuse_both(c, "eval_steps", "evals_per_epoch", "Keep one of them", findings);
   if (!c.is_set("eval_strategy")) return;
+  const bool has_data = c.val_set_size > 0 || !c.test_datasets.empty();
   const std::string_view interval = c.eval_steps ? "eval_steps" : c.evals_per_epoch ? "evals_per_epoch" : "";
   if (c.eval_strategy == EvalStrategy::no) {
     c.evaluate_in_training = false;
-    if (!interval.empty()) {
-      findings.note(c.place_of(interval), fmt::format("`{}` has no effect with `eval_strategy: no`", interval));
-    }
+    if (has_data && !interval.empty()) note_overridden(c, interval, "eval_strategy: no", findings);
+    if (has_data && c.eval_on_start) note_overridden(c, "eval_on_start", "eval_strategy: no", findings);
+    c.eval_on_start = false;
     c.eval_steps.reset();
     c.evals_per_epoch.reset();
     return;
   }
-  if (c.val_set_size == 0 && c.test_datasets.empty()) {
+  if (!has_data) {
     findings.note(c.place_of("eval_strategy"),
                   "`eval_strategy` has no effect on training without `val_set_size` or `test_datasets`");
   } else if (c.eval_strategy == EvalStrategy::steps) {
