@@ -55,7 +55,7 @@ Value to_value(const std::optional<T>& variable) {
 }
 
 template <typename Variable, typename Read>
-Field scalar(std::string type, Variable& variable, Read read) {
+Field scalar(std::string type, Variable& variable, const Read& read) {
   return {std::move(type), [&variable, read](const Value& value, Findings&) { variable = read(value); },
           [&variable] { return to_value(variable); }};
 }

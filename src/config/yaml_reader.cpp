@@ -198,6 +198,13 @@ int64_t line_indented_with_tab(const std::string& text) {
   return 0;
 }
 
+std::string line_of(const std::string& text, int64_t number) {
+  std::istringstream lines(text);
+  std::string line;
+  while (number > 0 && std::getline(lines, line)) --number;
+  return line;
+}
+
 // Never quotes the line, which may hold an access token.
 InputError syntax_error(const YAML::Exception& error, const std::string& text, const Builder& builder) {
   Place place = builder.place_at(error.mark);
@@ -205,11 +212,19 @@ InputError syntax_error(const YAML::Exception& error, const std::string& text, c
   if (tab_line > 0 && std::abs(tab_line - place.line) <= 1) {
     return {{place.file, tab_line}, "the line is indented with a tab, which YAML forbids", "Indent with spaces"};
   }
+  if (line_of(text, place.line).starts_with("```")) {
+    return {place, "the line is a Markdown fence, which is not YAML", "Remove the lines of backticks"};
+  }
   if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) {
     return {builder.last_place(), "a quote opened on this line or soon after is never closed", "Add the closing quote"};
   }
   if (error.msg.starts_with(YAML::ErrorMsg::INVALID_ESCAPE) || error.msg == YAML::ErrorMsg::INVALID_HEX) {
     return {place, "a backslash in double quotes starts no known escape", "Use single quotes, or double the backslash"};
+  }
+  for (const int64_t line : {place.line - 1, place.line}) {
+    if (line_of(text, line).find("\u00A0") == std::string::npos) continue;
+    return {
+        {place.file, line}, "the line holds a no-break space, which YAML takes for text", "Type a plain space there"};
   }
   place.line = std::min<int64_t>(place.line, std::max<int64_t>(1, std::ranges::count(text, '\n')));
   return {place, fmt::format("this is not valid YAML ({})", error.msg.substr(0, error.msg.find(':'))),

@@ -1,6 +1,8 @@
 // What each key means, alone and with others, and the texts that are made from the table.
 #include "config/keys.h"
 
+#include <algorithm>
+
 #include "loading.h"
 
 namespace drover::testing {
@@ -263,6 +265,23 @@ test_datasets: [{path: c, type: completion, append_eos: false}]
   // Readers of YAML 1.1 would take a bare `no` for false, and `1e-30` for text.
   EXPECT_THAT(config_to_yaml(config), AllOf(HasSubstr("output_dir: \"no\"\n"), HasSubstr("adam_epsilon: 1.0e-30\n")));
   EXPECT_THAT(load_file(config_to_yaml(load("").config)).notes, IsEmpty());
+}
+
+TEST(Table, EachUnappliedKeyIsNotedOrRefusedByName) {
+  config::Draft draft;
+  for (const config::Key& key : config::config_keys(draft)) {
+    if (key.stance == config::Key::Stance::applied || key.field.read) continue;
+    for (std::string name : config::split(key.names)) {
+      std::ranges::replace(name, '*', 'x');
+      const std::string line = "val_set_size: 2\n" + name;
+      if (key.stance == config::Key::Stance::noted) {
+        EXPECT_THAT(load(line + ": 3").notes, ElementsAre(HasSubstr(":3: `" + name + "` has no effect")));
+      } else {
+        EXPECT_THAT(refusal("val_set_size: 2", {"--" + name, "3"}), HasSubstr("`" + name + "` is not supported"));
+        EXPECT_THAT(load(line + ": false").notes, IsEmpty());
+      }
+    }
+  }
 }
 
 TEST(Table, NamesEachKeyOnceAndDocumentsIt) {

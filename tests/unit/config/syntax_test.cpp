@@ -12,8 +12,7 @@ std::string utf16(std::u16string_view text) { return {reinterpret_cast<const cha
 TEST(Yaml, EncodingsAndLineEndsDoNotMatter) {
   for (const std::string& text : Texts{
            "base_model: é😀\nchat_template_jinja: |\n  a\n  b\n",
-           "\xEF\xBB\xBF"
-           "base_model: é😀\r\nchat_template_jinja: |\r\n  a\r\n  b\r\n",
+           "\uFEFFbase_model: é😀\r\nchat_template_jinja: |\r\n  a\r\n  b\r\n",
            "base_model: é😀\rchat_template_jinja: |\r  a\r  b\r",
            "---\nbase_model:\té😀 # name\nchat_template_jinja: |\n  a\n  b\n...\n---\n",
            "{\n\t\"base_model\": \"é😀\",\n\t\"chat_template_jinja\": \"a\\nb\\n\"\n}\n",
@@ -67,6 +66,8 @@ TEST(Yaml, BadSyntaxIsRefusedWithItsLine) {
            {"output_dir: \"C:\\models\"\n", ":2: a backslash in double quotes"},
            {"seed:1\n", ":2: this is not valid YAML"},
            {"seed:1", ":2: `seed` is not followed by a colon and a space"},
+           {"```yaml\nseed: 1\n```\n", ":2: the line is a Markdown fence"},
+           {"seed:\u00A01\nthreads: 2\n", ":2: the line holds a no-break space"},
            {"sample_packing", ":2: `sample_packing` is not followed by a colon"},
            {"---\nseed: 1\n", ":2: a second YAML document starts here"},
            {"output_dir: caf\xE9\n", ":2: the text is not UTF-8"},
