@@ -14,11 +14,14 @@ class Backward {
  public:
   Backward(const Attention& attention, int64_t longest, Buffers& buffers)
       : tiles_(attention, longest, buffers),
+        summed_keys_(tiles_.paired ? buffers.take(longest * tiles_.stride) : tiles_.keys),
+        values_(buffers.take(longest * tiles_.stride)),
         key_grads_(buffers.take(longest * tiles_.stride)),
         value_grads_(buffers.take(longest * tiles_.stride)),
+        query_rows_(buffers.take(tile_queries * tiles_.stride)),
         out_grad_rows_(buffers.take(tile_queries * tiles_.stride)),
-        out_grad_columns_(buffers.take(attention.head_size * tile_stride)),
-        query_grads_(buffers.take(attention.head_size * tile_stride)),
+        out_grad_columns_(buffers.take(tiles_.stride * tile_stride)),
+        query_grads_(buffers.take(tiles_.stride * tile_stride)),
         score_grads_(buffers.take(tile_keys * tile_stride)),
         log_sums_(buffers.take(tile_queries)),
         mean_grads_(buffers.take(tile_queries)) {}
@@ -27,28 +30,34 @@ class Backward {
   void run(const Head& head, const Matrix& out, const float* log_sum_exp, const Matrix& out_grad,
            const Matrix& q_grad) const {
     const Attention& attention = tiles_.attention;
-    tiles_.load_keys(head, 0, head.length);
-    std::fill_n(key_grads_, head.length * tiles_.stride, 0.0F);
-    std::fill_n(value_grads_, head.length * tiles_.stride, 0.0F);
-    float scales[tile_queries];
-    std::fill_n(scales, tile_queries, attention.scale);
+    const bool paired = tiles_.paired;
+    const int64_t stride = tiles_.stride;
+    const Matrix keys = key_block(attention, attention.k, head, 0, head.length);
+    pack_along_rows(keys, paired, tiles_.keys, stride);
+    if (paired) pack_across_rows(keys, paired, summed_keys_, stride);
+    pack_along_rows(key_block(attention, attention.v, head, 0, head.length), paired, values_, stride);
+    std::fill_n(key_grads_, head.length * stride, 0.0F);
+    std::fill_n(value_grads_, head.length * stride, 0.0F);
     for (int64_t first = 0; first < head.length; first += tile_queries) {
       const int64_t queries = std::min(tile_queries, head.length - first);
+      const auto block = [&](const Matrix& matrix)
+                             DROVER_INLINE { return query_block(attention, matrix, head, first, queries); };
       tiles_.load_queries(head, first, queries);
-      tiles_.load_both_ways(query_block(attention, out_grad, head, first, queries), 1, out_grad_rows_,
-                            out_grad_columns_);
-      load_statistics(query_block(attention, out, head, first, queries),
+      pack_across_rows(block(attention.q), paired, query_rows_, stride);
+      tiles_.load_columns(block(out_grad), out_grad_columns_);
+      pack_across_rows(block(out_grad), paired, out_grad_rows_, stride);
+      load_statistics(block(out), block(out_grad),
                       log_sum_exp + (head.start + first) * head_count(attention) + head.index);
       std::fill_n(query_grads_, attention.head_size * tile_stride, 0.0F);
       for_each_tile(attention, first, queries, [&](const Tile& tile) DROVER_INLINE {
         tiles_.score(tile);
-        tiles_.dot_products(tile, tiles_.values, out_grad_columns_, score_grads_);
+        tiles_.dot_products(tile, values_, out_grad_columns_, 1, score_grads_);
         through_softmax(tile);
-        add_over_queries(tile, tiles_.scores, out_grad_rows_, value_grads_);
-        add_over_queries(tile, score_grads_, tiles_.query_rows, key_grads_);
-        tiles_.add_over_keys(tile, score_grads_, tiles_.keys, query_grads_);
+        add_over_queries(tile, tiles_.scores, out_grad_rows_, 1, value_grads_);
+        add_over_queries(tile, score_grads_, query_rows_, attention.scale, key_grads_);
+        tiles_.add_over_keys(tile, score_grads_, summed_keys_, attention.scale, query_grads_);
       });
-      columns_to_rows(query_grads_, scales, query_block(attention, q_grad, head, first, queries));
+      tiles_.store_columns(query_grads_, block(q_grad));
     }
   }
 
@@ -60,15 +69,16 @@ class Backward {
   }
 
  private:
-  void load_statistics(const Matrix& out, const float* log_sum_exp) const {
+  void load_statistics(const Matrix& out, const Matrix& out_grad, const float* log_sum_exp) const {
     std::fill_n(log_sums_, tile_queries, 0.0F);
     std::fill_n(mean_grads_, tile_queries, 0.0F);
     for (int64_t query = 0; query < out.rows; ++query) {
+      prefetch_later_row(out, query);
       const Row output(out, query);
-      const float* const grad = out_grad_rows_ + query * tiles_.stride;
+      const Row grad(out_grad, query);
       log_sums_[query] = log_sum_exp[query * head_count(tiles_.attention)];
       mean_grads_[query] = sum_over(out.columns, [&](int64_t at, int64_t count) DROVER_INLINE {
-        return hn::Mul(output.get(at, count), load(grad + at));
+        return hn::Mul(output.get(at, count), grad.get(at, count));
       });
     }
   }
@@ -97,19 +107,24 @@ class Backward {
     }
   }
 
-  // by_key[key] += the sum over queries of weights[key, query] by_query[query]
-  void add_over_queries(const Tile& tile, const float* weights, const float* by_query, float* by_key) const {
+  // by_key[key] += scale * the sum over queries of weights[key, query] by_query[query], which is packed across rows.
+  void add_over_queries(const Tile& tile, const float* weights, const float* by_query, float scale,
+                        float* by_key) const {
+    const bool paired = tiles_.paired;
+    if (paired) pack_along_rows(HeadTiles::filled_part(tile, weights), true, tiles_.paired_tile, tile_stride);
     multiply_tiles({.rows = tile.keys,
                     .columns = tiles_.attention.head_size,
-                    .depth = tile.end - tile.begin,
-                    .a = weights + tile.begin,
+                    .depth = cells_for(tile.end - tile.begin, paired),
+                    .a = paired ? tiles_.paired_tile : weights + tile.begin,
                     .a_row_stride = tile_stride,
                     .a_depth_stride = 1,
-                    .b = by_query + tile.begin * tiles_.stride,
+                    .b = by_query + cells_for(tile.begin, paired) * tiles_.stride,
                     .b_stride = tiles_.stride,
                     .out = by_key + tile.first_key * tiles_.stride,
                     .out_stride = tiles_.stride,
-                    .accumulate = true});
+                    .accumulate = true,
+                    .scale = scale,
+                    .paired = paired});
   }
 
   void add_share(const Head& head, float* share, float* sums, const Matrix& grad) const {
@@ -123,15 +138,20 @@ class Backward {
     } else if (!last) {
       std::copy_n(share, floats, sums);
     }
-    if (last) copy_block(tiles_.as_rows(total, head.length), key_block(attention, grad, head, 0, head.length));
+    if (!last) return;
+    copy_block(float_matrix(total, head.length, attention.head_size, tiles_.stride),
+               key_block(attention, grad, head, 0, head.length));
   }
 
   HeadTiles tiles_;
-  float* key_grads_;  // [length, stride]
-  float* value_grads_;
-  float* out_grad_rows_;     // [queries, stride]
-  float* out_grad_columns_;  // [head_size, queries]
-  float* query_grads_;       // [head_size, queries]
+  float* summed_keys_;       // [length, stride], packed across rows.
+  float* values_;            // [length, stride], packed along rows.
+  float* key_grads_;         // [length, stride]
+  float* value_grads_;       // [length, stride]
+  float* query_rows_;        // [queries, stride], packed across rows.
+  float* out_grad_rows_;     // The same.
+  float* out_grad_columns_;  // [stride, queries]
+  float* query_grads_;       // [stride, queries]
   float* score_grads_;       // [keys, queries]
   float* log_sums_;          // [queries]
   float* mean_grads_;        // [queries]: the gradients of the probabilities, weighted by the probabilities.
@@ -144,7 +164,7 @@ void backward(const Attention& attention, const Matrix& out, const float* log_su
   const int64_t longest = heads.front().length;
   const int threads = threads_for_heads(attention, std::ssize(heads), longest);
   const int64_t floats = floats_for<Backward>(attention, longest);
-  const int64_t sum_floats = longest * round_up(attention.head_size, lanes());
+  const int64_t sum_floats = longest * row_stride(attention);
   float* const memory = scratch(threads * floats + 2 * sum_floats);
   float* const sums = memory + threads * floats;
   const auto pass_of = [&](int thread) HWY_ATTR {

@@ -14,14 +14,19 @@ class Forward {
  public:
   Forward(const Attention& attention, int64_t longest, Buffers& buffers)
       : tiles_(attention, longest, buffers),
-        weighted_(buffers.take(attention.head_size * tile_stride)),
+        values_(buffers.take(longest * tiles_.stride)),
+        weighted_(buffers.take(tiles_.stride * tile_stride)),
         largest_(buffers.take(tile_queries)),
         sums_(buffers.take(tile_queries)) {}
 
   // Attends from positions [begin, end) of `head`.
   void run(const Head& head, int64_t begin, int64_t end, const Matrix& out, float* log_sum_exp) const {
     const Attention& attention = tiles_.attention;
-    tiles_.load_keys(head, first_key_seen(attention, begin), end);
+    const int64_t first_key = first_key_read(attention, begin);
+    pack_along_rows(key_block(attention, attention.k, head, first_key, end - first_key), tiles_.paired,
+                    tiles_.keys + first_key * tiles_.stride, tiles_.stride);
+    pack_across_rows(key_block(attention, attention.v, head, first_key, end - first_key), tiles_.paired,
+                     values_ + cells_for(first_key, tiles_.paired) * tiles_.stride, tiles_.stride);
     for (int64_t first = begin; first < end; first += tile_queries) {
       const int64_t queries = std::min(tile_queries, end - first);
       tiles_.load_queries(head, first, queries);
@@ -32,14 +37,15 @@ class Forward {
       for_each_tile(attention, first, queries, [&](const Tile& tile) DROVER_INLINE {
         tiles_.score(tile);
         for (int64_t column = tile.begin; column < tile.end; column += lanes()) update_softmax(tile, column);
-        tiles_.add_over_keys(tile, tiles_.scores, tiles_.values, weighted_);
+        tiles_.add_over_keys(tile, tiles_.scores, values_, 1, weighted_);
       });
       for (int64_t query = 0; query < queries; ++query) {
         const int64_t token = head.start + first + query;
         log_sum_exp[token * head_count(attention) + head.index] = largest_[query] + std::log(sums_[query]);
-        sums_[query] = 1 / sums_[query];
       }
-      columns_to_rows(weighted_, sums_, query_block(attention, out, head, first, queries));
+      for (int64_t column = 0; column < queries; column += lanes())
+        scale_weighted(column, hn::Div(splat(1), load(sums_ + column)));
+      tiles_.store_columns(weighted_, query_block(attention, out, head, first, queries));
     }
   }
 
@@ -65,21 +71,25 @@ class Forward {
     const Floats shrink = exponential(hn::Sub(before, largest));
     store(largest, largest_ + column);
     store(hn::MulAdd(load(sums_ + column), shrink, sum), sums_ + column);
-    if (hn::AllTrue(FloatTag(), hn::Eq(before, largest))) return;
-    float* const end = weighted_ + attention.head_size * tile_stride;
+    if (!hn::AllTrue(FloatTag(), hn::Eq(before, largest))) scale_weighted(column, shrink);
+  }
+
+  HWY_INLINE void scale_weighted(int64_t column, Floats factors) const {
+    float* const end = weighted_ + tiles_.attention.head_size * tile_stride;
     for (float* row = weighted_; row < end; row += tile_stride)
-      store(hn::Mul(load(row + column), shrink), row + column);
+      store(hn::Mul(load(row + column), factors), row + column);
   }
 
   HeadTiles tiles_;
-  float* weighted_;  // [head_size, queries]: the values, weighted and summed.
+  float* values_;    // [length, stride], packed across rows.
+  float* weighted_;  // [stride, queries]: the values, weighted and summed.
   float* largest_;   // [queries]
   float* sums_;      // [queries], of the weights.
 };
 
 void forward(const Attention& attention, const Matrix& out, float* log_sum_exp) {
   // Long enough to repay loading the keys, short enough to share one head among threads.
-  constexpr int64_t span = 4 * tile_queries;
+  constexpr int64_t span = 8 * tile_queries;
   struct Task {
     Head head;
     int64_t begin;

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/simd_inl.h"
+#include "kernels/cpu/tile_operands_inl.h"
 #include "kernels/cpu/tile_product.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -86,8 +86,18 @@ HWY_INLINE Matrix key_block(const Attention& attention, const Matrix& matrix, co
   return query_block(attention, matrix, {head.start, head.length, head.index / group_size(attention)}, first, count);
 }
 
+// Wide enough for whole vectors, and for `transpose`.
+HWY_INLINE int64_t row_stride(const Attention& attention) {
+  return round_up(attention.head_size, std::max(lanes(), line_floats));
+}
+
 HWY_INLINE int64_t first_key_seen(const Attention& attention, int64_t query) {
   return attention.window > 0 ? std::max<int64_t>(0, query + 1 - attention.window) : 0;
+}
+
+// Even, so that no tile starts in the middle of a pair of keys.
+HWY_INLINE int64_t first_key_read(const Attention& attention, int64_t query) {
+  return first_key_seen(attention, query) / 2 * 2;
 }
 
 // Calls body(tile) for all the keys that `queries` positions from `first_query` on can see.
@@ -96,7 +106,7 @@ HWY_INLINE void for_each_tile(const Attention& attention, int64_t first_query, i
   // The diagonal goes in narrow steps, each of which leaves out the queries before it.
   const int64_t diagonal_step = std::max<int64_t>(16, lanes());
   const int64_t end = first_query + queries;
-  for (int64_t key = first_key_seen(attention, first_query); key < end;) {
+  for (int64_t key = first_key_read(attention, first_query); key < end;) {
     const int64_t keys =
         key < first_query ? std::min(tile_keys, first_query - key) : std::min(diagonal_step, end - key);
     body(Tile{key, keys, first_query, std::max<int64_t>(0, key - first_query), queries});
@@ -104,81 +114,49 @@ HWY_INLINE void for_each_tile(const Attention& attention, int64_t first_query, i
   }
 }
 
-// Turns each row of `rows` (fp32) into a column of `tile`, and fills the last vector of columns with zeros.
-inline void rows_to_columns(const Matrix& rows, float* tile) {
-  const hn::RebindToSigned<FloatTag> tag;
-  const auto offsets = hn::Mul(hn::Iota(tag, 0), hn::Set(tag, static_cast<int32_t>(rows.stride)));
-  auto* const data = static_cast<float*>(rows.data);
-  const int64_t padded = round_up(rows.rows, lanes());
-  std::fill(data + rows.rows * rows.stride, data + padded * rows.stride, 0.0F);
-  for (int64_t row = 0; row < padded; row += lanes()) {
-    for (int64_t column = 0; column < rows.columns; ++column) {
-      store(hn::GatherIndex(FloatTag(), data + row * rows.stride + column, offsets), tile + column * tile_stride + row);
-    }
-  }
-}
-
-// Writes column i of `tile`, times factors[i], to row i of `out`.
-inline void columns_to_rows(const float* tile, const float* factors, const Matrix& out) {
-  const hn::RebindToSigned<FloatTag> tag;
-  const auto offsets = hn::Mul(hn::Iota(tag, 0), hn::Set(tag, static_cast<int32_t>(tile_stride)));
-  for (int64_t row = 0; row < out.rows; ++row) {
-    const Row output(out, row);
-    for_each_vector(out.columns, [&](int64_t at, int64_t count) DROVER_INLINE {
-      const auto inside = hn::Min(offsets, hn::Set(tag, static_cast<int32_t>((count - 1) * tile_stride)));
-      const Floats values = hn::GatherIndex(FloatTag(), tile + at * tile_stride + row, inside);
-      output.set(at, count, hn::Mul(values, splat(factors[row])));
-    });
-  }
-}
-
-// The fp32 inputs of one head, and the steps on them that both passes take. Rows of keys, values and queries are
-// `stride` apart.
+// The buffers and steps that both passes have.
 struct HeadTiles {
   const Attention& attention;
-  int64_t stride;
-  float* keys;
-  float* values;
-  float* query_rows;
-  float* query_columns;
-  float* scores;
-  float* dropout_keys;  // The bits of a word for each query.
+  bool paired;
+  int64_t stride;        // Of every buffer that has a row for each position.
+  float* keys;           // [length, stride], packed along rows.
+  float* staging;        // [queries, stride]
+  float* query_columns;  // [stride, queries]
+  float* scores;         // [keys, queries]
+  float* paired_tile;    // [keys, queries]
+  float* dropout_keys;   // [queries], the bits of a word each.
 
   HWY_INLINE HeadTiles(const Attention& problem, int64_t longest, Buffers& buffers)
       : attention(problem),
-        stride(round_up(problem.head_size, lanes())),
+        paired(target_takes_pairs && problem.q.element == Element::bf16),
+        stride(row_stride(problem)),
         keys(buffers.take(longest * stride)),
-        values(buffers.take(longest * stride)),
-        query_rows(buffers.take(tile_queries * stride)),
-        query_columns(buffers.take(problem.head_size * tile_stride)),
+        staging(buffers.take(tile_queries * stride)),
+        query_columns(buffers.take(stride * tile_stride)),
         scores(buffers.take(tile_keys * tile_stride)),
+        paired_tile(buffers.take(tile_keys * tile_stride)),
         dropout_keys(buffers.take(tile_queries)) {}
 
-  HWY_INLINE Matrix as_rows(const float* data, int64_t count) const {
-    return float_matrix(data, count, attention.head_size, stride);
+  // Turns each row of `block` into a column, and fills the last vector of columns with zeros.
+  void load_columns(const Matrix& block, float* columns) const {
+    const int64_t padded = round_up(block.rows, lanes());
+    pack_along_rows(block, paired, staging, stride);
+    std::fill(staging + block.rows * stride, staging + padded * stride, 0.0F);
+    transpose(staging, stride, padded, cells_for(block.columns, paired), columns, tile_stride);
   }
 
-  void load_keys(const Head& head, int64_t begin, int64_t end) const {
-    copy_block(key_block(attention, attention.k, head, begin, end - begin),
-               as_rows(keys + begin * stride, end - begin));
-    copy_block(key_block(attention, attention.v, head, begin, end - begin),
-               as_rows(values + begin * stride, end - begin));
+  void store_columns(const float* columns, const Matrix& block) const {
+    transpose(columns, tile_stride, block.columns, block.rows, staging, stride);
+    copy_block(float_matrix(staging, block.rows, block.columns, stride), block);
   }
 
-  // Fills `rows`, padding included, and `columns` with `block` times `factor`.
-  void load_both_ways(const Matrix& block, float factor, float* rows, float* columns) const {
-    for (int64_t row = 0; row < block.rows; ++row) {
-      const Row input(block, row);
-      for_each_vector(block.columns, [&](int64_t at, int64_t count) DROVER_INLINE {
-        store(hn::Mul(input.get(at, count), splat(factor)), rows + row * stride + at);
-      });
-    }
-    rows_to_columns(as_rows(rows, block.rows), columns);
+  // The part of a [keys, queries] buffer that `tile` fills.
+  HWY_INLINE static Matrix filled_part(const Tile& tile, const float* buffer) {
+    return float_matrix(buffer + tile.begin, tile.keys, round_up(tile.end - tile.begin, lanes()), tile_stride);
   }
 
-  // The queries carry the scale of the scores.
   void load_queries(const Head& head, int64_t first, int64_t count) const {
-    load_both_ways(query_block(attention, attention.q, head, first, count), attention.scale, query_rows, query_columns);
+    load_columns(query_block(attention, attention.q, head, first, count), query_columns);
     const Dropout& dropout = attention.dropout;
     if (dropout.probability == 0) return;
     uint32_t row_keys[tile_queries] = {};
@@ -192,38 +170,43 @@ struct HeadTiles {
     return mask.factors(hn::BitCast(WordTag(), load(dropout_keys + column)), splat_word(key));
   }
 
-  // out[key, query] = by_key[key] . by_query[:, query]
-  void dot_products(const Tile& tile, const float* by_key, const float* by_query, float* out) const {
+  // out[key, query] = scale * by_key[key] . by_query[:, query], where `by_key` is packed along rows.
+  void dot_products(const Tile& tile, const float* by_key, const float* by_query, float scale, float* out) const {
     multiply_tiles({.rows = tile.keys,
                     .columns = tile.end - tile.begin,
-                    .depth = attention.head_size,
+                    .depth = cells_for(attention.head_size, paired),
                     .a = by_key + tile.first_key * stride,
                     .a_row_stride = stride,
                     .a_depth_stride = 1,
                     .b = by_query + tile.begin,
                     .b_stride = tile_stride,
                     .out = out + tile.begin,
-                    .out_stride = tile_stride});
+                    .out_stride = tile_stride,
+                    .scale = scale,
+                    .paired = paired});
   }
 
-  // by_query[:, query] += the sum over keys of weights[key, query] by_key[key]
-  void add_over_keys(const Tile& tile, const float* weights, const float* by_key, float* by_query) const {
+  // by_query[:, query] += scale * the sum over keys of weights[key, query] by_key[key], which is packed across rows.
+  void add_over_keys(const Tile& tile, const float* weights, const float* by_key, float scale, float* by_query) const {
+    if (paired) pack_across_rows(filled_part(tile, weights), true, paired_tile, tile_stride);
     multiply_tiles({.rows = attention.head_size,
                     .columns = tile.end - tile.begin,
-                    .depth = tile.keys,
-                    .a = by_key + tile.first_key * stride,
+                    .depth = cells_for(tile.keys, paired),
+                    .a = by_key + cells_for(tile.first_key, paired) * stride,
                     .a_row_stride = 1,
                     .a_depth_stride = stride,
-                    .b = weights + tile.begin,
+                    .b = paired ? paired_tile : weights + tile.begin,
                     .b_stride = tile_stride,
                     .out = by_query + tile.begin,
                     .out_stride = tile_stride,
-                    .accumulate = true});
+                    .accumulate = true,
+                    .scale = scale,
+                    .paired = paired});
   }
 
   // Fills `scores`, with minus infinity where the query does not see the key.
   void score(const Tile& tile) const {
-    dot_products(tile, keys, query_columns, scores);
+    dot_products(tile, keys, query_columns, attention.scale, scores);
     const bool all_earlier = tile.first_key < tile.first_query;
     if (all_earlier && tile.first_key >= first_key_seen(attention, tile.first_query + tile.end - 1)) return;
     // A later key's distance wraps round to a large number.

@@ -17,7 +17,7 @@ bool has_fast_bf16();
 
 // Highway's names for the SIMD targets that are compiled in and that this processor runs, best first.
 std::vector<std::string> simd_targets();
-// Makes every kernel use one of them. For tests.
+// Makes every kernel use one of them, and products take the paths that they would on such a processor. For tests.
 void use_simd_target(const std::string& name);
 
 struct ProductOptions {

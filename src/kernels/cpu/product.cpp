@@ -5,12 +5,19 @@
 namespace drover::kernels::cpu {
 namespace {
 
-constexpr int64_t few_rows = 8;
+constexpr int64_t few_rows = 16;
+// A product with a side this short uses each element so seldom that widening it into a far cache would double its time.
+constexpr int64_t thin_side = 64;
 
-// The three panels take at most 20 MiB.
-constexpr int64_t most_panel_rows = 2048;
-constexpr int64_t most_panel_columns = 1024;
-constexpr int64_t most_panel_depth = 1024;
+struct Sizes {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+};
+
+// Three panels of at most 20 MiB together, for all threads; and of about 300 KiB, for one thread of a thin product.
+constexpr Sizes large_panels{2048, 1024, 1024};
+constexpr Sizes thin_panels{256, 256, 256};
 
 // The size that cuts `total` into the fewest panels, all about alike.
 int64_t panel_size(int64_t total, int64_t most) {
@@ -44,10 +51,11 @@ class Panel {
   Matrix held_;
 };
 
-void panel_product(const Matrix& a, const Matrix& b, const Matrix& out, int64_t depth, const ProductOptions& options) {
-  const int64_t row_step = panel_size(out.rows, most_panel_rows);
-  const int64_t column_step = panel_size(out.columns, most_panel_columns);
-  const int64_t depth_step = panel_size(depth, most_panel_depth);
+void panel_product(const Matrix& a, const Matrix& b, const Matrix& out, int64_t depth, const ProductOptions& options,
+                   Sizes most) {
+  const int64_t row_step = panel_size(out.rows, most.rows);
+  const int64_t column_step = panel_size(out.columns, most.columns);
+  const int64_t depth_step = panel_size(depth, most.depth);
   const int64_t a_floats = round_up(row_step * depth_step, line_floats);
   const int64_t b_floats = round_up(depth_step * column_step, line_floats);
   const bool in_place = is_plain_float(out);
@@ -76,6 +84,25 @@ void panel_product(const Matrix& a, const Matrix& b, const Matrix& out, int64_t 
   }
 }
 
+// Each thread takes a part of the longer side of `out`.
+void thin_product(const Matrix& a, const Matrix& b, const Matrix& out, int64_t depth, const ProductOptions& options) {
+  const int64_t side = std::max(out.rows, out.columns);
+  const int64_t lines = divide_up(side, line_floats);
+  const int parts = threads_for(lines, std::min(out.rows, out.columns) * depth);
+  for_each_part(parts, lines, [&](int, int64_t begin, int64_t end) {
+    const int64_t first = begin * line_floats;
+    const int64_t count = std::min(end * line_floats, side) - first;
+    if (side == out.rows) {
+      return panel_product(operand_block(a, options.transpose_a, first, count, 0, depth), b,
+                           block_of(out, first, count, 0, out.columns), depth, options, thin_panels);
+    }
+    ProductOptions own = options;
+    if (own.bias) own.bias += first;
+    panel_product(a, operand_block(b, options.transpose_b, 0, depth, first, count),
+                  block_of(out, 0, out.rows, first, count), depth, own, thin_panels);
+  });
+}
+
 // A sum of no terms leaves only the bias.
 void empty_product(const Matrix& out, const ProductOptions& options) {
   const std::vector<float> zeros(out.columns);
@@ -92,7 +119,8 @@ void product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductO
   if (out.rows <= few_rows && !options.transpose_a) return few_rows_product(a, b, out, options);
   if (is_plain_float(a) && is_plain_float(b) && is_plain_float(out)) return float_product(a, b, out, options);
   if (has_fast_bf16() && try_primitive_product(a, b, out, options)) return;
-  panel_product(a, b, out, depth, options);
+  if (std::min({out.rows, out.columns, depth}) <= thin_side) return thin_product(a, b, out, depth, options);
+  panel_product(a, b, out, depth, options, large_panels);
 }
 
 }  // namespace drover::kernels::cpu

@@ -12,14 +12,16 @@ HWY_BEFORE_NAMESPACE();
 namespace drover::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// The dot products of one or two rows of `a` with four rows of `b`, which may repeat.
+// The dot products of one or two rows of `a` with four rows of `b`, which may repeat. Meanwhile it asks for the
+// elements of `b` that lie `prefetch` further on.
 template <int rows, class Stored>
 HWY_INLINE void dot_block(const float* a, int64_t a_stride, const Stored* const (&b)[4], int64_t depth, float* sums,
-                          int64_t sums_stride) {
+                          int64_t sums_stride, int64_t prefetch) {
   Floats s00 = zeros(), s01 = zeros(), s02 = zeros(), s03 = zeros();
   Floats s10 = zeros(), s11 = zeros(), s12 = zeros(), s13 = zeros();
   for_each_vector(depth, [&](int64_t at, int64_t count) DROVER_INLINE {
     const auto add = [&](const Stored* weights, Floats& first, Floats& second) DROVER_INLINE {
+      __builtin_prefetch(weights + at + prefetch);
       const Floats wide = load(weights + at, count);
       first = hn::MulAdd(load(a + at, count), wide, first);
       if constexpr (rows > 1) second = hn::MulAdd(load(a + a_stride + at, count), wide, second);
@@ -48,12 +50,13 @@ void dot_rows(const Matrix& a, const Matrix& b, const Matrix& sums) {
     for (int64_t i = 0; i < 4; ++i) {
       weights[i] = static_cast<const Stored*>(b.data) + std::min(column + i, b.rows - 1) * b.stride;
     }
+    const int64_t prefetch = column + 12 <= b.rows ? 8 * b.stride : 0;
     for (int64_t row = 0; row < a.rows; row += 2) {
       float* const to = static_cast<float*>(sums.data) + row * sums.stride + column;
       if (row + 1 < a.rows) {
-        dot_block<2>(inputs + row * a.stride, a.stride, weights, a.columns, to, sums.stride);
+        dot_block<2>(inputs + row * a.stride, a.stride, weights, a.columns, to, sums.stride, prefetch);
       } else {
-        dot_block<1>(inputs + row * a.stride, a.stride, weights, a.columns, to, sums.stride);
+        dot_block<1>(inputs + row * a.stride, a.stride, weights, a.columns, to, sums.stride, prefetch);
       }
     }
   }

@@ -12,11 +12,6 @@ namespace {
 
 using Layout = dnnl::memory::desc;
 
-bool has_x86_instructions(dnnl::cpu_isa wanted) {
-  const auto bits = static_cast<unsigned>(wanted);
-  return HWY_ARCH_X86 && (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
-}
-
 const dnnl::engine& engine() {
   static const dnnl::engine cpu = [] {
     // oneDNN keeps the code of the shapes it saw last. Token counts seldom repeat, so a few steps' worth is enough.
@@ -59,7 +54,10 @@ void sgemm(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOpt
 
 }  // namespace
 
-bool has_fast_bf16() { return has_x86_instructions(dnnl::cpu_isa::avx512_core_bf16); }
+bool has_fast_bf16() {
+  const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return target_has_avx512() && (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+}
 
 bool try_primitive_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
   if (a.stride < a.columns || b.stride < b.columns || out.stride < out.columns) return false;
@@ -94,7 +92,7 @@ bool try_primitive_product(const Matrix& a, const Matrix& b, const Matrix& out, 
 
 void float_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
   // With AVX2, sgemm is up to twice as fast as the primitive on the products of the backward pass.
-  const bool prefer_sgemm = HWY_ARCH_X86 && !has_x86_instructions(dnnl::cpu_isa::avx512_core);
+  const bool prefer_sgemm = HWY_ARCH_X86 && !target_has_avx512();
   if (prefer_sgemm || !try_primitive_product(a, b, out, options)) sgemm(a, b, out, options);
 }
 

@@ -5,6 +5,9 @@
 
 namespace drover::kernels::cpu {
 
+// Of the SIMD target in use.
+bool target_has_avx512();
+
 // Reads `b` once, as it is stored. `a` is not transposed, and has so few rows that memory sets the speed.
 void few_rows_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options);
 

@@ -120,7 +120,7 @@ HWY_INLINE double sum_over(int64_t size, const Term& term) {
 }
 
 // Copies between any element types, on the calling thread.
-HWY_MAYBE_UNUSED inline void copy_block(const Matrix& from, const Matrix& to) {
+HWY_MAYBE_UNUSED inline void copy_block(const Matrix from, const Matrix to) {
   for (int64_t row = 0; row < from.rows; ++row) {
     const Row source(from, row);
     const Row target(to, row);

@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/product_paths.h"
 
 namespace drover::kernels::cpu {
 namespace {
@@ -14,7 +15,15 @@ const std::vector<int64_t>& usable_targets() {
   return targets;
 }
 
+int64_t& current_target() {
+  static int64_t target = usable_targets().front();
+  return target;
+}
+
 }  // namespace
+
+// Better targets have lower numbers.
+bool target_has_avx512() { return HWY_ARCH_X86 && current_target() <= HWY_AVX3; }
 
 std::vector<std::string> simd_targets() {
   std::vector<std::string> names;
@@ -24,7 +33,9 @@ std::vector<std::string> simd_targets() {
 
 void use_simd_target(const std::string& name) {
   for (const int64_t target : usable_targets()) {
-    if (name == hwy::TargetName(target)) return hwy::SetSupportedTargetsForTest(target);
+    if (name != hwy::TargetName(target)) continue;
+    current_target() = target;
+    return hwy::SetSupportedTargetsForTest(target);
   }
   throw std::invalid_argument("use_simd_target: " + name + " is not one of simd_targets()");
 }

@@ -3,7 +3,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/tile_product.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd_inl.h"
+#include "kernels/cpu/tile_operands_inl.h"
 #include "kernels/cpu/tile_product.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -14,7 +14,19 @@ namespace {
 constexpr int most_rows = 6;
 constexpr int most_vectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : 4;
 
-template <int rows, int vectors>
+template <bool paired>
+HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+  if constexpr (paired) {
+    const hn::Repartition<hwy::bfloat16_t, FloatTag> tag;
+    Floats rest = zeros();
+    sum = hn::ReorderWidenMulAccumulate(FloatTag(), hn::BitCast(tag, a), hn::BitCast(tag, b), sum, rest);
+    return hn::RearrangeToOddPlusEven(sum, rest);
+  } else {
+    return hn::MulAdd(a, b, sum);
+  }
+}
+
+template <bool paired, int rows, int vectors>
 HWY_INLINE void multiply_block(const TileProduct& product, int64_t first_row, int64_t first_column) {
   // Named one by one, since scalable vectors cannot form an array. Those beyond the block are optimised away.
   Floats s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23;
@@ -41,34 +53,45 @@ HWY_INLINE void multiply_block(const TileProduct& product, int64_t first_row, in
   float* const out = product.out + first_row * out_stride + first_column;
   for_each_sum([&](int64_t, int64_t, Floats& sum) DROVER_INLINE { sum = zeros(); });
   for (int64_t left = product.depth; left > 0; --left, a += product.a_depth_stride, b += product.b_stride) {
-    for_each_sum([&](int64_t row, int64_t column, Floats& sum)
-                     DROVER_INLINE { sum = hn::MulAdd(splat(a[row * a_row_stride]), load(b + column), sum); });
+    for_each_sum([&](int64_t row, int64_t column, Floats& sum) DROVER_INLINE {
+      sum = multiply_add<paired>(splat(a[row * a_row_stride]), load(b + column), sum);
+    });
   }
+  const Floats scale = splat(product.scale);
   if (product.accumulate) {
     for_each_sum([&](int64_t row, int64_t column, Floats& sum)
-                     DROVER_INLINE { sum = hn::Add(sum, load(out + row * out_stride + column)); });
+                     DROVER_INLINE { sum = hn::MulAdd(sum, scale, load(out + row * out_stride + column)); });
+  } else if (product.scale != 1) {
+    for_each_sum([&](int64_t, int64_t, Floats& sum) DROVER_INLINE { sum = hn::Mul(sum, scale); });
   }
   for_each_sum([&](int64_t row, int64_t column, Floats& sum)
                    DROVER_INLINE { store(sum, out + row * out_stride + column); });
 }
 
-template <int vectors>
+template <bool paired, int vectors>
 HWY_NOINLINE void multiply_stripe(const TileProduct product, int64_t column) {
   int64_t row = 0;
   // Two rows are too few to keep the multipliers busy, so the last eight go as four and four.
   for (; product.rows - row >= most_rows && product.rows - row != 8; row += most_rows) {
-    multiply_block<most_rows, vectors>(product, row, column);
+    multiply_block<paired, most_rows, vectors>(product, row, column);
   }
-  for (; product.rows - row >= 4; row += 4) multiply_block<4, vectors>(product, row, column);
-  for (; row < product.rows; ++row) multiply_block<1, vectors>(product, row, column);
+  for (; product.rows - row >= 4; row += 4) multiply_block<paired, 4, vectors>(product, row, column);
+  for (; row < product.rows; ++row) multiply_block<paired, 1, vectors>(product, row, column);
+}
+
+template <bool paired>
+void multiply_stripes(const TileProduct& product) {
+  const int64_t vectors = divide_up(product.columns, lanes());
+  int64_t done = 0;
+  for (; vectors - done >= most_vectors; done += most_vectors)
+    multiply_stripe<paired, most_vectors>(product, done * lanes());
+  for (; vectors - done >= 2; done += 2) multiply_stripe<paired, 2>(product, done * lanes());
+  if (done < vectors) multiply_stripe<paired, 1>(product, done * lanes());
 }
 
 void multiply(const TileProduct& product) {
-  const int64_t vectors = divide_up(product.columns, lanes());
-  int64_t done = 0;
-  for (; vectors - done >= most_vectors; done += most_vectors) multiply_stripe<most_vectors>(product, done * lanes());
-  for (; vectors - done >= 2; done += 2) multiply_stripe<2>(product, done * lanes());
-  if (done < vectors) multiply_stripe<1>(product, done * lanes());
+  if (product.paired) return multiply_stripes<target_takes_pairs>(product);
+  multiply_stripes<false>(product);
 }
 
 }  // namespace

@@ -1,11 +1,12 @@
-// Products of fp32 tiles that lie in the nearest caches, on the calling thread.
+// Products of tiles that lie in the nearest caches, on the calling thread.
 #pragma once
 
 #include <cstdint>
 
 namespace drover::kernels::cpu {
 
-// out = a b, or out += a b. Rows of `b` and `out` are read and written in whole vectors, so they must be padded.
+// out = scale * a b, or out += that. Rows of `b` and `out` are read and written in whole vectors, so they must be
+// padded.
 struct TileProduct {
   int64_t rows = 0;
   int64_t columns = 0;
@@ -18,6 +19,8 @@ struct TileProduct {
   float* out = nullptr;
   int64_t out_stride = 0;
   bool accumulate = false;
+  float scale = 1;
+  bool paired = false;  // Each element of `a` and `b` holds two bf16 steps: see tile_operands_inl.h.
 };
 
 void multiply_tiles(const TileProduct& product);

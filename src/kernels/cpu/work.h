@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <new>
 
 #include "kernels/types.h"
@@ -31,17 +32,27 @@ inline Matrix float_matrix(const float* data, int64_t rows, int64_t columns, int
 // How many threads are worth starting for `count` items that each cost about as much as touching `cost` elements.
 inline int threads_for(int64_t count, int64_t cost) {
   constexpr int64_t least_cost_per_thread = 16384;
+  if (omp_in_parallel()) return 1;
   const int64_t useful = std::min(count, count * cost / least_cost_per_thread);
   return static_cast<int>(std::clamp<int64_t>(useful, 1, omp_get_max_threads()));
 }
 
 // Cuts [0, count) into `parts` even ranges and calls body(part, begin, end) for each, a thread for each part.
-// `body` must not throw.
+// One of the exceptions that they throw is passed on.
 template <class Body>
 void for_each_part(int parts, int64_t count, const Body& body) {
   if (parts == 1) return body(0, int64_t{0}, count);
+  std::exception_ptr failure;
 #pragma omp parallel for schedule(static, 1)
-  for (int part = 0; part < parts; ++part) body(part, count * part / parts, count * (part + 1) / parts);
+  for (int part = 0; part < parts; ++part) {
+    try {
+      body(part, count * part / parts, count * (part + 1) / parts);
+    } catch (...) {
+#pragma omp critical
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
 }
 
 // Calls body(row) for each row of `matrix`, over as many threads as pay.
@@ -53,7 +64,7 @@ void for_each_row(const Matrix& matrix, const Body& body) {
   });
 }
 
-// Calls body(thread, task) for each task, on whichever thread is free.
+// Calls body(thread, task) for each task, on whichever thread is free. `body` must not throw.
 template <class Body>
 void for_each_task(int threads, int64_t tasks, const Body& body) {
 #pragma omp parallel for schedule(dynamic) num_threads(threads)
