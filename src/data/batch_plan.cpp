@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <functional>
 #include <numeric>
 #include <set>
 #include <utility>
 
 #include "base/random.h"
+#include "data/share.h"
 
 namespace drover {
 namespace {
@@ -119,7 +119,7 @@ BatchPlan::BatchPlan(const SampleSet& samples, const Config& config)
     return;
   }
   constexpr double most_steps = 1e15;  // A double still counts exactly.
-  const double steps = std::ceil(config.num_epochs * static_cast<double>(steps_per_epoch_));
+  const double steps = share_rounded_up(config.num_epochs, steps_per_epoch_);
   if (!(steps >= 1 && steps <= most_steps)) {
     throw InputError(config.place_of("num_epochs"), fmt::format("`num_epochs` makes {} steps", steps),
                      "Set it to the number of passes over the data, such as 3");

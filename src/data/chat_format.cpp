@@ -34,6 +34,7 @@ class ChatFormat : public Format {
         options_{inputs.config.train_on_inputs, mentions(chat_.source(), "tool_calls")},
         shows_tools_(mentions(chat_.source(), "tools")),
         stop_ids_(inputs.codec.end_of_turn_ids) {
+    check_roles_to_train(dataset_);
     if (const std::optional<TokenId> eos = tokenizer_.named_id("eos_token")) stop_ids_.push_back(*eos);
   }
 
@@ -75,8 +76,9 @@ class ChatFormat : public Format {
         continue;
       }
       if (trained) last_ending = *ending;
-      if (train_on_eos == TrainOnEos::all || (train_on_eos == TrainOnEos::turn && trained))
+      if (train_on_eos == TrainOnEos::all || (train_on_eos == TrainOnEos::turn && trained)) {
         train_ending(*ending, encoded);
+      }
     }
     if (train_on_eos == TrainOnEos::last) train_ending(last_ending, encoded);
     if (left_out) encoded.remarks.push_back(Remark::left_out);

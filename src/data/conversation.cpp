@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "base/words.h"
 #include "data/json_text.h"
 
 namespace drover {
@@ -31,6 +32,11 @@ bool contains(const std::vector<std::string>& names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
 }
 
+// Data that went through a table has empty text where a field is absent.
+bool is_blank(const Json* value) {
+  return value == nullptr || (value->is_string() && value->get_ref<const std::string&>().empty());
+}
+
 // Many datasets store nested values as JSON in a string.
 Json unpacked(const Json& value, const Place& place, std::string_view subject) {
   return value.is_string() ? parse_json(value.get_ref<const std::string&>(), place, subject) : value;
@@ -50,8 +56,7 @@ Json with_unpacked(std::string_view key, Json list, const Place& place, std::str
     Json& function = is_wrapped ? item["function"] : item;
     const Json* value = Fields(function, place, std::string(subject)).find(key);
     if (value == nullptr || !value->is_string()) continue;
-    const bool is_blank = value->get_ref<const std::string&>().empty();
-    function[key] = is_blank ? Json::object() : unpacked(*value, place, fmt::format("`{}` of {}", key, subject));
+    function[key] = is_blank(value) ? Json::object() : unpacked(*value, place, fmt::format("`{}` of {}", key, subject));
   }
   return list;
 }
@@ -74,7 +79,7 @@ class MessageReader {
     const bool content_is_call = speaker == "function_call" && options.template_shows_calls;
     if (content_is_call) {
       calls = sharegpt_calls();
-    } else if (const Json* written = fields_.find(field_for("tool_calls"))) {
+    } else if (const Json* written = fields_.find(field_for("tool_calls")); !is_blank(written)) {
       calls = as_list(unpacked(*written, place_, "`tool_calls` of " + subject_));
     }
 
@@ -179,7 +184,7 @@ class MessageReader {
 
 Json read_tools(const Record& record, const std::string& field) {
   const Json* written = Fields(record).find(field);
-  if (written == nullptr || scalar_text(*written) == "") return nullptr;
+  if (is_blank(written)) return nullptr;
   Json tools = as_list(unpacked(*written, record.place, fmt::format("`{}`", field)));
   if (tools.empty()) return nullptr;
   return with_plain_numbers(with_unpacked("parameters", std::move(tools), record.place, "a tool"), record.place);
@@ -190,6 +195,21 @@ Json read_tools(const Record& record, const std::string& field) {
 std::string messages_field(const DatasetConfig& dataset, const Fields& fields) {
   const bool is_sharegpt = fields.find("messages") == nullptr && fields.find("conversations") != nullptr;
   return dataset.field_messages.value_or(is_sharegpt ? "conversations" : "messages");
+}
+
+void check_roles_to_train(const DatasetConfig& dataset) {
+  std::vector<std::string> names;
+  names.reserve(known_roles.size());
+  for (const auto& known : known_roles) names.emplace_back(known.first);
+  for (const auto& [role, speakers] : dataset.roles) {
+    names.push_back(role);
+    names.insert(names.end(), speakers.begin(), speakers.end());
+  }
+  for (const std::string& name : dataset.roles_to_train) {
+    if (contains(names, name)) continue;
+    throw InputError(dataset.place, fmt::format("`roles_to_train` has the unknown role {:?}", name),
+                     fmt::format("Write {:?} if that is meant, or add the role to `roles`", nearest_name(name, names)));
+  }
 }
 
 Conversation read_conversation(const Record& record, const DatasetConfig& dataset, const ConversationOptions& options) {

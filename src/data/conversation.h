@@ -26,6 +26,9 @@ struct ConversationOptions {
 // The name of the field that holds the messages, whether or not the record has it.
 std::string messages_field(const DatasetConfig& dataset, const Fields& fields);
 
+// Throws InputError for a name in `roles_to_train` that no message can have.
+void check_roles_to_train(const DatasetConfig& dataset);
+
 Conversation read_conversation(const Record& record, const DatasetConfig& dataset, const ConversationOptions& options);
 
 }  // namespace drover

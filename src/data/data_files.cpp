@@ -170,8 +170,8 @@ std::vector<fs::path> whole_folder(const DatasetConfig& dataset) {
   return paths;
 }
 
-// `path: json` and `path: text` state the kind of `data_files`, as in the `datasets` library.
-std::optional<FileKind> stated_kind(const DatasetConfig& dataset) {
+// `path: json` and `path: text` name the kind of `data_files`, as in the `datasets` library.
+std::optional<FileKind> kind_named_by_path(const DatasetConfig& dataset) {
   if (std::error_code ignored; fs::exists(dataset.path, ignored)) return std::nullopt;
   if (const OtherFormat* other = other_format_named("." + dataset.path)) throw unsupported(dataset.place, *other);
   if (dataset.path != "json" && dataset.path != "text") return std::nullopt;
@@ -181,13 +181,14 @@ std::optional<FileKind> stated_kind(const DatasetConfig& dataset) {
   return dataset.path == "json" ? FileKind::json : FileKind::text;
 }
 
-std::vector<fs::path> find_paths(const DatasetConfig& dataset, bool kind_is_stated) {
+std::vector<fs::path> find_paths(const DatasetConfig& dataset, bool path_names_kind) {
   std::error_code ignored;
   const bool is_folder = fs::is_directory(dataset.path, ignored);
   if (dataset.data_files.empty()) return is_folder ? whole_folder(dataset) : expand({}, dataset.path, dataset.place);
-  if (!is_folder && !kind_is_stated) {
-    if (!fs::exists(dataset.path, ignored))
+  if (!is_folder && !path_names_kind) {
+    if (!fs::exists(dataset.path, ignored)) {
       throw not_found(dataset.path, dataset.place, looks_like_hub_id(dataset.path));
+    }
     throw InputError(dataset.place, "`path` is a file, and `data_files` names more",
                      "Remove `data_files`, or set `path` to their folder");
   }
@@ -208,9 +209,13 @@ std::vector<DataFile> find_data_files(const DatasetConfig& dataset) {
   if (dataset.path.find("://") != std::string::npos) {
     throw InputError(dataset.place, "data at a URL is not supported", "Download the file, and give its path");
   }
-  const std::optional<FileKind> stated = stated_kind(dataset);
+  std::optional<FileKind> stated = kind_named_by_path(dataset);
+  const std::vector<fs::path> paths = find_paths(dataset, stated.has_value());
+  if (dataset.ds_type != DatasetFileType::automatic) {
+    stated = dataset.ds_type == DatasetFileType::json ? FileKind::json : FileKind::text;
+  }
   std::vector<DataFile> files;
-  for (const fs::path& path : find_paths(dataset, stated.has_value())) {
+  for (const fs::path& path : paths) {
     // Data is read twice, for the cache's key and for its records, which a pipe does not allow.
     if (std::error_code ignored; !fs::is_regular_file(path, ignored)) {
       throw InputError(dataset.place, fmt::format("{:?} is not a regular file", path.string()),

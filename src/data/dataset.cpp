@@ -43,7 +43,7 @@ Batch read_batch(RecordReader& reader) {
 
 void add_if_trained(const Sample& sample, bool continues, Dataset& dataset) {
   if (sample.targets() == 0) {
-    dataset.tally.add(Remark::no_target, sample.place);
+    dataset.tally.add(continues ? Remark::lone_token : Remark::no_target, sample.place);
     return;
   }
   dataset.samples.add(sample);
@@ -137,9 +137,9 @@ Dataset load_dataset(const Config& config, const DatasetConfig& entry, const Tex
   std::unique_ptr<Format> format;
   if (const std::optional<Record> first = read_dataset(entry, files)->next()) {
     format = choose_format(config, entry, codec, *first);
-  } else if (entry.skip > 0 || entry.max_samples == 0) {
-    throw InputError(entry.place, fmt::format("`skip` and `max_samples` leave no record of {}", name),
-                     "Change them; a text file counts as one record");
+  } else if (entry.skip > 0) {
+    throw InputError(entry.place, fmt::format("`skip` leaves no record of {}", name),
+                     "Lower it; a text file counts as one record");
   } else {
     throw InputError({name}, "holds no records", "Add data, or remove the dataset from the config");
   }

@@ -60,13 +60,16 @@ class TokenIdsFormat : public Format {
   }
 };
 
-DatasetType detect_type(const DatasetConfig& dataset, const Record& first) {
+// A field that the dataset's entry names decides before the record's own do. Unset for ready token ids.
+std::optional<DatasetType> detect_type(const DatasetConfig& dataset, const Record& first) {
+  if (dataset.field_messages) return DatasetType::chat_template;
+  if (dataset.field != DatasetConfig().field) return DatasetType::completion;
   const Fields fields(first);
+  if (fields.find("input_ids") != nullptr) return std::nullopt;
   if (fields.find(messages_field(dataset, fields)) != nullptr) return DatasetType::chat_template;
   if (fields.find("segments") != nullptr) return DatasetType::input_output;
-  const bool names_own_field = dataset.field != DatasetConfig().field;
-  if (!names_own_field && fields.find("instruction") != nullptr) return DatasetType::alpaca;
-  if (names_own_field || fields.find(dataset.field) != nullptr) return DatasetType::completion;
+  if (fields.find("instruction") != nullptr) return DatasetType::alpaca;
+  if (fields.find(dataset.field) != nullptr) return DatasetType::completion;
   throw InputError(first.place, fmt::format("the dataset's type cannot be told from a record with {}", fields.names()),
                    "Name the fields in the dataset's entry: `type: {field_instruction: NAME, field_output: NAME}` for "
                    "prompts and answers, `field_messages` for conversations, or `field` for plain text");
@@ -74,13 +77,11 @@ DatasetType detect_type(const DatasetConfig& dataset, const Record& first) {
 
 }  // namespace
 
-std::unique_ptr<Format> token_ids_format() { return std::make_unique<TokenIdsFormat>(); }
-
 std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig& dataset, const TextCodec* codec,
                                       const Record& first) {
-  const bool automatic = dataset.type == DatasetType::automatic;
-  if (automatic && Fields(first).find("input_ids") != nullptr) return token_ids_format();
-  const DatasetType type = automatic ? detect_type(dataset, first) : dataset.type;
+  const std::optional<DatasetType> type =
+      dataset.type == DatasetType::automatic ? detect_type(dataset, first) : dataset.type;
+  if (!type) return std::make_unique<TokenIdsFormat>();
   if (first.is_plain_text && type != DatasetType::completion) {
     throw InputError(first.place, "the file is plain text, and the dataset's `type` needs JSON records",
                      "Set `type: completion`, or write one JSON object on each line");
@@ -90,7 +91,7 @@ std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig&
                      "Set `tokenizer_config` to a folder or Hub id that has a tokenizer.json");
   }
   const FormatInputs inputs{config, dataset, *codec};
-  switch (type) {
+  switch (*type) {
     case DatasetType::chat_template:
       return chat_format(inputs);
     case DatasetType::alpaca:
@@ -110,7 +111,7 @@ Encoded untrained(const Encoding& encoding) {
   return {encoding.ids, std::vector<TokenId>(encoding.ids.size(), not_trained)};
 }
 
-size_t train_span(const Encoding& encoding, Span span, Encoded& encoded) {
+void train_span(const Encoding& encoding, Span span, Encoded& encoded) {
   const std::vector<Span>& offsets = encoding.offsets;
   size_t index = std::ranges::partition_point(
                      offsets, [&](const Span& token) { return token.begin < span.begin && token.end <= span.begin; }) -
@@ -120,7 +121,6 @@ size_t train_span(const Encoding& encoding, Span span, Encoded& encoded) {
     if (crosses && encoded.labels[index] == not_trained) ++encoded.seams;
     encoded.labels[index] = encoded.ids[index];
   }
-  return index;
 }
 
 }  // namespace drover

@@ -51,12 +51,11 @@ std::unique_ptr<Format> alpaca_format(const FormatInputs& inputs);
 std::unique_ptr<Format> custom_prompt_format(const FormatInputs& inputs);
 std::unique_ptr<Format> completion_format(const FormatInputs& inputs);
 std::unique_ptr<Format> segments_format(const FormatInputs& inputs);
-std::unique_ptr<Format> token_ids_format();
 
 // The tokens of `encoding`, none of them trained yet.
 Encoded untrained(const Encoding& encoding);
 
-// Trains each token that overlaps `span`, and counts those that reach outside it. Gives the index after the last.
-size_t train_span(const Encoding& encoding, Span span, Encoded& encoded);
+// Trains each token that overlaps `span`, and counts those that reach outside it.
+void train_span(const Encoding& encoding, Span span, Encoded& encoded);
 
 }  // namespace drover

@@ -43,8 +43,9 @@ std::string visible(std::string_view text) {
 
 // The text of ids[begin, end). A token's text depends on what is before it, so both ends are decoded from the start.
 std::string text_of(std::span<const TokenId> ids, size_t begin, size_t end, const TextCodec* codec) {
-  if (codec == nullptr)
+  if (codec == nullptr) {
     return fmt::format("{}{}", begin > 0 ? " " : "", fmt::join(ids.subspan(begin, end - begin), " "));
+  }
   const std::string before = codec->tokenizer.decode(ids.first(begin), false);
   const std::string text = codec->tokenizer.decode(ids.first(end), false);
   size_t shared = std::ranges::mismatch(before, text).in2 - text.begin();

@@ -3,12 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
+#include <optional>
 
 #include "base/log.h"
 #include "base/random.h"
 #include "base/words.h"
 #include "data/dataset.h"
+#include "data/share.h"
 
 namespace drover {
 namespace {
@@ -43,10 +44,9 @@ Dataset load_all(const Config& config, const std::vector<DatasetConfig>& entries
 
 // At least one sample, and fewer than all.
 int64_t validation_count(const Config& config, int64_t samples) {
-  constexpr double rounding = 1e-9;  // 0.1 x 30 is a little over 3.
   const auto total = static_cast<double>(samples);
   const double size = config.val_set_size;
-  const double wanted = std::max(1.0, size < 1 ? std::min(std::ceil(size * total - rounding), total - 1) : size);
+  const double wanted = std::max(1.0, size < 1 ? std::min(share_rounded_up(size, samples), total - 1) : size);
   if (wanted >= total) {
     throw InputError(
         config.place_of("val_set_size"),
@@ -56,8 +56,8 @@ int64_t validation_count(const Config& config, int64_t samples) {
   return static_cast<int64_t>(wanted);
 }
 
-// Holds out whole documents, in a seeded order, for as long as they fit in the count. Neighbouring rows of a document
-// are too alike to stand on both sides.
+// Neighbouring rows of a document are too alike to stand on both sides. So whole documents are held out, in a seeded
+// order, for as long as they fit in the count, and the rest is the end of one more.
 std::vector<bool> choose_held_out(const Dataset& dataset, const Config& config) {
   const int64_t samples = dataset.samples.size();
   const int64_t wanted = validation_count(config, samples);
@@ -71,23 +71,22 @@ std::vector<bool> choose_held_out(const Dataset& dataset, const Config& config) 
 
   std::vector<bool> held_out(samples);
   const auto hold_out = [&](int64_t first, int64_t count) { std::fill_n(held_out.begin() + first, count, true); };
-  int64_t taken = 0;
+  int64_t missing = wanted;
+  std::optional<int64_t> too_long;
   for (const int64_t document : order) {
-    if (taken + rows_of(document) > wanted) continue;
-    hold_out(starts[document], rows_of(document));
-    taken += rows_of(document);
+    if (rows_of(document) <= missing) {
+      hold_out(starts[document], rows_of(document));
+      missing -= rows_of(document);
+    } else if (!too_long) {
+      too_long = document;
+    }
   }
-  if (order.size() == 1) {
-    hold_out(samples - wanted, wanted);
-    log_note("the data is one document, so its end is held out for evaluation");
-    return held_out;
+  if (missing > 0) {
+    const int64_t first = starts[*too_long + 1] - missing;
+    hold_out(first, missing);
+    log_note(fmt::format("the end of a document is held out for evaluation, from {}, and its start is trained on",
+                         dataset.samples[first].place.str()));
   }
-  if (taken == 0) {
-    const int64_t shortest = std::ranges::min(order, {}, rows_of);
-    taken = rows_of(shortest);
-    hold_out(starts[shortest], taken);
-  }
-  if (taken != wanted) log_note(fmt::format("held out {} samples and not {}, to keep documents whole", taken, wanted));
   return held_out;
 }
 

@@ -62,4 +62,8 @@ std::string PromptPattern::fill(std::initializer_list<std::string_view> values) 
   return text;
 }
 
+bool PromptPattern::shows(size_t name_index) const {
+  return std::ranges::find(placeholders_, name_index) != placeholders_.end();
+}
+
 }  // namespace drover

@@ -20,6 +20,7 @@ class PromptPattern {
 
   // `values` are in the order of the names. Nothing in them is interpreted.
   std::string fill(std::initializer_list<std::string_view> values) const;
+  bool shows(size_t name_index) const;
 
  private:
   bool parse(std::string_view pattern, const std::vector<std::string_view>& names, bool as_python);

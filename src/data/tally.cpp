@@ -29,11 +29,20 @@ Wording wording(Remark remark, int64_t count, const Config& config) {
     case Remark::no_target:
       return {fmt::format("dropped {} with no token to train on", samples),
               "Check the labels and `roles_to_train`, and that `sequence_len` reaches the answer"};
+    case Remark::lone_token:
+      return {fmt::format("left out the last token of {} document{}, which alone in its row has nothing before it",
+                          format_count(count), count == 1 ? "" : "s")};
     case Remark::truncated:
       return {fmt::format("truncated {} to sequence_len {}", samples, config.sequence_len)};
     case Remark::seam:
       return {fmt::format("trained {} token{} across the seam of masked and trained text", format_count(count),
                           count == 1 ? "" : "s")};
+    case Remark::unused_field:
+      return {fmt::format("in {} the prompt has no place for the record's input, `system` or `history`", samples),
+              "Use a custom prompt that shows it, or `type: chat_template`"};
+    case Remark::absent_field:
+      return {fmt::format("in {} the field that `field_input` or `field_system` names is absent", samples),
+              "Check its spelling, if every record should have it"};
     case Remark::no_end_of_turn:
       return {fmt::format("in {} the chat template ends a trained turn with no stop token, so the model will not learn "
                           "to stop",

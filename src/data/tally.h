@@ -11,7 +11,19 @@
 
 namespace drover {
 
-enum class Remark { too_long, too_short, no_target, truncated, seam, no_end_of_turn, left_out };
+// The first three are the reasons to drop a sample.
+enum class Remark {
+  too_long,
+  too_short,
+  no_target,
+  lone_token,
+  truncated,
+  seam,
+  unused_field,
+  absent_field,
+  no_end_of_turn,
+  left_out
+};
 constexpr size_t remark_kinds = static_cast<size_t>(Remark::left_out) + 1;
 
 struct Tally {

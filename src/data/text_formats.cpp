@@ -20,7 +20,7 @@ class WholeTextEncoder {
         append_eos_(inputs.dataset.append_eos) {
     if (append_eos_ && !eos_) {
       throw InputError(inputs.dataset.place, "samples end with the EOS token, and the tokenizer has none",
-                       "Set `eos_token` under `special_tokens`, or `append_eos: false` on the dataset");
+                       "Set `eos_token` under `special_tokens`");
     }
   }
 
@@ -91,18 +91,30 @@ class PromptFormat : public Format {
     const std::string output =
         fields.text(prompt_.field_output, "Add it, or name the answer's field with `field_output` under `type`");
     const std::string input = fields.text_or(prompt_.field_input, "");
-    const std::string system =
-        prompt_.system_format.empty() ? "" : fields.text_or(prompt_.field_system, prompt_.system_prompt);
+    const std::string system = fields.text_or(prompt_.field_system, prompt_.system_prompt);
     const std::string prompt = (system.empty() ? "" : system_.fill({system})) +
                                (input.empty() ? without_input_ : with_input_).fill({instruction, input});
 
     const Encoding encoding = encoder_.encode(prompt + output);
     Encoded encoded = untrained(encoding);
     train_span(encoding, {train_on_inputs_ ? 0 : prompt.size(), prompt.size() + output.size() + 1}, encoded);
+    const Json* history = fields.find("history");
+    if ((!input.empty() && !with_input_.shows(1)) || (!system.empty() && !system_.shows(0)) ||
+        (history != nullptr && history->is_array() && !history->empty())) {
+      encoded.remarks.push_back(Remark::unused_field);
+    }
+    if (lacks_named_field(record)) encoded.remarks.push_back(Remark::absent_field);
     return encoded;
   }
 
  private:
+  // These two may be absent, so a misspelt name would otherwise pass unseen.
+  bool lacks_named_field(const Record& record) const {
+    const CustomPrompt usual;
+    return (prompt_.field_input != usual.field_input && !record.fields.contains(prompt_.field_input)) ||
+           (prompt_.field_system != usual.field_system && !record.fields.contains(prompt_.field_system));
+  }
+
   std::string_view name_;
   CustomPrompt prompt_;
   PromptPattern system_;
