@@ -1,0 +1,1 @@
+drover_library(families PUBLIC drover_base)

@@ -1,0 +1,77 @@
+#include "families/model_config.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <map>
+#include <ranges>
+
+#include "base/json.h"
+#include "base/words.h"
+#include "families/family.h"
+
+namespace drover {
+namespace {
+
+ModelDescription describe(Settings& config) {
+  const std::map<std::string, ModelDescription (*)(Settings&)> families = {
+      {"gpt2", describe_gpt2},   {"llama", describe_llama}, {"mistral", describe_mistral},
+      {"qwen2", describe_qwen2}, {"qwen3", describe_qwen3},
+  };
+  const std::string family = config.text("model_type");
+  if (!families.contains(family)) {
+    throw config.error("model_type", fmt::format("is `{}`, which is not supported", family),
+                       fmt::format("Use a model of one of these: {}", fmt::join(std::views::keys(families), ", ")));
+  }
+  if (config.asks_for_something("quantization_config")) {
+    throw config.error("quantization_config", "marks a quantised model", "Use the model's unquantised release");
+  }
+  ModelDescription model = families.at(family)(config);
+  model.family = family;
+  return model;
+}
+
+// The rotary settings have two spellings, and the file's must not outrank or take along what the user overrides.
+void make_way_for_rotary_overrides(Json& config, const Json& overrides) {
+  for (const char* key : {"rope_parameters", "rope_scaling"}) {
+    if (!config.contains(key) || !config[key].is_object()) continue;
+    const bool replaced = overrides.contains("rope_parameters") || overrides.contains("rope_scaling");
+    if (config[key].contains("rope_theta") && (replaced || overrides.contains("rope_theta"))) {
+      config["rope_theta"] = Json(config[key]["rope_theta"]);
+      config[key].erase("rope_theta");
+    }
+    if (replaced) config.erase(key);
+  }
+}
+
+}  // namespace
+
+ModelConfig read_model_config(const fs::path& folder, const std::string& overrides, const Place& overrides_place) {
+  const fs::path path = folder / "config.json";
+  if (!fs::exists(path)) {
+    throw InputError({folder.string()}, "has no config.json",
+                     fs::exists(folder / "adapter_config.json")
+                         ? "This is an adapter: name it in `lora_model_dir`, and its base in `base_model`"
+                         : "Point `base_model` at a Hugging Face model folder or a Hub id");
+  }
+  const Settings file(path);
+  const Json changes = Json::parse(overrides);
+  Json merged = file.json();
+  make_way_for_rotary_overrides(merged, changes);
+  merged.update(changes);
+
+  Settings settings(
+      merged, [=](const std::string& key) { return changes.contains(key) ? overrides_place : file.place_of(key); });
+  ModelDescription description = describe(settings);
+
+  std::vector<std::string> known(settings.keys_read().begin(), settings.keys_read().end());
+  known.insert(known.end(), {"use_cache", "bos_token_id", "eos_token_id", "pad_token_id"});
+  for (const auto& [key, value] : changes.items()) {
+    if (file.json().contains(key) || std::ranges::count(known, key) > 0) continue;
+    throw settings.error(key, fmt::format("is not a setting of {} models", description.family),
+                         fmt::format("Did you mean `{}`?", nearest_name(key, known)));
+  }
+  return {std::move(settings), std::move(description)};
+}
+
+}  // namespace drover

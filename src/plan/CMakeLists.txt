@@ -1,0 +1,1 @@
+drover_library(plan PUBLIC drover_config drover_families)

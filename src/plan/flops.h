@@ -1,0 +1,15 @@
+// The arithmetic that training needs, for reporting speed. Recomputed work is not counted.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "plan/parameter_table.h"
+
+namespace drover {
+
+// Of the forward and backward passes over one micro-batch: matrix products and attention, a multiply-add being 2.
+double training_flops(const ModelDescription& model, const ParameterTable& table,
+                      std::span<const int32_t> document_starts, int64_t trained_tokens);
+
+}  // namespace drover

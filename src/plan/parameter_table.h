@@ -1,0 +1,99 @@
+// One row for each tensor of a model. Storage, loading, export, adapters and the optimizer all work from this table.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "families/description.h"
+
+namespace drover {
+
+// A row's index: the handle by which layers ask the store for a weight.
+using ParameterId = int64_t;
+
+enum class Role {
+  token_embedding,
+  position_embedding,
+  head,
+  input_linear,   // Reads the residual stream.
+  output_linear,  // Writes to it.
+  bias,
+  norm,
+  lora_a,
+  lora_b,
+};
+
+struct Initialiser {
+  enum class Kind { constant, normal, uniform };
+
+  Kind kind = Kind::constant;
+  float value = 0;  // The constant, the deviation or the bound.
+};
+
+struct Parameter {
+  std::string name;            // As in transformers' and PEFT's state dicts.
+  std::vector<int64_t> shape;  // A linear layer's matrix is [out, in].
+  Role role = Role::bias;
+  int64_t unit = 0;
+  Initialiser initialiser;
+  bool trainable = true;
+  bool transposed_in_files = false;
+  std::string tied_name;  // A second name for the same tensor, or empty.
+
+  int64_t size() const;
+  bool is_matrix() const { return shape.size() == 2; }
+  bool is_block_linear() const { return role == Role::input_linear || role == Role::output_linear; }
+  bool is_lora() const { return role == Role::lora_a || role == Role::lora_b; }
+  bool has_row_per_token() const { return role == Role::token_embedding || role == Role::head; }
+  bool is_decayed() const { return role != Role::bias && role != Role::norm; }
+  std::vector<int64_t> file_shape() const;
+  std::string module() const { return name.substr(0, name.rfind('.')); }
+};
+
+// What the LoRA matrices of a table share.
+struct LoraScaling {
+  float scale = 0;
+  float dropout = 0;
+};
+
+// Unit 0 is the embedding, then come the blocks, and the last is the final norm with the head.
+// Matrices that are multiplied as one are neighbours among the matrices, and their biases among the vectors.
+class ParameterTable {
+ public:
+  explicit ParameterTable(const ModelDescription& model);
+
+  const std::vector<Parameter>& rows() const { return rows_; }
+  int64_t size() const { return std::ssize(rows_); }
+  const Parameter& operator[](ParameterId id) const { return rows_[id]; }
+  std::optional<ParameterId> find(const std::string& name) const;  // By either name.
+  ParameterId at(const std::string& name) const { return ids_.at(name); }
+
+  int64_t units() const { return units_; }
+  int64_t first_trainable_unit() const;  // units() if there is none.
+  int64_t count_elements(bool trainable_only) const;
+  // Whether the head is the embedding, which is then row 0.
+  bool has_tied_head() const { return !rows_.front().tied_name.empty(); }
+  const LoraScaling& lora() const { return lora_; }
+
+  void set_trainable(ParameterId id, bool trainable) { rows_[id].trainable = trainable; }
+  void untie_head();
+  void add_lora(ParameterId linear, int64_t rank, const LoraScaling& scaling);
+
+ private:
+  void add(Parameter parameter);
+  void add_norm(const ModelDescription& model, const std::string& module, int64_t unit, int64_t width);
+  void add_block(const ModelDescription& model, int64_t block);
+
+  std::vector<Parameter> rows_;
+  std::map<std::string, ParameterId> ids_;
+  int64_t units_;
+  LoraScaling lora_;
+};
+
+std::string lora_a_name(const std::string& module);
+std::string lora_b_name(const std::string& module);
+
+}  // namespace drover

@@ -1,0 +1,209 @@
+#include "plan/trainable.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <regex>
+#include <set>
+
+#include "base/words.h"
+
+namespace drover {
+namespace {
+
+std::regex compile(const std::string& pattern, const Place& place) {
+  try {
+    return std::regex(pattern);
+  } catch (const std::regex_error& error) {
+    throw InputError(place, fmt::format("`{}` is not a regular expression ({})", pattern, error.what()),
+                     "Use ECMAScript syntax, or a list of names");
+  }
+}
+
+std::string last_part(const std::string& module) { return module.substr(module.rfind('.') + 1); }
+
+// The nearest of `names`, each cut to as many dotted parts as `wanted` has.
+std::string nearest_ending(const std::string& wanted, std::vector<std::string> names) {
+  const auto dots = std::ranges::count(wanted, '.');
+  for (std::string& name : names) {
+    while (std::ranges::count(name, '.') > dots) name.erase(0, name.find('.') + 1);
+  }
+  return nearest_name(wanted, names);
+}
+
+std::vector<std::string> names_of(const Parameter& row) {
+  return row.tied_name.empty() ? std::vector{row.name} : std::vector{row.name, row.tied_name};
+}
+
+// The modules that hold the tensor `name`, innermost first.
+std::vector<std::string> modules_around(std::string name) {
+  std::vector<std::string> modules;
+  for (size_t dot = name.rfind('.'); dot != std::string::npos; dot = name.rfind('.')) {
+    name.resize(dot);
+    modules.push_back(name);
+  }
+  return modules;
+}
+
+// PEFT matches these by their last letters, not their last dotted parts: "norm" takes "input_layernorm" too.
+bool is_saved_by(const std::string& tensor, const std::string& ending) {
+  return std::ranges::any_of(modules_around(tensor), [&](const auto& module) { return module.ends_with(ending); });
+}
+
+bool is_saved(const std::string& tensor, const std::vector<std::string>& endings) {
+  return std::ranges::any_of(endings, [&](const auto& ending) { return is_saved_by(tensor, ending); });
+}
+
+void check_modules_to_save(const LoraSettings& settings, const ParameterTable& table) {
+  std::vector<std::string> modules;
+  for (const Parameter& row : table.rows()) {
+    for (const std::string& name : names_of(row)) std::ranges::copy(modules_around(name), std::back_inserter(modules));
+  }
+  for (const std::string& ending : settings.modules_to_save) {
+    if (std::ranges::any_of(modules, [&](const auto& module) { return module.ends_with(ending); })) continue;
+    throw InputError(settings.modules_to_save_place,
+                     fmt::format("`lora_modules_to_save`: `{}` matches no module", ending),
+                     fmt::format("Did you mean `{}`?", nearest_ending(ending, modules)));
+  }
+}
+
+// The linear layers that one target matches.
+template <typename Matches>
+std::vector<ParameterId> match_target(const std::string& target, const Matches& matches, const LoraSettings& settings,
+                                      const ParameterTable& table) {
+  std::vector<ParameterId> found;
+  std::vector<std::string> linears;
+  for (ParameterId id = 0; id < table.size(); ++id) {
+    if (table[id].is_block_linear()) linears.push_back(table[id].module());
+    for (const std::string& name : names_of(table[id])) {
+      const std::string module = modules_around(name).front();
+      if (!name.ends_with(".weight") || !matches(module)) continue;
+      if (!table[id].is_block_linear()) {
+        throw InputError(
+            settings.targets_place,
+            fmt::format("LoRA target `{}` matches `{}`, which is not a linear layer of a block", target, module),
+            "Train it whole with `lora_modules_to_save`");
+      }
+      found.push_back(id);
+    }
+  }
+  if (found.empty() && !settings.allow_unmatched) {
+    throw InputError(
+        settings.targets_place, fmt::format("LoRA target `{}` matches no module", target),
+        settings.targets.pattern
+            ? fmt::format("A string is a regular expression for whole names such as `{}`; a list matches endings",
+                          nearest_name(target, linears))
+            : fmt::format("Did you mean `{}`?", nearest_ending(target, linears)));
+  }
+  return found;
+}
+
+std::set<ParameterId> match_targets(const LoraSettings& settings, const ParameterTable& table) {
+  std::set<ParameterId> linears;
+  const auto add = [&](const std::string& target, const auto& matches) {
+    std::ranges::copy(match_target(target, matches, settings, table), std::inserter(linears, linears.end()));
+  };
+  if (const auto& pattern = settings.targets.pattern) {
+    const std::regex expression = compile(*pattern, settings.targets_place);
+    add(*pattern, [&](const std::string& module) { return std::regex_match(module, expression); });
+  }
+  for (const std::string& suffix : settings.targets.suffixes) {
+    add(suffix, [&](const std::string& module) { return module == suffix || module.ends_with("." + suffix); });
+  }
+  return linears;
+}
+
+// In Axolotl's patterns a dot is a dot. Before `*` or `+` it can only be meant as any character.
+std::string with_literal_dots(const std::string& pattern) {
+  std::string result;
+  for (size_t at = 0; at < pattern.size(); ++at) {
+    const bool escaped = at > 0 && pattern[at - 1] == '\\';
+    const bool repeated = at + 1 < pattern.size() && (pattern[at + 1] == '*' || pattern[at + 1] == '+');
+    if (pattern[at] == '.' && !escaped && !repeated) result += '\\';
+    result += pattern[at];
+  }
+  return result;
+}
+
+}  // namespace
+
+void apply_lora(const LoraSettings& settings, ParameterTable& table) {
+  if (!settings.allow_unmatched) check_modules_to_save(settings, table);
+  const std::set<ParameterId> linears = match_targets(settings, table);
+
+  const auto saved = [&](const std::string& name) { return is_saved(name, settings.modules_to_save); };
+  if (table.has_tied_head() && !settings.keep_tied && std::ranges::any_of(names_of(table[0]), saved))
+    table.untie_head();
+  for (ParameterId id = 0; id < table.size(); ++id) {
+    table.set_trainable(id, std::ranges::any_of(names_of(table[id]), saved));
+  }
+
+  const auto rank = static_cast<double>(settings.rank);
+  const LoraScaling scaling{static_cast<float>(settings.alpha / (settings.rank_stabilised ? std::sqrt(rank) : rank)),
+                            static_cast<float>(settings.dropout)};
+  const int64_t rows_before = table.size();
+  for (const ParameterId linear : linears) {
+    if (!table[linear].trainable) table.add_lora(linear, settings.rank, scaling);
+  }
+  if (table.size() == rows_before) {
+    throw InputError(settings.targets_place, "no linear layer is left for LoRA",
+                     "Name some in `lora_target_modules` that are not in `lora_modules_to_save`");
+  }
+}
+
+LoraSettings lora_settings_from(const Config& config, const ParameterTable& table) {
+  LoraSettings settings{.targets = config.lora_target_modules,
+                        .modules_to_save = config.lora_modules_to_save,
+                        .targets_place = config.place_of("lora_target_modules"),
+                        .modules_to_save_place = config.place_of("lora_modules_to_save")};
+  settings.rank = config.lora_r.value_or(settings.rank);
+  settings.alpha = config.lora_alpha.value_or(settings.alpha);
+  settings.dropout = config.lora_dropout.value_or(settings.dropout);
+  settings.keep_tied = table.has_tied_head() && std::ranges::all_of(names_of(table[0]), [&](const auto& name) {
+                         return is_saved(name, settings.modules_to_save);
+                       });
+
+  std::set<std::string> all_linears;
+  for (const Parameter& row : table.rows()) {
+    if (row.is_block_linear()) all_linears.insert(last_part(row.module()));
+  }
+  if (config.lora_target_linear) {
+    match_targets(settings, table);  // They add nothing, but a misspelt one is still refused.
+    settings.targets = {{all_linears.begin(), all_linears.end()}};
+  } else if (!settings.targets.pattern && settings.targets.suffixes.empty()) {
+    // PEFT's default: the query and the value, or the one matrix that holds them.
+    settings.targets.suffixes = all_linears.contains("q_proj") ? std::vector<std::string>{"q_proj", "v_proj"}
+                                                               : std::vector<std::string>{"c_attn"};
+  }
+  return settings;
+}
+
+void freeze_all_but(const std::vector<std::string>& patterns, const Place& place, ParameterTable& table) {
+  std::vector<std::string> names;
+  for (ParameterId id = 0; id < table.size(); ++id) {
+    table.set_trainable(id, false);
+    std::ranges::copy(names_of(table[id]), std::back_inserter(names));
+  }
+  for (const std::string& pattern : patterns) {
+    if (std::regex_search(pattern, std::regex(R"(\[\d*:\d*\]$)"))) {
+      throw InputError(place,
+                       fmt::format("`unfrozen_parameters`: `{}` has a range of rows, which is not supported", pattern),
+                       "Unfreeze the whole tensor");
+    }
+    const std::regex expression = compile(with_literal_dots(pattern), place);
+    bool matched = false;
+    for (const std::string& name : names) {
+      if (!std::regex_search(name, expression, std::regex_constants::match_continuous)) continue;
+      table.set_trainable(table.at(name), true);
+      matched = true;
+    }
+    if (!matched) {
+      throw InputError(place, fmt::format("`unfrozen_parameters`: `{}` matches the start of no parameter", pattern),
+                       fmt::format("Did you mean `{}`?", nearest_name(pattern, names)));
+    }
+  }
+}
+
+}  // namespace drover

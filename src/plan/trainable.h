@@ -1,0 +1,34 @@
+// Rewrites of the parameter table that decide what is trained: LoRA, and freezing by name.
+#pragma once
+
+#include "base/error.h"
+#include "config/config.h"
+#include "plan/parameter_table.h"
+
+namespace drover {
+
+struct LoraSettings {
+  int64_t rank = 8;
+  double alpha = 8;
+  double dropout = 0;
+  bool rank_stabilised = false;  // Scales by alpha / sqrt(rank).
+  LoraTargets targets;
+  std::vector<std::string> modules_to_save;
+  // Whether a tied embedding and head stay one tensor when saved. Otherwise, as in PEFT, saving one unties them.
+  bool keep_tied = false;
+  // Whether a name that matches nothing is passed over. PEFT does that, so its adapters hold such names.
+  bool allow_unmatched = false;
+  Place targets_place;
+  Place modules_to_save_place;
+};
+
+// Freezes the model, then adds trainable LoRA matrices and unfreezes `modules_to_save`. Matches names as PEFT does.
+void apply_lora(const LoraSettings& settings, ParameterTable& table);
+
+// The settings of a new adapter for the model in `table`.
+LoraSettings lora_settings_from(const Config& config, const ParameterTable& table);
+
+// Freezes all but the parameters whose name starts with a match of one of Axolotl's `unfrozen_parameters` patterns.
+void freeze_all_but(const std::vector<std::string>& patterns, const Place& place, ParameterTable& table);
+
+}  // namespace drover
