@@ -1,0 +1,1 @@
+drover_library(engine PUBLIC drover_model)

@@ -1,0 +1,1 @@
+drover_library(layers PUBLIC drover_ops)

@@ -1,0 +1,98 @@
+#include "layers/attention.h"
+
+#include "layers/key_value_cache.h"
+
+namespace drover {
+
+Attention::Attention(const ModelDescription& model, const ParameterTable& table, int64_t block)
+    : block_(block),
+      description_(model.blocks[block]),
+      head_size_(model.head_size),
+      query_width_(model.query_width()),
+      key_width_(model.key_width()),
+      query_key_value_(table, model.names.in_block(block, model.names.query_key_value)),
+      output_(table, {model.names.in_block(block, model.names.attention_output)}),
+      dropout_(model.names.in_block(block, "attention"), model.attention_dropout) {
+  if (model.query_key_norm) {
+    head_norms_ = {{model, table, model.names.in_block(block, model.names.query_norm)},
+                   {model, table, model.names.in_block(block, model.names.key_norm)}};
+  }
+}
+
+ops::QueryKeyValue Attention::split(const at::Tensor& qkv) const {
+  return {qkv.narrow(1, 0, query_width_), qkv.narrow(1, query_width_, key_width_),
+          qkv.narrow(1, query_width_ + key_width_, key_width_)};
+}
+
+ops::Attention Attention::operands(const Pass& pass, const at::Tensor& qkv) const {
+  const auto [q, k, v] = split(qkv);
+  return {q,
+          k,
+          v,
+          head_size_,
+          description_.attention_scale,
+          description_.window,
+          pass.document_starts,
+          pass.dropout(dropout_)};
+}
+
+void Attention::rotate(const Pass& pass, const at::Tensor& qkv, bool inverse) const {
+  if (pass.cos.defined()) pass.ops.rotary(qkv.narrow(1, 0, query_width_ + key_width_), pass.cos, pass.sin, inverse);
+}
+
+// The norms' backward pass needs their input, so with them `projected` is left as it is. Otherwise it is the result.
+at::Tensor Attention::normalise_and_rotate(const Pass& pass, const at::Tensor& projected) const {
+  at::Tensor qkv = projected;
+  if (head_norms_) {
+    qkv = pass.empty(projected, projected.size(1));
+    const ops::QueryKeyValue from = split(projected);
+    const ops::QueryKeyValue to = split(qkv);
+    head_norms_->query.forward(pass, from.q, to.q);
+    head_norms_->key.forward(pass, from.k, to.k);
+    to.v.copy_(from.v);
+  }
+  rotate(pass, qkv, false);
+  return qkv;
+}
+
+at::Tensor Attention::forward(const Pass& pass, const at::Tensor& x, Tape& tape) const {
+  const at::Tensor projected = query_key_value_.forward(pass, x);  // [tokens, q + k + v]
+  const at::Tensor qkv = normalise_and_rotate(pass, projected);
+  ops::Attention attention = operands(pass, qkv);
+  const at::Tensor mixed = pass.empty(x, query_width_);
+  const at::Tensor log_sum_exp = x.new_empty({x.size(0), query_width_ / head_size_}, at::kFloat);
+
+  const at::Tensor so_far = pass.cache != nullptr ? pass.cache->append(block_, qkv.slice(1, query_width_)) : qkv;
+  if (so_far.size(0) > x.size(0)) {
+    attention.k = so_far.slice(1, 0, key_width_);
+    attention.v = so_far.slice(1, key_width_);
+    pass.ops.attend_to_past(attention, mixed);
+  } else {
+    pass.ops.attention_forward(attention, mixed, log_sum_exp);
+  }
+  tape.push(projected);
+  tape.push(log_sum_exp);
+  tape.push(mixed);
+  return output_.forward(pass, mixed);
+}
+
+at::Tensor Attention::backward(const Pass& pass, const at::Tensor& x, const at::Tensor& out_grad, Tape& tape) const {
+  const at::Tensor mixed = tape.pop();
+  const at::Tensor log_sum_exp = tape.pop();
+  const at::Tensor projected = tape.pop();
+  const at::Tensor qkv = head_norms_ ? normalise_and_rotate(pass, projected) : projected;
+
+  const at::Tensor qkv_grad = pass.empty(qkv, qkv.size(1));
+  const ops::QueryKeyValue gradients = split(qkv_grad);
+  pass.ops.attention_backward(operands(pass, qkv), mixed, log_sum_exp, output_.backward(pass, mixed, out_grad),
+                              gradients);
+  rotate(pass, qkv_grad, true);
+  if (head_norms_) {
+    const ops::QueryKeyValue inputs = split(projected);
+    head_norms_->query.backward(pass, inputs.q, gradients.q, gradients.q, false);
+    head_norms_->key.backward(pass, inputs.k, gradients.k, gradients.k, false);
+  }
+  return query_key_value_.backward(pass, x, qkv_grad);
+}
+
+}  // namespace drover

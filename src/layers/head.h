@@ -1,0 +1,38 @@
+// The final norm and the projection onto the vocabulary. Training makes logits a chunk at a time, never whole.
+#pragma once
+
+#include "layers/norm.h"
+
+namespace drover {
+
+// The tokens that carry a loss; the others skip the head. Each tensor is [targets].
+struct Targets {
+  at::Tensor rows;     // int64: which token predicts.
+  at::Tensor tokens;   // int64: what it should predict.
+  at::Tensor weights;  // fp32: the derivative of the objective by its loss.
+};
+
+struct HeadResult {
+  at::Tensor losses;  // fp32 [targets]
+  at::Tensor x_grad;  // fp32 [tokens, width], if asked for.
+};
+
+class Head {
+ public:
+  Head(const ModelDescription& model, const ParameterTable& table);
+
+  // With `with_gradient`, the backward pass runs on each chunk while its logits are at hand.
+  HeadResult cross_entropy(const Pass& pass, const at::Tensor& x, const Targets& targets,
+                           const kernels::LossOptions& options, bool with_gradient) const;
+
+  // fp32 [rows of x, vocabulary], for the few rows that generation needs.
+  at::Tensor logits(const Pass& pass, const at::Tensor& x) const;
+
+ private:
+  at::Tensor project(const Pass& pass, const at::Tensor& normalised) const;
+
+  Norm norm_;
+  ParameterId weight_;
+};
+
+}  // namespace drover

@@ -1,0 +1,41 @@
+// A linear layer: one or more of the table's matrices multiplied as one, each with its LoRA matrices if it has any.
+#pragma once
+
+#include "layers/pass.h"
+
+namespace drover {
+
+class Linear {
+ public:
+  Linear(const ParameterTable& table, const std::vector<std::string>& modules);
+
+  // [tokens, in] to [tokens, out], in the compute type.
+  at::Tensor forward(const Pass& pass, const at::Tensor& x) const;
+  // Adds to the gradients of what is trained, and returns the gradient of `x`.
+  at::Tensor backward(const Pass& pass, const at::Tensor& x, const at::Tensor& out_grad) const;
+
+ private:
+  struct Adapter {
+    ParameterId a;
+    ParameterId b;
+    DropoutSite dropout;
+  };
+
+  struct Part {
+    int64_t first_column;
+    int64_t columns;
+    std::optional<Adapter> adapter;
+
+    at::Tensor of(const at::Tensor& out) const { return out.narrow(1, first_column, columns); }
+  };
+
+  void adapter_backward(const Pass& pass, const Adapter& adapter, const at::Tensor& x, const at::Tensor& out_grad,
+                        const at::Tensor& x_grad) const;
+
+  std::vector<Part> parts_;
+  std::vector<ParameterId> weights_;
+  std::vector<ParameterId> biases_;  // Empty, or one for each part.
+  float lora_scale_;
+};
+
+}  // namespace drover

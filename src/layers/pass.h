@@ -1,0 +1,67 @@
+// What layers share while one micro-batch goes through the model, and what they keep for the way back.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/random.h"
+#include "ops/operations.h"
+#include "store/store.h"
+
+namespace drover {
+
+class KeyValueCache;
+
+// A place in the model where dropout applies. Its name picks its masks.
+struct DropoutSite {
+  DropoutSite(const std::string& name, float chance)
+      : probability(chance), id(static_cast<uint32_t>(RandomStream(0, name).bits(0))) {}
+
+  float probability;
+  uint32_t id;
+};
+
+struct Pass {
+  const ops::Operations& ops;
+  const Store& store;
+  std::vector<int32_t> document_starts;
+  at::Tensor ids;                  // int64 [tokens]
+  at::Tensor positions;            // int64 [tokens]
+  at::Tensor cos, sin;             // [tokens, head_size / 2], for rotary positions.
+  at::Tensor dropout_keys;         // int32 [tokens]; undefined turns dropout off.
+  KeyValueCache* cache = nullptr;  // Only in generation.
+
+  // A matrix of the compute type with a row for each row of `like`.
+  at::Tensor empty(const at::Tensor& like, int64_t columns) const {
+    return like.new_empty({like.size(0), columns}, store.compute_options());
+  }
+
+  ops::Dropout dropout(const DropoutSite& site) const {
+    return dropout_keys.defined() ? ops::Dropout{site.probability, site.id, dropout_keys} : ops::Dropout{};
+  }
+
+  // dropout(x) in the compute type, which is also dropout's backward pass. It is `x` itself if nothing changes.
+  at::Tensor dropped(const at::Tensor& x, const DropoutSite& site) const {
+    const ops::Dropout active = dropout(site);
+    if (active.probability == 0 && x.dtype() == store.compute_options().dtype()) return x;
+    at::Tensor out = empty(x, x.size(1));
+    ops.dropout_add(x, {}, active, out);
+    return out;
+  }
+};
+
+// The tensors that one unit's forward pass keeps. Its backward pass takes them in reverse, which frees them.
+class Tape {
+ public:
+  void push(at::Tensor tensor) { tensors_.push_back(std::move(tensor)); }
+  at::Tensor pop() {
+    at::Tensor last = std::move(tensors_.back());
+    tensors_.pop_back();
+    return last;
+  }
+
+ private:
+  std::vector<at::Tensor> tensors_;
+};
+
+}  // namespace drover

@@ -1,0 +1,1 @@
+drover_library(model PUBLIC drover_layers drover_data)

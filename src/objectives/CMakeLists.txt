@@ -1,0 +1,1 @@
+drover_library(objectives PUBLIC drover_engine)

@@ -1,0 +1,1 @@
+drover_library(optim PUBLIC drover_ops)
