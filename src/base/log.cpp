@@ -19,6 +19,7 @@ void write_line(std::string_view prefix, std::string_view message) {
 void log_info(std::string_view message) { write_line("", message); }
 void log_note(std::string_view message) { write_line("note: ", message); }
 void log_warning(std::string_view message) { write_line("warning: ", message); }
+void log_error(std::string_view message) { write_line("error: ", message); }
 
 bool stderr_is_terminal() { return isatty(STDERR_FILENO) == 1; }
 

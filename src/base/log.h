@@ -8,6 +8,7 @@ namespace drover {
 void log_info(std::string_view message);
 void log_note(std::string_view message);     // A setting or file was handled in a way worth knowing.
 void log_warning(std::string_view message);  // The run goes on, but probably not as the user wants.
+void log_error(std::string_view message);    // The command ends.
 
 bool stderr_is_terminal();
 

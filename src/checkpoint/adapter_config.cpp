@@ -1,0 +1,77 @@
+#include "checkpoint/adapter_config.h"
+
+#include "base/json.h"
+#include "families/settings.h"
+
+namespace drover {
+namespace {
+
+constexpr const char* file_name = "adapter_config.json";
+
+void refuse_other_methods(Settings& settings) {
+  constexpr std::string_view remedy = "Merge this adapter into its base with PEFT, and use the result as `base_model`";
+  if (settings.text("peft_type", "LORA") != "LORA") throw settings.error("peft_type", "is not LORA", remedy);
+  if (settings.text("bias", "none") != "none") throw settings.error("bias", "is not `none`", remedy);
+  for (const char* key : {"use_dora", "rank_pattern", "alpha_pattern", "layers_to_transform", "layer_replication",
+                          "exclude_modules", "lora_bias", "target_parameters", "trainable_token_indices", "use_qalora",
+                          "alora_invocation_tokens", "arrow_config", "use_bdlora"}) {
+    if (settings.asks_for_something(key)) throw settings.error(key, "is not supported", remedy);
+  }
+  // Some starts (PiSSA, OLoRA, LoftQ) also change the base's weights, which the adapter's file does not hold.
+  const Json start = settings.json().value("init_lora_weights", Json());
+  if (start.is_string() && start != "gaussian" && start != "orthogonal" && start != "eva") {
+    throw settings.error("init_lora_weights", "changes the base model's weights", remedy);
+  }
+}
+
+}  // namespace
+
+AdapterConfig read_adapter_config(const fs::path& folder) {
+  if (!fs::exists(folder / file_name)) {
+    throw InputError({folder.string()}, "has no adapter_config.json",
+                     "Point `lora_model_dir` at the output of a LoRA run, or train one first");
+  }
+  Settings settings(folder / file_name);
+  refuse_other_methods(settings);
+
+  LoraSettings lora{.rank = settings.size("r", 8),
+                    .alpha = settings.number("lora_alpha", 8),
+                    .dropout = settings.probability("lora_dropout", 0),
+                    .rank_stabilised = settings.flag("use_rslora", false),
+                    .modules_to_save = settings.texts("modules_to_save"),
+                    .keep_tied = settings.flag("ensure_weight_tying", false),
+                    .allow_unmatched = true,
+                    .targets_place = settings.place_of("target_modules"),
+                    .modules_to_save_place = settings.place_of("modules_to_save")};
+  if (settings.json().value("target_modules", Json()).is_string()) {
+    lora.targets.pattern = settings.text("target_modules");
+  } else {
+    lora.targets.suffixes = settings.texts("target_modules");
+  }
+  return {lora, settings.text("base_model_name_or_path", ""), settings.text("revision", "main")};
+}
+
+void write_adapter_config(const AdapterConfig& adapter, bool linears_transposed_in_files, const fs::path& folder) {
+  const LoraSettings& lora = adapter.lora;
+  const auto whole_alpha = static_cast<int64_t>(lora.alpha);
+  Json config = {
+      {"peft_type", "LORA"},
+      {"task_type", "CAUSAL_LM"},
+      {"base_model_name_or_path", adapter.base_model},
+      {"revision", adapter.revision == "main" ? Json() : Json(adapter.revision)},
+      {"inference_mode", true},
+      {"r", lora.rank},
+      {"lora_alpha", static_cast<double>(whole_alpha) == lora.alpha ? Json(whole_alpha) : Json(lora.alpha)},
+      {"lora_dropout", lora.dropout},
+      {"use_rslora", lora.rank_stabilised},
+      {"bias", "none"},
+      {"fan_in_fan_out", linears_transposed_in_files},
+      {"target_modules", lora.targets.pattern ? Json(*lora.targets.pattern) : Json(lora.targets.suffixes)},
+      {"modules_to_save", lora.modules_to_save.empty() ? Json() : Json(lora.modules_to_save)},
+  };
+  // Left out unless needed, since older versions of PEFT do not know it.
+  if (lora.keep_tied) config["ensure_weight_tying"] = true;
+  write_json_file(folder / file_name, config);
+}
+
+}  // namespace drover

@@ -1,0 +1,20 @@
+// PEFT's adapter_config.json.
+#pragma once
+
+#include "base/files.h"
+#include "plan/trainable.h"
+
+namespace drover {
+
+struct AdapterConfig {
+  LoraSettings lora;
+  std::string base_model;
+  std::string revision;
+};
+
+// Refuses, by name, the options of PEFT that change the arithmetic and are not implemented.
+AdapterConfig read_adapter_config(const fs::path& folder);
+
+void write_adapter_config(const AdapterConfig& adapter, bool linears_transposed_in_files, const fs::path& folder);
+
+}  // namespace drover

@@ -1,0 +1,132 @@
+#include "checkpoint/blueprint.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/log.h"
+
+namespace drover {
+namespace {
+
+std::optional<Settings> read_generation_settings(const fs::path& folder) {
+  const fs::path path = folder / "generation_config.json";
+  return fs::exists(path) ? std::optional(Settings(path)) : std::nullopt;
+}
+
+std::optional<fs::path> fetch_adapter(const Config& config) {
+  if (!config.lora_model_dir) return {};
+  return ModelSource(*config.lora_model_dir, "main", config.place_of("lora_model_dir")).fetch(ModelPart::adapter);
+}
+
+std::set<std::string> trained_names(const LoraSettings& lora, ParameterTable table) {
+  apply_lora(lora, table);
+  std::set<std::string> names;
+  for (const Parameter& row : table.rows()) {
+    if (row.trainable) names.insert(row.name);
+  }
+  return names;
+}
+
+// An adapter's shape is its own. The config may change its dropout, and must not contradict the rest.
+LoraSettings continue_adapter(const Config& config, const fs::path& folder, const ParameterTable& table) {
+  LoraSettings stored = read_adapter_config(folder).lora;
+  stored.dropout = config.lora_dropout.value_or(stored.dropout);
+  const auto require = [&](const char* key, bool agrees) {
+    if (agrees) return;
+    throw InputError(config.place_of(key), fmt::format("`{}` differs from the adapter in {}", key, folder.string()),
+                     "Remove the key, or make it agree with that adapter's adapter_config.json");
+  };
+  require("lora_r", config.lora_r.value_or(stored.rank) == stored.rank);
+  require("lora_alpha", config.lora_alpha.value_or(stored.alpha) == stored.alpha);
+
+  const LoraSettings asked = lora_settings_from(config, table);
+  LoraSettings changed = stored;
+  if (config.lora_target_linear || config.lora_target_modules.pattern || !config.lora_target_modules.suffixes.empty()) {
+    changed.targets = asked.targets;
+    require(config.lora_target_linear ? "lora_target_linear" : "lora_target_modules",
+            trained_names(changed, table) == trained_names(stored, table));
+  }
+  if (!asked.modules_to_save.empty()) {
+    changed.modules_to_save = asked.modules_to_save;
+    require("lora_modules_to_save", trained_names(changed, table) == trained_names(stored, table));
+  }
+  return stored;
+}
+
+}  // namespace
+
+Blueprint::Blueprint(const Config& config)
+    : config_(config),
+      source_(config.base_model, config.revision_of_model, config.place_of("base_model")),
+      folder_(source_.fetch(ModelPart::config)),
+      model_(read_model_config(folder_, config.overrides_of_model_config.text,
+                               config.place_of("overrides_of_model_config"))),
+      stored_vocabulary_(model_.description.vocabulary),
+      generation_(read_generation_settings(folder_)),
+      adapter_folder_(fetch_adapter(config)),
+      tokenizer_folder_(find_tokenizer()),
+      codec_(load_text_codec(config, tokenizer_folder_)),
+      table_(build_table()) {}
+
+// An adapter that was trained with added tokens or its own template carries them in its folder.
+fs::path Blueprint::find_tokenizer() {
+  if (config_.tokenizer_config) {
+    return ModelSource(*config_.tokenizer_config, "main", config_.place_of("tokenizer_config"))
+        .fetch(ModelPart::tokenizer);
+  }
+  if (adapter_folder_ && fs::exists(*adapter_folder_ / "tokenizer.json")) return *adapter_folder_;
+  return source_.fetch(ModelPart::tokenizer);
+}
+
+ParameterTable Blueprint::build_table() {
+  if (codec_ && codec_->tokenizer.size() > stored_vocabulary_) {
+    model_.description.vocabulary = codec_->tokenizer.size();
+    log_note(fmt::format("the embedding grows from {} to {} rows to hold the tokenizer's tokens", stored_vocabulary_,
+                         model_.description.vocabulary));
+  }
+  ParameterTable table(model_.description);
+  if (adapter_folder_) {
+    lora_ = continue_adapter(config_, *adapter_folder_, table);
+  } else if (config_.adapter == AdapterKind::lora) {
+    lora_ = lora_settings_from(config_, table);
+  }
+  if (lora_) apply_lora(*lora_, table);
+  if (!config_.unfrozen_parameters.empty()) {
+    freeze_all_but(config_.unfrozen_parameters, config_.place_of("unfrozen_parameters"), table);
+  }
+  return table;
+}
+
+int64_t Blueprint::first_new_token() const {
+  if (!codec_ || !(config_.is_set("tokens") || config_.is_set("special_tokens"))) return stored_vocabulary_;
+  return std::min(stored_vocabulary_, Tokenizer(tokenizer_folder_).size());
+}
+
+std::vector<TokenId> Blueprint::stop_tokens() const {
+  std::vector<TokenId> tokens;
+  const auto add = [&](int64_t token) {
+    if (std::ranges::count(tokens, token) == 0) tokens.push_back(static_cast<TokenId>(token));
+  };
+  Settings base = generation_.value_or(model_.settings);
+  if (!base.has("eos_token_id")) base = model_.settings;
+  std::ranges::for_each(base.integers("eos_token_id"), add);
+  if (codec_) {
+    if (const auto end_of_text = codec_->tokenizer.named_id("eos_token")) add(*end_of_text);
+    std::ranges::for_each(codec_->end_of_turn_ids, add);
+  }
+  return tokens;
+}
+
+WeightSources Blueprint::open_weights() {
+  WeightSources sources;
+  sources.tensors.resize(table_.size());
+  if (!config_.reinit_weights) {
+    add_base_weights(source_.fetch(ModelPart::weights), description(), stored_vocabulary_, table_, sources);
+  }
+  if (adapter_folder_) add_adapter_weights(*adapter_folder_, stored_vocabulary_, table_, sources);
+  return sources;
+}
+
+}  // namespace drover

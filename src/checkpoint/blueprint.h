@@ -1,0 +1,54 @@
+// Everything about a run's model but its weights: enough to check the data and the settings before any are read.
+#pragma once
+
+#include "checkpoint/adapter_config.h"
+#include "checkpoint/weight_sources.h"
+#include "data/text_codec.h"
+#include "families/model_config.h"
+#include "hub/model_source.h"
+
+namespace drover {
+
+class Blueprint {
+ public:
+  // Reads config.json, the tokenizer and the adapter's settings, downloading them if need be.
+  // Keeps a reference to `config`.
+  explicit Blueprint(const Config& config);
+
+  const Config& config() const { return config_; }
+  // With the vocabulary grown to hold the tokenizer's.
+  const ModelDescription& description() const { return model_.description; }
+  const ParameterTable& table() const { return table_; }
+  const Settings& model_settings() const { return model_.settings; }
+  const std::optional<Settings>& generation_settings() const { return generation_; }
+  const TextCodec* codec() const { return codec_ ? &*codec_ : nullptr; }
+  const std::optional<LoraSettings>& lora() const { return lora_; }
+
+  // The rows that the base model's embedding has in its files.
+  int64_t stored_vocabulary() const { return stored_vocabulary_; }
+  // The lowest id that this run's config added to the tokenizer, or that the stored embedding has no row for.
+  int64_t first_new_token() const;
+  // The base model's, the tokenizer's and the template's, in that order.
+  std::vector<TokenId> stop_tokens() const;
+
+  // Downloads the weights if need be, and checks their headers against the table.
+  WeightSources open_weights();
+
+ private:
+  fs::path find_tokenizer();
+  ParameterTable build_table();
+
+  const Config& config_;
+  ModelSource source_;
+  fs::path folder_;
+  ModelConfig model_;
+  int64_t stored_vocabulary_;
+  std::optional<Settings> generation_;
+  std::optional<fs::path> adapter_folder_;
+  fs::path tokenizer_folder_;
+  std::optional<TextCodec> codec_;
+  std::optional<LoraSettings> lora_;
+  ParameterTable table_;
+};
+
+}  // namespace drover

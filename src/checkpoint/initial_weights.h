@@ -1,0 +1,31 @@
+// The value that each parameter has before training.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "checkpoint/weight_sources.h"
+
+namespace drover {
+
+class InitialWeights {
+ public:
+  // Keeps a reference to `table`. Throws InputError if the two copies of a tied matrix differ.
+  InitialWeights(const ModelDescription& model, const ParameterTable& table, WeightSources sources, uint64_t seed);
+
+  // On the host, in the table's shape, unrounded. Rows for new tokens are the mean of the stored ones.
+  at::Tensor read(ParameterId id) const;
+  // The same with the parameter's LoRA matrices, if it has any, multiplied in.
+  at::Tensor read_merged(ParameterId id) const;
+
+  const WeightSources& sources() const { return sources_; }
+
+ private:
+  at::Tensor draw(const Parameter& parameter) const;
+
+  const ParameterTable& table_;
+  WeightSources sources_;
+  uint64_t seed_;
+  std::optional<int64_t> padding_token_;
+};
+
+}  // namespace drover

@@ -1,0 +1,135 @@
+#include "checkpoint/weight_sources.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+#include <span>
+
+#include "base/error.h"
+
+namespace drover {
+namespace {
+
+std::string some_of(const std::vector<std::string>& names) {
+  constexpr size_t shown = 8;
+  const std::string more = names.size() > shown ? fmt::format(" and {} more", names.size() - shown) : "";
+  return fmt::format("`{}`{}", fmt::join(std::span(names).first(std::min(shown, names.size())), "`, `"), more);
+}
+
+// Hands out the tensors of some files, and knows afterwards what was missing and what was left.
+class Inventory {
+ public:
+  Inventory(StoredTensors tensors, Place place, int64_t stored_vocabulary, std::string remedy)
+      : tensors_(std::move(tensors)),
+        place_(std::move(place)),
+        stored_vocabulary_(stored_vocabulary),
+        remedy_(std::move(remedy)) {}
+
+  std::optional<StoredTensor> take(const std::string& name, const Parameter& parameter) {
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end()) return {};
+    if (taken_.insert(name).second) check(name, found->second, parameter);
+    return found->second;
+  }
+
+  void report_missing(const std::string& name) { missing_.push_back(name); }
+
+  // Tensors that end in one of `harmless_endings` may be left.
+  void finish(const std::vector<std::string>& harmless_endings) {
+    std::vector<std::string> unknown;
+    for (const auto& [name, tensor] : tensors_) {
+      const auto ends_it = [&](const std::string& ending) { return name.ends_with(ending); };
+      if (!taken_.contains(name) && std::ranges::none_of(harmless_endings, ends_it)) unknown.push_back(name);
+    }
+    if (!missing_.empty())
+      problems_.emplace_back(place_, fmt::format("the weights lack {}", some_of(missing_)), remedy_);
+    if (!unknown.empty()) {
+      problems_.emplace_back(place_, fmt::format("the weights hold {}, unknown to this model", some_of(unknown)),
+                             remedy_);
+    }
+    if (!problems_.empty()) throw InputError(problems_);
+  }
+
+ private:
+  void check(const std::string& name, const StoredTensor& tensor, const Parameter& parameter) {
+    constexpr size_t most_listed = 8;
+    if (problems_.size() >= most_listed) return;
+    const Place file{tensor.file->path().string()};
+    std::vector<int64_t> expected = parameter.file_shape();
+    if (parameter.has_row_per_token() && tensor.shape != expected) expected[0] = stored_vocabulary_;
+    if (!tensor.type) {
+      problems_.emplace_back(file, fmt::format("`{}` has the type {}", name, tensor.type_name),
+                             "Use weights in F32, F16 or BF16");
+    } else if (tensor.shape != expected) {
+      problems_.emplace_back(
+          file, fmt::format("`{}` has the shape {} and should have {}", name, tensor.shape, expected), remedy_);
+    }
+  }
+
+  StoredTensors tensors_;
+  Place place_;
+  int64_t stored_vocabulary_;
+  std::string remedy_;
+  std::set<std::string> taken_;
+  std::vector<std::string> missing_;
+  std::vector<InputError> problems_;
+};
+
+}  // namespace
+
+std::string adapter_tensor_name(const std::string& parameter) { return "base_model.model." + parameter; }
+
+void add_base_weights(const fs::path& folder, const ModelDescription& model, int64_t stored_vocabulary,
+                      const ParameterTable& table, WeightSources& sources) {
+  Inventory inventory(open_model_weights(folder), {folder.string()}, stored_vocabulary,
+                      "Check that config.json and `overrides_of_model_config` describe these weights");
+  const std::string& prefix = model.names.optional_prefix;
+  const auto take = [&](const std::string& name, const Parameter& parameter) {
+    const auto tensor = inventory.take(name, parameter);
+    return tensor || !name.starts_with(prefix) ? tensor : inventory.take(name.substr(prefix.size()), parameter);
+  };
+
+  // A tied matrix may be stored under either name, or both.
+  std::optional<StoredTensor> tied = model.tied_head ? take(model.names.head + ".weight", table[0]) : std::nullopt;
+  if (const auto embedding = take(table[0].name, table[0]); embedding && model.tied_head) {
+    if (tied) sources.tied_copies.emplace_back(*embedding, *tied);
+    tied = embedding;
+  }
+  for (ParameterId id = 0; id < table.size(); ++id) {
+    const Parameter& parameter = table[id];
+    if (parameter.is_lora()) continue;
+    sources.tensors[id] = model.tied_head && parameter.has_row_per_token() ? tied : take(parameter.name, parameter);
+    if (!sources.tensors[id]) inventory.report_missing(parameter.name);
+  }
+  inventory.finish(model.names.buffers);
+  sources.base_type = sources.tensors[0]->type;
+}
+
+void add_adapter_weights(const fs::path& folder, int64_t stored_vocabulary, const ParameterTable& table,
+                         WeightSources& sources) {
+  const fs::path path = folder / "adapter_model.safetensors";
+  if (!fs::exists(path)) {
+    throw InputError({folder.string()}, "has no adapter_model.safetensors",
+                     "Save the adapter with PEFT's save_pretrained(..., safe_serialization=True)");
+  }
+  Inventory inventory(open_safetensors(path), {path.string()}, stored_vocabulary,
+                      "Check that the adapter was trained on this `base_model`, with these added tokens");
+  for (ParameterId id = 0; id < table.size(); ++id) {
+    const Parameter& parameter = table[id];
+    auto tensor = inventory.take(adapter_tensor_name(parameter.name), parameter);
+    if (auto head = inventory.take(adapter_tensor_name(parameter.tied_name), parameter)) {
+      if (tensor) sources.tied_copies.emplace_back(*tensor, *head);
+      tensor = head;
+    }
+    if (tensor) {
+      sources.tensors[id] = tensor;
+    } else if (parameter.trainable) {
+      inventory.report_missing(adapter_tensor_name(parameter.name));
+    }
+  }
+  inventory.finish({});
+}
+
+}  // namespace drover

@@ -1,0 +1,34 @@
+// drover merge-lora
+#include <fmt/format.h>
+
+#include "base/log.h"
+#include "checkpoint/export.h"
+#include "checkpoint/initial_weights.h"
+#include "cli/settings.h"
+#include "cli/verbs.h"
+#include "ops/backend.h"
+#include "train/output_dir.h"
+
+namespace drover::cli {
+
+void run_merge_lora(const Arguments& arguments) {
+  Config config = load_settings(arguments.target, arguments.keys);
+  const fs::path output_dir = config.output_dir;
+  if (!config.lora_model_dir) {
+    if (!fs::exists(output_dir / "adapter_config.json")) {
+      throw InputError(config.place_of("output_dir"), fmt::format("{} holds no adapter to merge", config.output_dir),
+                       "Train one first, or give its folder with --lora-model-dir");
+    }
+    config.lora_model_dir = config.output_dir;
+  }
+  const fs::path folder = output_dir / merged_folder_name;
+  check_output_folder(config, folder, arguments.overwrite);
+
+  ops::apply_thread_count(config);
+  Blueprint blueprint(config);
+  const InitialWeights weights(blueprint.description(), blueprint.table(), blueprint.open_weights(), config.seed);
+  export_model(blueprint, [&](ParameterId id) { return weights.read_merged(id); }, weights.sources().base_type, folder);
+  log_info(fmt::format("Saved the merged model to {}", folder.string()));
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,12 @@
+// drover train
+#include "cli/settings.h"
+#include "cli/verbs.h"
+#include "train/training.h"
+
+namespace drover::cli {
+
+void run_train(const Arguments& arguments) {
+  train(load_settings(arguments.target, arguments.keys), arguments.overwrite);
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,1 @@
+drover_library(generate PUBLIC drover_model)

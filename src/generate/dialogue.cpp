@@ -1,0 +1,67 @@
+#include "generate/dialogue.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "base/json.h"
+#include "text/tokenizer/unicode.h"
+
+namespace drover {
+
+Dialogue::Dialogue(const ModelDescription& model, const TextCodec& codec, bool chat, GenerationOptions options,
+                   uint64_t seed)
+    : codec_(codec),
+      chat_(chat),
+      options_(std::move(options)),
+      seed_(seed),
+      position_limit_(model.rotary ? std::numeric_limits<int32_t>::max() : model.max_positions) {
+  if (chat) codec.required_chat({"--chat"});
+}
+
+std::vector<TokenId> Dialogue::encode_chat(const Place& place) const {
+  Json messages = Json::array();
+  for (const std::string& turn : turns_) {
+    messages.push_back({{"role", messages.size() % 2 == 0 ? "user" : "assistant"}, {"content", turn}});
+  }
+  return codec_.tokenizer.encode(codec_.chat->render(messages, nullptr, true, place).text, false).ids;
+}
+
+void Dialogue::ask(const std::string& prompt, const Place& place) {
+  if (!tokenizing::is_utf8(prompt)) throw InputError(place, "the prompt is not UTF-8", "Give it as UTF-8");
+  turns_.push_back(prompt);
+  prompt_ = chat_ ? encode_chat(place) : codec_.tokenizer.encode(prompt, true).ids;
+  if (prompt_.empty()) throw InputError(place, "the prompt has no tokens", "Give some text to continue");
+  if (std::ssize(prompt_) > position_limit_) {
+    throw InputError(
+        place, fmt::format("the prompt has {} tokens, and the model {} positions", prompt_.size(), position_limit_),
+        "Shorten it");
+  }
+}
+
+bool Dialogue::reply(const Decoder& decoder, const std::function<void(std::string_view)>& on_text) {
+  GenerationOptions options = options_;
+  options.max_new_tokens = std::min(options.max_new_tokens, position_limit_ - std::ssize(prompt_) + 1);
+
+  // A token's text depends on its neighbours, so all are decoded each time, and only what is new is passed on.
+  std::vector<TokenId> tokens;
+  std::string text;
+  size_t shown = 0;
+  const auto show = [&] {
+    if (text.size() > shown) on_text(std::string_view(text).substr(shown));
+    shown = std::max(shown, text.size());
+  };
+  const auto on_token = [&](TokenId token) {
+    tokens.push_back(token);
+    text = codec_.tokenizer.decode(tokens, true);
+    const bool may_be_half_a_character = text.ends_with("\uFFFD");
+    if (!may_be_half_a_character) show();
+  };
+  const bool finished = generate(decoder, prompt_, options, RandomStream(seed_, "sampling", {turns_.size()}), on_token);
+  show();
+  turns_.push_back(text);
+  return finished;
+}
+
+}  // namespace drover

@@ -1,0 +1,32 @@
+// Text in, text out: prompts that stand alone, or a chat that remembers its turns.
+#pragma once
+
+#include "data/text_codec.h"
+#include "generate/generator.h"
+
+namespace drover {
+
+class Dialogue {
+ public:
+  // Keeps a reference to `codec`. Throws InputError for a chat without a template.
+  Dialogue(const ModelDescription& model, const TextCodec& codec, bool chat, GenerationOptions options, uint64_t seed);
+
+  // Needs no weights. Throws InputError at `place` for a prompt that the model cannot take.
+  void ask(const std::string& prompt, const Place& place);
+
+  // Answers the last prompt, giving `on_text` whole characters as they come. Returns whether the model ended the text.
+  bool reply(const Decoder& decoder, const std::function<void(std::string_view)>& on_text);
+
+ private:
+  std::vector<TokenId> encode_chat(const Place& place) const;
+
+  const TextCodec& codec_;
+  bool chat_;
+  GenerationOptions options_;
+  uint64_t seed_;
+  int64_t position_limit_;
+  std::vector<std::string> turns_;  // The user's and the model's, alternating.
+  std::vector<TokenId> prompt_;
+};
+
+}  // namespace drover

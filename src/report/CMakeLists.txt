@@ -1,0 +1,1 @@
+drover_library(report PUBLIC drover_base)

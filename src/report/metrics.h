@@ -1,0 +1,49 @@
+// metrics.jsonl: a line for each logged step and each evaluation.
+#pragma once
+
+#include <cstdint>
+#include <fstream>
+
+#include "base/files.h"
+#include "base/json_fwd.h"
+
+namespace drover {
+
+struct StepMetrics {
+  int64_t step = 0;
+  double epoch = 0;
+  double loss = 0;
+  double grad_norm = 0;
+  double learning_rate = 0;
+  int64_t tokens = 0;
+  int64_t trained_tokens = 0;
+  double step_time = 0;
+  double flops = 0;
+
+  double tokens_per_second() const { return static_cast<double>(tokens) / step_time; }
+};
+
+struct Evaluation {
+  double loss = 0;
+  int64_t tokens = 0;  // Those that count in the loss.
+};
+
+constexpr const char* metrics_file_name = "metrics.jsonl";
+
+// Each line is flushed, so that the file can be followed. Failures throw RunError.
+class MetricsFile {
+ public:
+  explicit MetricsFile(const fs::path& folder);  // Starts the file afresh.
+
+  void add(const StepMetrics& metrics);
+  void add(int64_t step, const Evaluation& evaluation);
+
+ private:
+  void write(const Json& line);
+  void check() const;
+
+  fs::path path_;
+  std::ofstream stream_;
+};
+
+}  // namespace drover

@@ -1,0 +1,1 @@
+drover_library(train PUBLIC drover_checkpoint drover_objectives drover_optim drover_report)

@@ -1,0 +1,97 @@
+#include "train/data_checks.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/log.h"
+#include "base/words.h"
+#include "ops/backend.h"
+
+namespace drover {
+namespace {
+
+void check_positions(const ModelDescription& model, const PreparedData& data) {
+  for (const SampleSet* samples : {&data.train, &data.evaluation}) {
+    for (int64_t index = 0; index < samples->size(); ++index) {
+      if (samples->length(index) <= model.max_positions) continue;
+      const InputError excess((*samples)[index].place,
+                              fmt::format("the sample has {} tokens, and the model {} positions",
+                                          samples->length(index), model.max_positions),
+                              fmt::format("Set `sequence_len: {}`{}", model.max_positions,
+                                          model.rotary ? ", unless the model is meant to learn a longer context" : ""));
+      if (!model.rotary) throw InputError(excess);
+      log_warning(excess.what());
+      return;
+    }
+  }
+}
+
+std::vector<bool> tokens_used(const SampleSet& samples, int64_t vocabulary) {
+  std::vector<bool> used(vocabulary);
+  for (int64_t index = 0; index < samples.size(); ++index) {
+    for (const TokenId id : samples[index].ids) used[id] = true;
+  }
+  return used;
+}
+
+// Rows that pretraining never reached, such as Llama 3's reserved tokens, are zero or have decayed to nearly that.
+std::vector<int64_t> blank_rows(const at::Tensor& matrix) {
+  constexpr double blank = 1e-16;
+  const at::Tensor rows = matrix.amax(1).maximum(matrix.amin(1).neg()).lt(blank).nonzero().cpu().contiguous();
+  return {rows.const_data_ptr<int64_t>(), rows.const_data_ptr<int64_t>() + rows.numel()};
+}
+
+std::string token_names(const std::set<int64_t>& ids, const TextCodec* codec) {
+  constexpr size_t most_named = 8;
+  std::vector<std::string> names;
+  for (auto id = ids.begin(); id != ids.end() && names.size() < most_named; ++id) {
+    const std::string token = codec != nullptr ? codec->tokenizer.token_of(static_cast<TokenId>(*id)) : "";
+    names.push_back(token.empty() ? fmt::format("id {}", *id) : fmt::format("{:?}", token));
+  }
+  if (ids.size() > most_named) names.push_back(fmt::format("and {} more", ids.size() - most_named));
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+}  // namespace
+
+PreparedData prepare_data_for(const Blueprint& blueprint) {
+  ops::apply_thread_count(blueprint.config());
+  PreparedData data = prepare_data(blueprint.config(), blueprint.codec(), blueprint.description().vocabulary);
+  check_positions(blueprint.description(), data);
+  return data;
+}
+
+std::string describe_batches(const BatchPlan& plan, const Config& config) {
+  return fmt::format("Rows: {}; rows in a step: {}, in micro-batches of {}; steps in an epoch: {}; steps: {}",
+                     format_count(std::ssize(plan.rows())), config.global_batch_size,
+                     std::min(config.micro_batch_size, config.global_batch_size), format_count(plan.steps_per_epoch()),
+                     format_count(plan.steps()));
+}
+
+void warn_of_untrainable_tokens(const Blueprint& blueprint, const Store& store, const SampleSet& samples) {
+  const ParameterTable& table = blueprint.table();
+  const ModelDescription& model = blueprint.description();
+  std::set<int64_t> untrainable;
+  for (ParameterId id = 0; id < table.size(); ++id) {
+    if (!table[id].has_row_per_token() || table[id].trainable) continue;
+    for (int64_t token = blueprint.first_new_token(); token < model.vocabulary; ++token) untrainable.insert(token);
+    for (const int64_t token : blank_rows(store.weight(id))) untrainable.insert(token);
+  }
+  if (untrainable.empty()) return;
+  const std::vector<bool> used = tokens_used(samples, model.vocabulary);
+  std::erase_if(untrainable, [&](int64_t token) { return !used[token]; });
+  if (untrainable.empty()) return;
+
+  const std::string& embedding = model.names.embedding;
+  log_warning(fmt::format(
+      "the data uses tokens whose embedding is new or blank, and frozen, so they cannot be learnt: {}. Add `{}` and "
+      "`{}` to `{}`.",
+      token_names(untrainable, blueprint.codec()),
+      blueprint.lora() ? embedding.substr(embedding.rfind('.') + 1) : embedding, model.names.head,
+      blueprint.lora() ? "lora_modules_to_save" : "unfrozen_parameters"));
+}
+
+}  // namespace drover
