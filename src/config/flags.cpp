@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/utf8.h"
 #include "config/yaml_reader.h"
 
 namespace drover::config {

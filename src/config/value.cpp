@@ -7,31 +7,13 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/utf8.h"
+
 namespace drover::config {
 namespace {
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
-
-struct Character {
-  char32_t code;
-  size_t length;
-};
-
-std::optional<Character> first_character(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return Character{lead, 1};
-  const size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  if (lead < 0xC2 || lead > 0xF4 || text.size() < length) return std::nullopt;
-  char32_t code = lead & (0x7F >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if ((text[i] & 0xC0) != 0x80) return std::nullopt;
-    code = code << 6 | (text[i] & 0x3F);
-  }
-  const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
-  if (overlong || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return std::nullopt;
-  return Character{code, length};
-}
 
 // Drops a leading plus sign and underscores between digits.
 std::string without_decoration(std::string_view text) {
@@ -48,8 +30,9 @@ std::string without_decoration(std::string_view text) {
 // In the escapes that JSON and YAML share.
 std::string in_quotes(std::string_view text) {
   std::string out = "\"";
-  while (!text.empty()) {
-    const auto [code, length] = first_character(text).value_or(Character{0xFFFD, 1});
+  for (size_t at = 0; at < text.size();) {
+    const size_t start = at;
+    const char32_t code = next_character(text, at);
     const bool unprintable = code < 0x20 || (code >= 0x7F && code <= 0xA0) || code == 0x2028 || code == 0x2029 ||
                              code == 0xFEFF || (code >= 0xFFFD && code <= 0xFFFF);
     if (code == '\n') {
@@ -58,9 +41,8 @@ std::string in_quotes(std::string_view text) {
       out += fmt::format("\\u{:04x}", static_cast<uint32_t>(code));
     } else {
       if (code == '"' || code == '\\') out += '\\';
-      out += text.substr(0, length);
+      out += text.substr(start, at - start);
     }
-    text.remove_prefix(length);
   }
   return out + '"';
 }
@@ -121,15 +103,6 @@ std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) c = is_letter(c) ? static_cast<char>(c | 0x20) : c;
   return lower;
-}
-
-bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    const auto character = first_character(text);
-    if (!character) return false;
-    text.remove_prefix(character->length);
-  }
-  return true;
 }
 
 std::optional<bool> parse_truth(std::string_view text) {

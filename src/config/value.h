@@ -34,7 +34,6 @@ struct Value {
 };
 
 std::string lower_case(std::string_view text);
-bool is_utf8(std::string_view text);
 
 std::optional<bool> parse_truth(std::string_view text);     // Also yes, no, on and off, in any case.
 std::optional<double> parse_number(std::string_view text);  // Decimal and finite; may hold underscores.

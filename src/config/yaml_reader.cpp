@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <map>
 #include <sstream>
+#include "base/utf8.h"
 
 namespace drover::config {
 namespace {

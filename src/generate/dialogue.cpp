@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "base/json.h"
-#include "text/tokenizer/unicode.h"
+#include "base/utf8.h"
 
 namespace drover {
 
@@ -29,7 +29,7 @@ std::vector<TokenId> Dialogue::encode_chat(const Place& place) const {
 }
 
 void Dialogue::ask(const std::string& prompt, const Place& place) {
-  if (!tokenizing::is_utf8(prompt)) throw InputError(place, "the prompt is not UTF-8", "Give it as UTF-8");
+  if (!is_utf8(prompt)) throw InputError(place, "the prompt is not UTF-8", "Give it as UTF-8");
   turns_.push_back(prompt);
   prompt_ = chat_ ? encode_chat(place) : codec_.tokenizer.encode(prompt, true).ids;
   if (prompt_.empty()) throw InputError(place, "the prompt has no tokens", "Give some text to continue");

@@ -8,7 +8,6 @@
 namespace drover::jinja {
 namespace {
 
-constexpr char32_t replacement_character = 0xFFFD;
 constexpr char32_t dotted_capital_i = 0x130;
 constexpr char32_t capital_sigma = 0x3A3;
 
@@ -56,15 +55,6 @@ bool starts_jinja_word(char32_t before) {
 
 }  // namespace
 
-char32_t next_character(std::string_view text, size_t& at) {
-  if (static_cast<unsigned char>(text[at]) < 0x80) return text[at++];
-  int32_t character = 0;
-  const utf8proc_ssize_t size = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data() + at),
-                                                 static_cast<utf8proc_ssize_t>(text.size() - at), &character);
-  at += size > 0 ? size : 1;
-  return size > 0 ? character : replacement_character;
-}
-
 char32_t previous_character(std::string_view text, size_t& at) {
   --at;
   while (at > 0 && is_continuation(text[at])) --at;
@@ -88,14 +78,6 @@ size_t offset_of_character(std::string_view text, size_t index) {
   size_t at = 0;
   for (; index > 0 && at < text.size(); --index) next_character(text, at);
   return at;
-}
-
-size_t find_broken_utf8(std::string_view text) {
-  for (size_t at = 0; at < text.size();) {
-    const size_t start = at;
-    if (next_character(text, at) == replacement_character && at == start + 1) return start;
-  }
-  return std::string_view::npos;
 }
 
 size_t find_text(std::string_view text, std::string_view part, size_t from) {

@@ -5,10 +5,10 @@
 #include <string>
 #include <string_view>
 
+#include "base/utf8.h"
+
 namespace drover::jinja {
 
-// Reads the character at `at` and moves past it. A broken byte reads as U+FFFD.
-char32_t next_character(std::string_view text, size_t& at);
 // Moves `at` to the start of the character that ends there, and reads it.
 char32_t previous_character(std::string_view text, size_t& at);
 void append_character(std::string& text, char32_t character);
@@ -16,8 +16,6 @@ void append_character(std::string& text, char32_t character);
 size_t count_characters(std::string_view text);
 // The offset of character `index`, or the size if there are fewer.
 size_t offset_of_character(std::string_view text, size_t index);
-// The offset of the first broken byte, or npos.
-size_t find_broken_utf8(std::string_view text);
 // string_view::find, in linear time.
 size_t find_text(std::string_view text, std::string_view part, size_t from = 0);
 

@@ -5,6 +5,7 @@
 
 #include <charconv>
 
+#include "base/utf8.h"
 #include "text/tokenizer/pre_tokenizer.h"
 
 namespace drover::tokenizing {

@@ -7,6 +7,7 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/decoder.h"
 #include "text/tokenizer/post_processor.h"
@@ -194,7 +195,7 @@ Encoding Tokenizer::encode(std::string_view text, bool add_special_tokens) const
   // Positions are 32 bits wide, and normalising and marking spaces make a text longer.
   constexpr size_t max_size = size_t{256} << 20;
   if (text.size() > max_size) throw InputError({}, "a text is longer than 256 MiB", "Split it into several documents");
-  if (!tokenizing::is_utf8(text)) throw InputError({}, "a text is not valid UTF-8", "Convert it to UTF-8");
+  if (!is_utf8(text)) throw InputError({}, "a text is not valid UTF-8", "Convert it to UTF-8");
   Encoding encoding;
   const auto add_special = [&](const std::vector<TokenId>& ids, size_t at) {
     if (!add_special_tokens) return;
@@ -249,7 +250,7 @@ std::optional<TokenId> Tokenizer::named_id(const std::string& role) const {
 }
 
 TokenId Tokenizer::add_token(const std::string& token, bool special) {
-  if (token.empty() || !tokenizing::is_utf8(token)) {
+  if (token.empty() || !is_utf8(token)) {
     throw InputError({}, "a token to add is empty or not valid UTF-8", "Give the token's text");
   }
   return state_->added.add(tokenizing::AddedToken::plain(token, special));

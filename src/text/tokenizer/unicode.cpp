@@ -123,15 +123,6 @@ bool is_ascii(std::string_view bytes) {
   return std::ranges::all_of(bytes, [](unsigned char byte) { return byte < 0x80; });
 }
 
-bool is_utf8(std::string_view bytes) {
-  for (size_t at = 0; at < bytes.size();) {
-    const Sequence sequence = sequence_at(bytes, at);
-    if (!sequence.is_whole) return false;
-    at += sequence.size;
-  }
-  return true;
-}
-
 std::string mended_utf8(std::string_view bytes) {
   std::string text;
   for (size_t at = 0; at < bytes.size();) {

@@ -35,7 +35,6 @@ inline size_t previous_character(std::string_view text, size_t at) {
 
 std::string to_utf8(char32_t code);
 bool is_ascii(std::string_view bytes);
-bool is_utf8(std::string_view bytes);
 // Puts U+FFFD for each broken sequence, counted as Rust and Python count them.
 std::string mended_utf8(std::string_view bytes);
 
