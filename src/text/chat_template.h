@@ -26,7 +26,8 @@ void write_chat_template(const TemplateSource& source, const fs::path& folder);
 // What one message became.
 struct RenderedTurn {
   // What the speaker says, without the role header: content, reasoning, and tool calls with the template's markup
-  // around them. Empty, at the place where it would stand, if the message says nothing.
+  // around them. Empty, at the place where it would stand, if the message says nothing. An empty block of reasoning
+  // counts as header. Where a template has {% generation %} blocks, they decide instead.
   Span body;
   // Where the turn's text ends. Its end-of-turn token, if it has one, lies between body.end and here.
   size_t end = 0;
@@ -34,7 +35,8 @@ struct RenderedTurn {
 
 struct RenderedChat {
   std::string text;
-  std::vector<std::optional<RenderedTurn>> turns;  // One for each message; unset where the template left it out.
+  // One for each message; unset where the template left out all that it says.
+  std::vector<std::optional<RenderedTurn>> turns;
 };
 
 class ChatTemplate {

@@ -66,7 +66,10 @@ void learn_turn_style(const StyleSamples& samples, TurnStyle& style) {
   // The last answer is often treated specially, so the first is the better guide.
   for (const std::optional<MessageExtent>& answer : {extents[1], extents[3]}) {
     if (!answer || !answer->data) continue;
-    style.header = header_in(text_at(text, {answer->room.begin, answer->data->begin}), generation_prompt(samples));
+    const std::string_view lead = text_at(text, {answer->room.begin, answer->data->begin});
+    // With no generation prompt to give it, the space before an answer is the model's to write.
+    const bool has_no_header = samples.prompted == samples.question && jinja::skip_spaces(lead, 0) == lead.size();
+    style.header = has_no_header ? "" : header_in(lead, generation_prompt(samples));
     style.stop = stop_after(text, *answer, style.eos_token);
     return;
   }

@@ -21,14 +21,16 @@ class TurnFinder {
 
   std::optional<RenderedTurn> assistant_turn(const MessageExtent& extent, const MessageFacts& message) const {
     const std::optional<size_t> header_end = find_header_end(extent);
-    if (!extent.data && !header_end) return std::nullopt;
+    if (!extent.data && (!header_end || message.has_content)) return std::nullopt;
     const Span data = extent.data.value_or(Span{header_end.value_or(0), header_end.value_or(0)});
+    const bool silent = data.begin == data.end;
+    // Training the empty turn that is left of a dropped call would teach the model to say nothing.
+    if (silent && message.calls_tools) return std::nullopt;
     const size_t end = turn_end(extent, data.end);
     if (style_.has_generation_blocks) return generated_turn(extent, data, end);
 
     size_t begin = header_end.value_or(message.calls_tools && extent.from_loop ? extent.room.begin : data.begin);
     const size_t stop = body_end({data.end, std::min(end, extent.room.end)}, extent.from_loop);
-    const bool silent = data.begin == data.end;
     begin = skip_empty_reasoning({begin, silent ? stop : data.begin});
     if (silent && jinja::skip_spaces(text_, begin) >= stop) begin = stop;
     return RenderedTurn{{begin, stop}, end};

@@ -1,5 +1,5 @@
 // Shows a Tokenizer to the Python tests. Usage: text_tokenizer_probe FOLDER, then a JSON request on each input line:
-//   {"encode": TEXT, "special": BOOL}    gives ids, offsets in bytes, and the seconds taken
+//   {"encode": TEXT, "special": BOOL}    gives ids, seconds and, unless "offsets" is false, offsets in bytes
 //   {"decode": IDS, "skip": BOOL}        gives the text
 //   {"add": TOKEN, "special": BOOL}      gives the id
 //   {"name": ROLE, "token": TOKEN}       gives the id
@@ -21,7 +21,9 @@ Json encode(const Tokenizer& tokenizer, const Json& request) {
   const Encoding encoding = tokenizer.encode(request["encode"].get<std::string_view>(), request.value("special", true));
   const double seconds = clock.seconds();
   Json offsets = Json::array();
-  for (const Span span : encoding.offsets) offsets.push_back({span.begin, span.end});
+  if (request.value("offsets", true)) {
+    for (const Span span : encoding.offsets) offsets.push_back({span.begin, span.end});
+  }
   return {{"ids", encoding.ids}, {"offsets", std::move(offsets)}, {"seconds", seconds}};
 }
 

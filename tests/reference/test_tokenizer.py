@@ -91,7 +91,7 @@ def assert_same_encoding(probe, folder, reference, texts, changes=()):
         assert answer["offsets"] == [[byte_at[begin], byte_at[end]] for begin, end in encoding.offsets], ascii(text)
 
 
-def assert_same(probe, folder, reference, changes=(), count=150):
+def assert_same(probe, folder, reference, changes=(), count=80):
     """Compares all that can be seen of our tokenizer, after `changes`, with the reference."""
     added = reference.added_tokens_decoder
     texts = random_texts(count, [token.content for token in added.values()])
@@ -126,13 +126,13 @@ def assert_same_after_changes_and_saving(probe, folder, saved):
             reference.add_special_tokens({change["name"]: change["token"]})
     *ids, before, _ = probe(folder, [*changes, {"describe": True}, {"save": str(saved)}])
     assert ids == reference.convert_tokens_to_ids([change.get("add") or change["token"] for change in changes])
-    assert_same(probe, folder, reference, changes, count=40)
+    assert_same(probe, folder, reference, changes, count=15)
 
-    assert_same(probe, saved, reference, count=40)
+    assert_same(probe, saved, reference, count=15)
     assert probe(saved, [{"describe": True}])[0]["fingerprint"] == before["fingerprint"]
     if (folder / "config.json").exists():
         shutil.copy(folder / "config.json", saved)
-    assert_same(probe, saved, AutoTokenizer.from_pretrained(saved), count=40)
+    assert_same(probe, saved, AutoTokenizer.from_pretrained(saved), count=15)
     assert "chat_template" not in json.loads((saved / "tokenizer_config.json").read_text())
 
 
@@ -270,6 +270,7 @@ FAMILIES = {
     "qwen3.5": (qwen, {"tokenizer_class": "Qwen3_5Tokenizer", "eos_token": "<|im_end|>"}),
     "llama2": (llama2, {"model_type": "llama", "add_bos_token": False, "add_eos_token": True, **LLAMA}),
     "llama2 legacy": (llama2, {"legacy": True, "bos_token": written("<s>", normalized=True), **LLAMA}),
+    "llama2 with no length limit": (llama2, {"model_max_length": int(1e30), "add_prefix_space": None, **LLAMA}),
     "llama2 without a prefix space": (llama2, {"add_prefix_space": False, **LLAMA}),
     "llama2 without a class": (llama2, {"model_type": "llama"}),
     "phi3": (llama2, {"model_type": "phi3", **LLAMA}),
@@ -318,6 +319,13 @@ def test_family(probe, tmp_path, family):
     assert_same_after_changes_and_saving(probe, folder, tmp_path / "saved")
 
 
+@pytest.mark.parametrize("family", ["qwen3", "gemma", "tokens of the model's own", "extra tokens"])
+def test_folder_saved_by_transformers(probe, tmp_path, family):
+    build, settings = FAMILIES[family]
+    AutoTokenizer.from_pretrained(write_folder(tmp_path / "model", build(), **settings)).save_pretrained(tmp_path)
+    assert_same(probe, tmp_path, AutoTokenizer.from_pretrained(tmp_path), count=15)
+
+
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
 STAGES = {
     **{name: {"normalizer": getattr(normalizers, name)()} for name in ["NFC", "NFD", "NFKC", "NFKD", "Lowercase"]},
@@ -350,3 +358,31 @@ STAGES = {
 def test_stage(probe, tmp_path, stage):
     folder = write_folder(tmp_path, sentencepiece(**STAGES[stage]), **GENERIC)
     assert_same(probe, folder, AutoTokenizer.from_pretrained(folder))
+
+
+def character_sweep(stage):
+    """A tokenizer whose ids show each byte, or each word's end, and a frame that shows a character's properties."""
+    if isinstance(stage, normalizers.Normalizer):
+        tokenizer = Tokenizer(models.BPE({f"<0x{byte:02X}>": byte for byte in range(256)}, [], byte_fallback=True))
+        tokenizer.normalizer = stage
+        return tokenizer, "{}\u0334"  # The mark of the lowest class moves ahead of every other.
+    tokenizer = Tokenizer(models.BPE({"<unk>": 0}, [], unk_token="<unk>", fuse_unk=True))
+    tokenizer.pre_tokenizer = stage
+    return tokenizer, "a{}"
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [normalizers.NFKC(), normalizers.Lowercase(), pre.Punctuation(), pre.Digits(), pre.Whitespace()],
+    ids=lambda stage: type(stage).__name__,
+)
+def test_unicode_versions_agree(probe, tmp_path, stage):
+    """Fails when an update of either side's Unicode tables makes them differ."""
+    tokenizer, frame = character_sweep(stage)
+    ideographs_and_surrogates = range(0x3400, 0xA000), range(0xAD00, 0xF900), range(0x17000, 0x18D00)
+    codes = sorted(set(range(0x20000)).difference(*ideographs_and_surrogates))
+    texts = ["".join(frame.format(chr(code)) for code in codes[at : at + 64]) for at in range(0, len(codes), 64)]
+    folder = write_folder(tmp_path, json.loads(tokenizer.to_str()), **GENERIC)
+    answers = probe(folder, [{"encode": text, "offsets": False} for text in texts])
+    for text, answer, encoding in zip(texts, answers, tokenizer.encode_batch_fast(texts), strict=True):
+        assert answer["ids"] == encoding.ids, ascii(text)

@@ -221,7 +221,7 @@ Node ExpressionParser::variable() {
   if (skip("true") || skip("True")) return constant(Value::boolean(true));
   if (skip("false") || skip("False")) return constant(Value::boolean(false));
   if (skip("none") || skip("None")) return constant(Value::none());
-  if (open_macros_ > 0 && at("varargs")) refuse("'varargs'");
+  if (open_macros_ > 0 && (at("varargs") || at("kwargs"))) refuse(in_quotes(peek().text) + " in a macro");
   return named(Kind::variable);
 }
 
