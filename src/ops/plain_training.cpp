@@ -14,8 +14,10 @@ void Operations::cross_entropy(const at::Tensor& logits, const at::Tensor& targe
   const float smoothing = options.label_smoothing;
   const at::Tensor columns = targets.unsqueeze(1);
   const at::Tensor log_sum_exp = logits.logsumexp(1, true);
-  const at::Tensor loss = log_sum_exp - (1 - smoothing) * logits.gather(1, columns) - smoothing * logits.mean(1, true) +
-                          options.z_loss * log_sum_exp.square();
+  const at::Tensor loss =
+      log_sum_exp - (1 - smoothing) * logits.gather(1, columns) + options.z_loss * log_sum_exp.square();
+  // Without smoothing, a logit of minus infinity elsewhere leaves the loss finite.
+  if (smoothing != 0) loss.sub_(logits.mean(1, true), smoothing);
   losses.copy_(loss.squeeze(1));
   if (!logits_grad.defined()) return;
 

@@ -1,0 +1,314 @@
+// Each fused operation against its plain form, on every SIMD target of this machine.
+#include <algorithm>
+#include <bitset>
+
+#include "ops/forms.h"
+
+namespace drover::ops {
+namespace {
+
+using kernels::Activation;
+
+constexpr at::ScalarType fp32 = at::kFloat;
+constexpr at::ScalarType bf16 = at::kBFloat16;
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+struct Types {
+  at::ScalarType in, out;
+};
+constexpr Types product_types[] = {{fp32, fp32}, {bf16, fp32}, {bf16, bf16}};
+constexpr Types all_types[] = {{fp32, fp32}, {bf16, fp32}, {bf16, bf16}, {fp32, bf16}};
+
+struct Shape {
+  int64_t rows, columns, depth = 0;
+};
+// None, less than a vector, whole vectors, and enough for two threads.
+constexpr Shape row_shapes[] = {{0, 5}, {1, 1}, {3, 7}, {2, 64}, {67, 531}};
+
+testing::Message describe(Shape shape, Types types) {
+  return testing::Message() << shape.rows << " x " << shape.columns << " x " << shape.depth << ", " << types.in
+                            << " to " << types.out;
+}
+
+// Every pair of transposes and types, with each of `variants`, whose bits are: scale, bias, accumulate.
+void check_products(std::initializer_list<Shape> shapes, std::initializer_list<std::bitset<3>> variants) {
+  for (const Shape shape : shapes) {
+    for (const Types types : product_types) {
+      for (const std::bitset<2> transposed : {0, 1, 2, 3}) {
+        SCOPED_TRACE(describe(shape, types) << ", transposed " << transposed);
+        expect_forms_agree([&](const Operations& ops, Tensors& make) {
+          const auto operand = [&](int64_t rows, int64_t columns, bool turned) {
+            return turned ? make.matrix(columns, rows, types.in).t() : make.matrix(rows, columns, types.in);
+          };
+          const at::Tensor a = operand(shape.rows, shape.depth, transposed[1]);
+          const at::Tensor b = operand(shape.depth, shape.columns, transposed[0]);
+          const at::Tensor bias = make.contiguous({shape.columns});
+          for (const std::bitset<3> variant : variants) {
+            const at::Tensor out = make.blank(shape.rows, shape.columns, types.out);
+            if (variant[0]) out.copy_(bias.flip(0));
+            ops.product(a, b, out, {variant[0], variant[2] ? -0.75F : 1, variant[1] ? bias : at::Tensor()});
+          }
+        });
+      }
+    }
+  }
+}
+
+TEST(Product, TakesEveryOption) { check_products({{1, 37, 70}, {3, 261, 19}, {33, 18, 21}}, {0, 1, 2, 3, 4, 5, 6, 7}); }
+
+TEST(Product, TakesEmptyAndNarrowMatrices) {
+  check_products({{0, 4, 4}, {4, 0, 4}, {20, 4, 0}, {1, 1, 1}, {20, 1, 9}, {20, 9, 1}}, {0, 7});
+}
+
+TEST(Product, CrossesTheEdgesOfPanelsAndThreads) {
+  check_products({{2, 531, 70}, {531, 16, 67}, {19, 531, 67}, {19, 21, 531}}, {0, 7});
+  check_products({{2051, 65, 66}, {65, 1027, 66}, {65, 66, 1027}}, {7});
+}
+
+TEST(DropoutAdd, TakesAnyMixOfTypesAndWorksInPlace) {
+  for (const Shape shape : row_shapes) {
+    for (const Types types : all_types) {
+      SCOPED_TRACE(describe(shape, types));
+      expect_forms_agree([&](const Operations& ops, Tensors& make) {
+        for (const float probability : {0.0F, 0.3F}) {
+          const Dropout dropout = make.dropout(shape.rows, probability);
+          const auto random = [&](at::ScalarType type) { return make.matrix(shape.rows, shape.columns, type); };
+          const at::Tensor x = random(types.in), second_x = random(types.in), residual = random(types.out);
+          ops.dropout_add(x, {}, dropout, make.blank(shape.rows, shape.columns, types.out));
+          ops.dropout_add(second_x, residual, dropout, second_x);
+          ops.dropout_add(x, residual, dropout, residual);
+        }
+      });
+    }
+  }
+}
+
+TEST(ColumnSums, AreAdded) {
+  for (const Shape shape : row_shapes) {
+    expect_forms_agree([&](const Operations& ops, Tensors& make) {
+      for (const at::ScalarType type : {fp32, bf16}) {
+        const at::Tensor x = make.matrix(shape.rows, shape.columns, type);
+        ops.add_column_sums(x, make.contiguous({shape.columns}));
+      }
+    });
+  }
+}
+
+TEST(Norm, TakesWholeRowsAndHeads) {
+  // The depth is the number of groups in a row.
+  for (const Shape shape : {Shape{0, 5, 1}, {3, 7, 1}, {5, 24, 3}, {2, 64, 2}, {67, 531, 1}}) {
+    for (const Types types : all_types) {
+      SCOPED_TRACE(describe(shape, types));
+      expect_forms_agree([&](const Operations& ops, Tensors& make) {
+        const auto random = [&](at::ScalarType type) {
+          return make.matrix(shape.rows, shape.columns * shape.depth, type);
+        };
+        const auto vector = [&](bool wanted) { return wanted ? make.contiguous({shape.columns}) : at::Tensor(); };
+        for (const bool layer_norm : {false, true}) {
+          const Norm norm{1e-2F, layer_norm, vector(true), vector(layer_norm)};
+          const at::Tensor x = random(types.in).add_(0.5), out_grad = random(types.out), x_grad = random(types.in);
+          const at::Tensor weight_grad = vector(true), bias_grad = vector(layer_norm);
+          ops.norm_forward(x, norm, random(types.out).fill_(not_a_number));
+          ops.norm_backward(x, norm, out_grad, x_grad, true, weight_grad, bias_grad);
+          ops.norm_backward(x, norm, out_grad, out_grad, false, {}, {});
+        }
+      });
+    }
+  }
+}
+
+TEST(Rotary, TurnsBothWays) {
+  // The depth is the number of heads.
+  for (const Shape shape : {Shape{0, 8, 1}, {3, 2, 5}, {5, 42, 3}, {67, 64, 9}}) {
+    for (const at::ScalarType type : {fp32, bf16}) {
+      SCOPED_TRACE(describe(shape, {type, type}));
+      expect_forms_agree([&](const Operations& ops, Tensors& make) {
+        const at::Tensor angles = make.contiguous({shape.rows, shape.columns / 2}).mul_(4);
+        for (const bool inverse : {false, true}) {
+          ops.rotary(make.matrix(shape.rows, shape.columns * shape.depth, type), angles.cos(), angles.sin(), inverse);
+        }
+      });
+    }
+  }
+}
+
+TEST(Activation, TakesEachFunctionPlainAndGated) {
+  for (const Activation function : {Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::relu}) {
+    for (const Shape shape : row_shapes) {
+      for (const at::ScalarType type : {fp32, bf16}) {
+        SCOPED_TRACE(describe(shape, {type, type}) << ", function " << static_cast<int>(function));
+        expect_forms_agree([&](const Operations& ops, Tensors& make) {
+          for (const bool gated : {false, true}) {
+            // The shape with two rows reaches where the exponential overflows.
+            const double bound = shape.rows == 2 ? 200 : 6;
+            const at::Tensor x = make.matrix(shape.rows, shape.columns * (gated ? 2 : 1), type, bound);
+            const at::Tensor out_grad = make.matrix(shape.rows, shape.columns, type);
+            ops.activation_forward(x, function, gated, make.blank(shape.rows, shape.columns, type));
+            ops.activation_backward(x, function, gated, out_grad, make.blank(shape.rows, x.size(1), type));
+            ops.activation_backward(x, function, gated, out_grad, x);
+          }
+        });
+      }
+    }
+  }
+}
+
+struct AttentionCase {
+  std::vector<int32_t> starts;
+  int64_t heads = 1;
+  int64_t key_value_heads = 1;
+  int64_t head_size = 6;
+  int64_t window = 0;
+  float dropout = 0;
+};
+
+Attention random_attention(const AttentionCase& spec, at::ScalarType type, Tensors& make) {
+  const int64_t tokens = spec.starts.back();
+  const auto random = [&](int64_t heads) { return make.matrix(tokens, heads * spec.head_size, type); };
+  return {random(spec.heads),
+          random(spec.key_value_heads),
+          random(spec.key_value_heads),
+          spec.head_size,
+          4 / std::sqrt(static_cast<float>(spec.head_size)),
+          spec.window,
+          spec.starts,
+          make.dropout(tokens, spec.dropout)};
+}
+
+// Returns the output and the three gradients.
+std::vector<at::Tensor> both_passes(const Operations& ops, const Attention& attention, const at::Tensor& out_grad,
+                                    Tensors& make) {
+  const auto like = [&](const at::Tensor& x) { return make.blank(x.size(0), x.size(1), x.scalar_type()); };
+  const at::Tensor out = like(attention.q);
+  const at::Tensor log_sum_exp = make.contiguous({out.size(0), out.size(1) / attention.head_size});
+  const QueryKeyValue gradients{like(attention.q), like(attention.k), like(attention.v)};
+  ops.attention_forward(attention, out, log_sum_exp);
+  // Every form goes backward from the same rounding of the output.
+  const at::Tensor plain_out = out.clone();
+  Operations().attention_forward(attention, plain_out, log_sum_exp.clone());
+  ops.attention_backward(attention, plain_out, log_sum_exp, out_grad, gradients);
+  return {out, gradients.q, gradients.k, gradients.v};
+}
+
+// With bf16 instructions, probabilities and their gradients are rounded to bf16 before they are multiplied.
+constexpr Tolerance attention_tolerance{.fp32 = 4e-6, .bf16 = 0x1p-7};
+
+void check_attention(const AttentionCase& spec) {
+  for (const at::ScalarType type : {fp32, bf16}) {
+    SCOPED_TRACE(testing::Message() << type << ", head size " << spec.head_size << ", window " << spec.window);
+    const Work work = [&](const Operations& ops, Tensors& make) {
+      const Attention attention = random_attention(spec, type, make);
+      both_passes(ops, attention, make.matrix(attention.q.size(0), attention.q.size(1), type), make);
+    };
+    expect_forms_agree(work, attention_tolerance);
+  }
+}
+
+TEST(Attention, TakesAnyHeadSize) {
+  for (const int64_t size : {1, 6, 24, 64, 81, 128}) {
+    check_attention({.starts = {0, 1, 1, 4, 74}, .heads = 2, .head_size = size});
+  }
+}
+
+TEST(Attention, CrossesTileEdges) {
+  check_attention({.starts = {0, 64, 129, 450}, .heads = 6, .key_value_heads = 2});
+  check_attention({.starts = {0, 17, 600}, .heads = 2, .key_value_heads = 2});
+}
+
+TEST(Attention, KeepsToTheWindow) {
+  for (const int64_t window : {2, 17, 64, 65, 170, 1000}) check_attention({.starts = {0, 30, 600}, .window = window});
+}
+
+TEST(Attention, DropsTheSameProbabilities) {
+  check_attention({.starts = {0, 21, 200}, .heads = 4, .key_value_heads = 2, .dropout = 0.25F});
+  check_attention({.starts = {0, 21, 200}, .window = 50, .dropout = 0.5F});
+}
+
+TEST(Attention, TakesNoTokens) { check_attention({.starts = {0}}); }
+
+TEST(Attention, GivesADocumentTheSameBitsWhateverItIsPackedWith) {
+  constexpr int32_t first = 201;
+  const AttentionCase spec{{0, first, 350}, 9, 3, 24, 0, 0.1F};
+  const std::vector<int32_t> alone_starts = {0, spec.starts.back() - first};
+  on_each_target([&](const Operations& ops) {
+    for (const at::ScalarType type : {fp32, bf16}) {
+      Tensors make;
+      Attention attention = random_attention(spec, type, make);
+      at::Tensor out_grad = make.matrix(attention.q.size(0), attention.q.size(1), type);
+      attention.k[5].fill_(infinity);
+      const std::vector<at::Tensor> packed = both_passes(ops, attention, out_grad, make);
+      EXPECT_TRUE(packed[0][first - 1].isnan().all().item<bool>());
+
+      attention.document_starts = alone_starts;
+      for (at::Tensor* rows : {&attention.q, &attention.k, &attention.v, &attention.dropout.token_keys, &out_grad}) {
+        *rows = rows->slice(0, first);
+      }
+      const std::vector<at::Tensor> alone = both_passes(ops, attention, out_grad, make);
+      for (size_t index = 0; index < alone.size(); ++index) {
+        EXPECT_TRUE(alone[index].equal(packed[index].slice(0, first))) << type << ", result " << index;
+      }
+    }
+  });
+}
+
+TEST(CrossEntropy, TakesSmoothingAndZLoss) {
+  for (const Shape shape : {Shape{0, 5}, {3, 7}, {2, 64}, {9, 5003}}) {
+    for (const kernels::LossOptions options : {kernels::LossOptions{}, {0.1F, 0}, {0.2F, 1e-2F}}) {
+      SCOPED_TRACE(describe(shape, {fp32, fp32}) << ", smoothing " << options.label_smoothing);
+      expect_forms_agree([&](const Operations& ops, Tensors& make) {
+        const at::Tensor logits = make.matrix(shape.rows, shape.columns, fp32, 8);
+        const at::Tensor targets = make.integers(shape.rows, 0, shape.columns, at::kLong);
+        const at::Tensor weights = make.contiguous({shape.rows});
+        for (const at::Tensor& gradient : {at::Tensor(), make.blank(shape.rows, shape.columns, bf16), logits}) {
+          ops.cross_entropy(logits, targets, weights, options, make.contiguous({shape.rows}), gradient);
+        }
+      });
+    }
+  }
+}
+
+TEST(CrossEntropy, TakesHugeLogitsAndPassesOnNaN) {
+  expect_forms_agree([&](const Operations& ops, Tensors& make) {
+    const at::Tensor logits = make.matrix(3, 37, fp32, 1000);
+    logits[1][20].fill_(-infinity);
+    logits[2][20].fill_(not_a_number);
+    const at::Tensor weights = make.contiguous({3});
+    ops.cross_entropy(logits, make.integers(3, 0, 20, at::kLong), weights, {}, make.contiguous({3}), {});
+  });
+}
+
+TEST(CrossEntropy, RefusesATargetOutsideTheVocabulary) {
+  Tensors make;
+  const at::Tensor per_row = make.contiguous({1});
+  for (const int64_t target : {-1, 4}) {
+    const at::Tensor targets = at::full({1}, target, at::kLong);
+    EXPECT_THROW(make_cpu_operations()->cross_entropy(make.matrix(1, 4), targets, per_row, {}, per_row, {}),
+                 std::out_of_range);
+  }
+}
+
+TEST(SumOfSquares, IsAdded) {
+  for (const Shape shape : row_shapes) {
+    expect_forms_agree([&](const Operations& ops, Tensors& make) {
+      const at::Tensor x = make.contiguous({shape.rows, shape.columns});
+      ops.add_sum_of_squares(x, make.contiguous({}, at::kDouble));
+    });
+  }
+}
+
+TEST(AdamW, UpdatesEveryTensor) {
+  const kernels::AdamWStep step{0.1F, 0.9F, 0.99F, 0.1F, 0.01F, 1e-2F, 0.3F, 0.19F, 0.0199F, 0.7F};
+  for (const Shape shape : row_shapes) {
+    expect_forms_agree([&](const Operations& ops, Tensors& make) {
+      const auto random = [&](at::ScalarType type) { return make.contiguous({shape.rows, shape.columns}, type); };
+      for (const bool separate_weight : {false, true}) {
+        const at::Tensor master = random(fp32);
+        ops.adamw(step,
+                  {master, random(fp32), random(fp32), random(fp32).abs_(), separate_weight ? random(bf16) : master});
+      }
+    });
+  }
+}
+
+}  // namespace
+}  // namespace drover::ops
