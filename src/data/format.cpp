@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/log.h"
 #include "data/conversation.h"
 
 namespace drover {
@@ -75,12 +76,29 @@ std::optional<DatasetType> detect_type(const DatasetConfig& dataset, const Recor
                    "prompts and answers, `field_messages` for conversations, or `field` for plain text");
 }
 
+// The config can judge these keys only against a `type` that is written.
+void note_keys_of_other_types(const DatasetConfig& dataset, std::optional<DatasetType> detected) {
+  const DatasetConfig unset;
+  const auto note = [&](std::string_view key, bool is_set, DatasetType needed) {
+    if (!is_set || detected == needed) return;
+    log_note(fmt::format("{}: `{}` has no effect on this dataset's type", dataset.place.str(), key));
+  };
+  note("field", dataset.field != unset.field, DatasetType::completion);
+  note("append_eos", dataset.append_eos != unset.append_eos, DatasetType::completion);
+  note("field_tools", dataset.field_tools != unset.field_tools, DatasetType::chat_template);
+  note("message_property_mappings", !dataset.message_property_mappings.empty(), DatasetType::chat_template);
+  note("roles", !dataset.roles.empty(), DatasetType::chat_template);
+  note("roles_to_train", dataset.roles_to_train != unset.roles_to_train, DatasetType::chat_template);
+  note("train_on_eos", dataset.train_on_eos != unset.train_on_eos, DatasetType::chat_template);
+}
+
 }  // namespace
 
 std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig& dataset, const TextCodec* codec,
                                       const Record& first) {
   const std::optional<DatasetType> type =
       dataset.type == DatasetType::automatic ? detect_type(dataset, first) : dataset.type;
+  if (dataset.type == DatasetType::automatic) note_keys_of_other_types(dataset, type);
   if (!type) return std::make_unique<TokenIdsFormat>();
   if (first.is_plain_text && type != DatasetType::completion) {
     throw InputError(first.place, "the file is plain text, and the dataset's `type` needs JSON records",
