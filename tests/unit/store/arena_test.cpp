@@ -1,0 +1,50 @@
+#include "store/arena.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "base/error.h"
+#include "base/random.h"
+
+namespace drover {
+namespace {
+
+TEST(Arena, JoinsFreedNeighboursAndReusesThem) {
+  Arena arena;
+  void* first = arena.allocate(1024);
+  void* second = arena.allocate(1024);
+  arena.allocate(64);
+  arena.release(first);
+  arena.release(second);
+  EXPECT_EQ(arena.allocate(2048), first);
+  EXPECT_EQ(arena.extent(), 2048 + 64);
+}
+
+TEST(Arena, LiveBlocksAreAlignedAndNeverOverlap) {
+  Arena arena;
+  const RandomStream random(1, "arena");
+  std::vector<std::span<unsigned char>> blocks(20);
+  for (uint64_t round = 0; round < 2000; ++round) {
+    const size_t slot = random.bits(2 * round) % blocks.size();
+    if (!blocks[slot].empty()) {
+      ASSERT_EQ(std::ranges::count(blocks[slot], slot), blocks[slot].size());
+      arena.release(blocks[slot].data());
+    }
+    const size_t bytes = 1 + random.bits(2 * round + 1) % 3000;
+    blocks[slot] = {static_cast<unsigned char*>(arena.allocate(bytes)), bytes};
+    ASSERT_EQ(reinterpret_cast<uintptr_t>(blocks[slot].data()) % Arena::alignment, 0);
+    std::ranges::fill(blocks[slot], slot);
+  }
+}
+
+TEST(Arena, StaysUsableAfterRunningOut) {
+  Arena arena;
+  EXPECT_THROW(arena.allocate(size_t{1} << 50), RunError);
+  EXPECT_NE(arena.allocate(1), nullptr);
+}
+
+}  // namespace
+}  // namespace drover
