@@ -1,0 +1,86 @@
+"""The command line, the examples and the generated reference page."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from parity import Job
+from tiny_models import TOKENIZER_SIZE, write_model, write_tokenizer
+
+ROOT = Path(__file__).parent.parent.parent
+
+
+def test_the_reference_page_is_that_of_the_key_table(drover):
+    assert drover("config", "--reference").stdout == (ROOT / "docs/config.md").read_text(), "run `make docs`"
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.stem)
+def test_an_example_is_a_valid_config_with_nothing_to_note(drover, example):
+    result = drover("config", example, "--json")
+    assert json.loads(result.stdout)["output_dir"] == f"outputs/{example.stem}"
+    assert result.stderr == ""
+
+
+def test_the_program_needs_no_environment(programs, tmp_path):
+    result = subprocess.run([programs / "drover", "--version"], cwd=tmp_path, env={}, capture_output=True, text=True)
+    assert result.stdout.startswith("drover 0.")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "Usage: drover"),
+        (["trian", "run.yaml"], "Did you mean `train`?"),
+        (["train"], "CONFIG is missing"),
+        (["train", "absent.yaml"], "absent.yaml"),
+        (["train", "--seed", "1", "run.yaml"], "CONFIG must come before"),
+        (["train", "run.yaml", "--warmup-stpes", "5"], "warmup"),
+        (["train", "run.yaml"], "there is no data"),
+        (["merge-lora", "run.yaml"], "holds no adapter"),
+        (["generate", "run.yaml", "--temperature", "-1"], "--temperature"),
+        (["generate", "run.yaml", "--max-new-tokens", "many"], "--max-new-tokens"),
+    ],
+)
+def test_a_bad_command_exits_2(drover, tmp_path, words, message):
+    (tmp_path / "run.yaml").write_text("base_model: ./model\nlearning_rate: 1e-4\n")
+    result = drover(*words, code=2)
+    assert message in result.stderr and result.stdout == ""
+
+
+def test_bad_data_is_found_before_weights_are_opened(drover, tmp_path):
+    job = Job(drover, tmp_path)
+    (write_model(job.model, "llama") / "model.safetensors").write_text("not weights")
+    rows = [{"input_ids": [1, 2]}, {"input_ids": [1, "two"]}]
+    assert "data.jsonl:2: " in job.refusal(datasets=job.dataset(rows))
+    assert not list(tmp_path.glob("*-out"))
+
+
+def test_the_base_model_is_never_the_output(drover, tmp_path):
+    job = Job(drover, tmp_path)
+    write_model(job.model, "llama")
+    assert "base model's own" in job.train("--overwrite", code=2, output_dir=job.model).stderr
+
+
+def test_without_a_prompt_each_line_is_one(drover, tmp_path):
+    write_tokenizer(write_model(tmp_path / "model", "llama_biased", vocab_size=TOKENIZER_SIZE))
+    command = ["generate", "model", "--max-new-tokens", 6]
+    separately = [drover(*command, "--prompt", prompt).stdout for prompt in ("one fox", "two dogs")]
+    assert separately[0] != separately[1]
+    assert drover(*command, stdin="one fox\r\n\ntwo dogs").stdout == "".join(separately)
+
+
+def test_the_demo_pretrains_when_the_hub_is_out_of_reach(programs, tmp_path):
+    for folder in ("examples", "docs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    empty_caches = {name: str(tmp_path / "cache") for name in ("HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME")}
+    environment = os.environ | empty_caches | {"HF_HUB_OFFLINE": "1"}
+    command = ["examples/demo.sh", programs / "drover", "--max-steps", "25"]
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "The Hub is out of reach" in result.stdout and "After training" in result.stdout
+    lines = map(json.loads, (tmp_path / "outputs/pretrain-tiny/metrics.jsonl").read_text().splitlines())
+    before, after = (line["eval_loss"] for line in lines if "eval_loss" in line)
+    assert after < before - 1
