@@ -1,5 +1,6 @@
 #include "ops/backend.h"
 
+#include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
 
@@ -18,6 +19,8 @@ void apply_thread_count(const Config& config) {
 Backend start_backend(const Config& config) {
   use_arena_for_tensors();
   apply_thread_count(config);
+  // Only one of the two oneDNNs in the process may run; kernels/cpu/CMakeLists.txt says why.
+  at::globalContext().setUserEnabledMkldnn(false);
   const bool fast_bf16 = kernels::cpu::has_fast_bf16();
   const bool bf16 = config.bf16 == Toggle::automatic ? fast_bf16 : config.bf16 == Toggle::on;
   if (bf16 && !fast_bf16) log_note("this CPU has no bf16 instructions, so `bf16` saves memory here but no time");

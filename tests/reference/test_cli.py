@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -27,6 +28,14 @@ def test_an_example_is_a_valid_config_with_nothing_to_note(drover, example):
 def test_the_program_needs_no_environment(programs, tmp_path):
     result = subprocess.run([programs / "drover", "--version"], cwd=tmp_path, env={}, capture_output=True, text=True)
     assert result.stdout.startswith("drover 0.")
+
+
+def test_onednn_uses_none_of_the_copy_inside_libtorch(programs):
+    """Such a mix gives the right numbers at a third of the speed."""
+    tracing = {"LD_DEBUG": "bindings", "LD_BIND_NOW": "1"}
+    trace = subprocess.run([programs / "drover", "--version"], env=tracing, capture_output=True, text=True).stderr
+    providers = re.findall(r"binding file \S*/libdnnl\S* .* to \S*/(\w+)\S* .* symbol `\w*dnnl", trace)
+    assert set(providers) <= {"libdnnl", "drover"} and providers
 
 
 @pytest.mark.parametrize(
