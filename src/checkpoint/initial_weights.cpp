@@ -20,7 +20,8 @@ InitialWeights::InitialWeights(const ModelDescription& model, const ParameterTab
 }
 
 at::Tensor InitialWeights::draw(const Parameter& parameter) const {
-  const auto [kind, value] = parameter.initialiser;
+  const Initialiser::Kind kind = parameter.initialiser.kind;
+  const float value = parameter.initialiser.value;
   at::Tensor tensor = at::empty(parameter.shape, at::kFloat);
   if (kind == Initialiser::Kind::constant) return tensor.fill_(value);
 

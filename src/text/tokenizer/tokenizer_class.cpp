@@ -52,7 +52,7 @@ bool is_known_to_misname_its_class(const fs::path& folder) {
       [&](const char* name) { return path.find(fmt::format("models--{}", name)) != std::string::npos; });
 }
 
-Json step(std::string_view type, Json options = Json::object()) {
+Json step(std::string_view type, const Json& options = Json::object()) {
   Json result = {{"type", type}};
   result.update(options);
   return result;
