@@ -146,8 +146,8 @@ def compare(workload: str, options: argparse.Namespace, emulated_bf16: bool, fol
         peers["fp32"] = run("transformers", peer_command, "fp32", time_limit)
         time_limit = min(time_limit, 1.5 * peers["fp32"].seconds)  # By then bf16 has shown itself the slower.
     peers[options.precision] = run("transformers", peer_command, options.precision, time_limit)
-    fastest = max(peers, key=lambda precision: peers[precision].tokens_per_second)
-    print_row(workload, f"**Drover / transformers, {fastest}**", *ratios(ours, peers[fastest]))
+    for precision, peer in peers.items():
+        print_row(workload, f"**Drover / transformers, {precision}**", *ratios(ours, peer))
 
 
 def main() -> None:
@@ -162,7 +162,7 @@ def main() -> None:
 
     emulated_bf16 = options.precision == "bf16" and not cpu_has_bf16()
     if emulated_bf16:
-        print("PyTorch emulates bf16 on this CPU, so transformers also runs in fp32. Ratios are to its faster run.")
+        print("PyTorch emulates bf16 on this CPU, so transformers also runs in fp32, which is its best here.")
 
     print()
     print_row(*COLUMNS)

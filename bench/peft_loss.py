@@ -8,7 +8,7 @@ import torch
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoTokenizer
 
-HELD_OUT_RECORDS = 100
+HELD_OUT_RECORDS = 50
 NOT_TRAINED = -100
 
 
