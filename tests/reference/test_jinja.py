@@ -45,6 +45,7 @@ xs | select('>', 1) | list, xs | reject('in', [3]) | list, people | join('+', 'n
 s is string, d is mapping, s is iterable, none is iterable, d is sequence, true is number, 1 is float, 1 is integer
 none is none, 0 is false, true is true, true is boolean, 4 is even, 4 is odd, 9 is divisibleby 3, 1 is not eq 2
 range(3) | list, range(5, 0, -2) | list, dict(a=1), namespace(a=1).a, strftime_now('%%d'), tools, documents
+dict({'a': 1, 'b': 2}, c=3, **{'a': 4, s: 5}), xs | join(**{'d': '-'})
 """
 
 # A ¶ stands for a line break.
@@ -83,6 +84,8 @@ MISTAKES = r"""
 {{ range(100001) | length }}
 {{ raise_exception('No') }}
 {% for x in none %}{% endfor %}
+{{ dict(a=1, **{'a': 2}) }}
+{{ dict(**xs) }}
 {% set a, b = xs %}
 {% set d.a = 1 %}
 {% macro m() %}{% endmacro %}{{ m(1) }}

@@ -304,7 +304,12 @@ Node ExpressionParser::test(Node input) {
 Node ExpressionParser::with_arguments(Node call) {
   expect("(");
   while (!at(")")) {
-    if (at("*") || at("**")) refuse("passing arguments with " + in_quotes(peek().text));
+    if (at("*")) refuse("passing arguments with '*'");
+    if (skip("**")) {
+      call.add(around(Kind::keywords, expression()));
+      skip(",");
+      break;
+    }
     if (peek().kind == Token::Kind::name && at("=", 1)) {
       Node keyword = named(Kind::keyword);
       take();

@@ -309,13 +309,29 @@ class Interpreter {
     return Value(std::move(dict));
   }
 
+  void add_keywords(const Dict& named, Call& call) {
+    const auto written = call.keywords;
+    budget().spend(named.entries.size() * (1 + written.size()));
+    for (const auto& [key, value] : named.entries) {
+      const std::string_view name = key.str();
+      if (std::ranges::any_of(written, [&](const auto& other) { return other.first == name; })) {
+        fail("the argument " + in_quotes(name) + " is given twice");
+      }
+      call.keywords.emplace_back(name, value);
+    }
+  }
+
   Value evaluate_call(const Node& node) {
     Call call{run_, {}, evaluate(node.children[0])};
+    Value unpacked;  // Owns the names that it gives to `call`.
     budget().spend(node.children.size());
     for (size_t i = 1; i < node.children.size(); ++i) {
       const Node& argument = node.children[i];
       if (argument.kind == Kind::keyword) {
         call.keywords.emplace_back(argument.name(), evaluate(argument.children[0]));
+      } else if (argument.kind == Kind::keywords) {
+        unpacked = evaluate(argument.children[0]);
+        add_keywords(unpacked.dict(), call);
       } else {
         call.positional.push_back(evaluate(argument));
       }

@@ -24,6 +24,7 @@ struct Node {
     call,         // Function, arguments.
     builtin,      // Input, arguments: a filter or a test. `value` is the name.
     keyword,      // A named argument's value, or a macro parameter's default if it has one. `value` is the name.
+    keywords,     // The mapping after `**`, which is the last argument.
     captured,     // A body, whose output is the value.
     negation,     // Operand.
     conjunction,  // Left, right.
