@@ -6,6 +6,8 @@ TEST_ENV := $(call environment,test,tests/environment.yml)
 
 PRESET ?= release
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+# Each worker holds PyTorch and a model, so more would only cost memory.
+TEST_JOBS ?= 2
 BUILD_DIR := build/$(PRESET)
 CMAKE := $(BUILD_ENV)/bin/cmake
 PYTHON := $(TEST_ENV)/bin/python
@@ -26,7 +28,7 @@ demo: build
 test: build test-env
 	$(CMAKE) --build --preset $(PRESET) --parallel $(JOBS) --target tests
 	$(BUILD_ENV)/bin/ctest --preset $(PRESET)
-	$(PYTHON) -m pytest $(ARGS)
+	$(PYTHON) -m pytest --numprocesses $(TEST_JOBS) $(ARGS)
 
 CXX_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
 

@@ -11,6 +11,7 @@ dependencies:
   - jinja2 >=3.1,<4
   - pyyaml >=6,<7
   - pytest >=8
+  - pytest-xdist >=3.5
   - ruff >=0.14,<1
   - mypy >=1.15
   - types-pyyaml
