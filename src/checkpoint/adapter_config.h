@@ -6,6 +6,9 @@
 
 namespace drover {
 
+// Beside it, Drover keeps the `overrides_of_model_config` that the adapter was trained with, if there are any.
+constexpr const char* adapter_overrides_file_name = "model_config_overrides.json";
+
 struct AdapterConfig {
   LoraSettings lora;
   std::string base_model;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/json.h"
 #include "base/log.h"
 
 namespace drover {
@@ -18,6 +19,20 @@ std::optional<Settings> read_generation_settings(const fs::path& folder) {
 std::optional<fs::path> fetch_adapter(const Config& config) {
   if (!config.lora_model_dir) return {};
   return ModelSource(*config.lora_model_dir, "main", config.place_of("lora_model_dir")).fetch(ModelPart::adapter);
+}
+
+std::string combined_overrides(const Config& config, const std::optional<fs::path>& adapter) {
+  if (!adapter || !fs::exists(*adapter / adapter_overrides_file_name)) return config.overrides_of_model_config.text;
+  Json overrides = read_json_object(*adapter / adapter_overrides_file_name);
+  const Json configured = Json::parse(config.overrides_of_model_config.text);
+  if (configured.contains("rope_parameters")) overrides.erase("rope_scaling");  // It would win.
+  overrides.update(configured);
+  return overrides.dump();
+}
+
+Place place_of_overrides(const Config& config, const std::optional<fs::path>& adapter) {
+  constexpr const char* key = "overrides_of_model_config";
+  return !adapter || config.is_set(key) ? config.place_of(key) : Place{*adapter / adapter_overrides_file_name};
 }
 
 std::set<std::string> trained_names(const LoraSettings& lora, ParameterTable table) {
@@ -61,11 +76,11 @@ Blueprint::Blueprint(const Config& config)
     : config_(config),
       source_(config.base_model, config.revision_of_model, config.place_of("base_model")),
       folder_(source_.fetch(ModelPart::config)),
-      model_(read_model_config(folder_, config.overrides_of_model_config.text,
-                               config.place_of("overrides_of_model_config"))),
+      adapter_folder_(fetch_adapter(config)),
+      overrides_(combined_overrides(config, adapter_folder_)),
+      model_(read_model_config(folder_, overrides_, place_of_overrides(config, adapter_folder_))),
       stored_vocabulary_(model_.description.vocabulary),
       generation_(read_generation_settings(folder_)),
-      adapter_folder_(fetch_adapter(config)),
       tokenizer_folder_(find_tokenizer()),
       codec_(load_text_codec(config, tokenizer_folder_)),
       table_(build_table()) {}

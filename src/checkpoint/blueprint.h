@@ -20,6 +20,8 @@ class Blueprint {
   const ModelDescription& description() const { return model_.description; }
   const ParameterTable& table() const { return table_; }
   const Settings& model_settings() const { return model_.settings; }
+  // The text of a JSON object: the config's overrides, on top of those that its adapter was trained with.
+  const std::string& overrides() const { return overrides_; }
   const std::optional<Settings>& generation_settings() const { return generation_; }
   const TextCodec* codec() const { return codec_ ? &*codec_ : nullptr; }
   const std::optional<LoraSettings>& lora() const { return lora_; }
@@ -41,10 +43,11 @@ class Blueprint {
   const Config& config_;
   ModelSource source_;
   fs::path folder_;
+  std::optional<fs::path> adapter_folder_;
+  std::string overrides_;
   ModelConfig model_;
   int64_t stored_vocabulary_;
   std::optional<Settings> generation_;
-  std::optional<fs::path> adapter_folder_;
   fs::path tokenizer_folder_;
   std::optional<TextCodec> codec_;
   std::optional<LoraSettings> lora_;

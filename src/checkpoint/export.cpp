@@ -1,9 +1,12 @@
 #include "checkpoint/export.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "checkpoint/tensor_io.h"
 
 namespace drover {
@@ -102,6 +105,16 @@ void write_text_files(const Blueprint& blueprint, const fs::path& folder) {
   if (blueprint.codec() != nullptr) save_text_codec(*blueprint.codec(), folder);
 }
 
+void write_overrides(const Blueprint& blueprint, const fs::path& folder) {
+  const Json overrides = Json::parse(blueprint.overrides());
+  if (overrides.empty()) return;
+  write_json_file(folder / adapter_overrides_file_name, overrides);
+  log_note(fmt::format(
+      "the adapter was trained with overrides of the model's config. Drover reads them from {}; for PEFT, pass them to "
+      "the base's from_pretrained, or run `drover merge-lora`",
+      adapter_overrides_file_name));
+}
+
 // The tensors of one export, by their names in its files.
 class Contents {
  public:
@@ -113,6 +126,20 @@ class Contents {
     ids_[name] = id;
   }
 
+  // Turns to fp32 if a weight would become infinite in fp16, since an error would lose the run.
+  void avoid_overflow() {
+    const auto overflows = [&](const TensorLayout& layout) {
+      const at::Tensor value = (*this)(layout.name);
+      return value.max().maximum(value.min().neg()).to(at::kHalf).isinf().item<bool>();
+    };
+    const auto first = type_ == FloatType::float16 ? std::ranges::find_if(layouts_, overflows) : layouts_.end();
+    if (first == layouts_.end()) return;
+    log_warning(fmt::format("`{}` is too large for float16, so the weights are saved as float32", first->name));
+    type_ = FloatType::float32;
+    for (TensorLayout& layout : layouts_) layout.type = type_;
+  }
+
+  FloatType type() const { return type_; }
   const std::vector<TensorLayout>& layouts() const { return layouts_; }
 
   at::Tensor operator()(const std::string& name) const {
@@ -133,9 +160,9 @@ class Contents {
 bool is_export_file(const std::string& name) {
   constexpr auto names = std::to_array<std::string_view>(
       {"config.json", "generation_config.json", "model.safetensors", "model.safetensors.index.json",
-       "adapter_config.json", "adapter_model.safetensors", "tokenizer.json", "tokenizer_config.json", "tokenizer.model",
-       "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja",
-       "additional_chat_templates"});
+       "adapter_config.json", "adapter_model.safetensors", adapter_overrides_file_name, "tokenizer.json",
+       "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json", "vocab.json",
+       "merges.txt", "chat_template.jinja", "additional_chat_templates"});
   const bool is_shard =
       name.starts_with("model-") && name.find("-of-") != std::string::npos && name.ends_with(".safetensors");
   return is_shard || std::ranges::count(names, name) > 0;
@@ -144,15 +171,15 @@ bool is_export_file(const std::string& name) {
 void export_model(const Blueprint& blueprint, const WeightReader& read, std::optional<FloatType> base_type,
                   const fs::path& folder) {
   const ParameterTable& table = blueprint.table();
-  const FloatType type = export_type(blueprint, base_type);
-  Contents contents(table, read, type);
+  Contents contents(table, read, export_type(blueprint, base_type));
   for (ParameterId id = 0; id < table.size(); ++id) {
     if (!table[id].is_lora()) contents.add(table[id].name, id);
   }
+  contents.avoid_overflow();
 
   Staging staging(folder);
   write_model_weights(staging.path(), contents.layouts(), contents);
-  write_json_file(staging.path() / "config.json", model_settings(blueprint, type));
+  write_json_file(staging.path() / "config.json", model_settings(blueprint, contents.type()));
   write_text_files(blueprint, staging.path());
   staging.publish();
 }
@@ -168,6 +195,7 @@ void export_adapter(const Blueprint& blueprint, const WeightReader& read, std::o
     contents.add(adapter_tensor_name(table[id].name), id);
     if (!table[id].tied_name.empty()) contents.add(adapter_tensor_name(table[id].tied_name), id);
   }
+  contents.avoid_overflow();
 
   // A folder is recorded in full, so that the adapter finds its base from any working folder.
   const Config& config = blueprint.config();
@@ -177,6 +205,7 @@ void export_adapter(const Blueprint& blueprint, const WeightReader& read, std::o
   write_safetensors(staging.path() / "adapter_model.safetensors", contents.layouts(), contents);
   write_adapter_config({blueprint.lora().value(), base, config.revision_of_model},
                        blueprint.description().linears_transposed_in_files, staging.path());
+  write_overrides(blueprint, staging.path());
   write_text_files(blueprint, staging.path());
   staging.publish();
 }

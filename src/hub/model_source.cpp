@@ -52,7 +52,7 @@ PartFiles files_of(ModelPart part) {
       break;
   }
   return {{"adapter_model.safetensors"},
-          with_tokenizer_settings({"tokenizer.json", "adapter_config.json"}),
+          with_tokenizer_settings({"tokenizer.json", "adapter_config.json", "model_config_overrides.json"}),
           {"adapter_model.bin"},
           "from peft import AutoPeftModelForCausalLM as M; M.from_pretrained({0}).save_pretrained('converted')"};
 }

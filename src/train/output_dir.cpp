@@ -4,12 +4,18 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
+#include "base/log.h"
 #include "checkpoint/export.h"
 #include "report/metrics.h"
 
 namespace drover {
 namespace {
+
+constexpr std::array record_names = {settings_file_name, metrics_file_name};
+
+fs::path earlier_name(const fs::path& name) { return name.stem().concat(".earlier").concat(name.extension().string()); }
 
 // The names in `folder` that a run writes, sorted.
 std::vector<std::string> files_of_a_run(const fs::path& folder) {
@@ -45,6 +51,21 @@ void check_output_folder(const Config& config, const fs::path& folder, bool over
     refuse(fmt::format("already holds {}", earlier.front()),
            "Choose another `output_dir`, or pass --overwrite to replace the earlier run");
   }
+}
+
+void set_earlier_records_aside(const fs::path& folder) {
+  if (!holds_weights(folder)) return;
+  for (const char* name : record_names) {
+    // If one is aside already, the other is that of a run which never ended.
+    if (fs::exists(folder / name) && !fs::exists(folder / earlier_name(name))) {
+      fs::rename(folder / name, folder / earlier_name(name));
+    }
+  }
+  log_note(fmt::format("until this run ends, the weights in {} are the earlier run's", folder.string()));
+}
+
+void remove_earlier_records(const fs::path& folder) {
+  for (const char* name : record_names) fs::remove(folder / earlier_name(name));
 }
 
 bool holds_weights(const fs::path& folder) {

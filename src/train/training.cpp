@@ -65,8 +65,8 @@ class Trainer {
                         .learning_rate = rates_.rate(step)};
     if (!std::isfinite(metrics.loss) || !std::isfinite(metrics.grad_norm)) {
       throw RunError(fmt::format(
-          "Step {} has the loss {} and the gradient norm {}, so training stops. Lower `learning_rate`, or set "
-          "`bf16: false`.",
+          "Step {} has the loss {} and the gradient norm {}, so training stops. Lower `learning_rate`, or add a "
+          "warm-up.",
           step, metrics.loss, metrics.grad_norm));
     }
     optimizer_.update(step, metrics.learning_rate, metrics.grad_norm);
@@ -116,9 +116,11 @@ void train(const Config& config, bool overwrite) {
 
   const LoadedModel model(blueprint, LoadedModel::Use::training);
   warn_of_untrainable_tokens(blueprint, model.store(), data.train);
+  set_earlier_records_aside(folder);
   write_file(folder / settings_file_name, config_to_yaml(config));
   Trainer(model, data, plan, rates).run();
   model.export_to(folder);
+  remove_earlier_records(folder);
 
   if (holds_weights(folder / merged_folder_name)) {
     log_warning(fmt::format("{} is from an earlier run", (folder / merged_folder_name).string()));

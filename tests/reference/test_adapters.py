@@ -142,6 +142,15 @@ def test_merging_equals_peft_whatever_the_compute_type(job, family):
     assert_equal(load_model(merge(job, adapter, bf16=True)).state_dict(), expected.state_dict(), tolerance=1e-5)
 
 
+def test_an_adapter_carries_the_overrides_that_it_was_trained_with(job):
+    write_model(job.model, "mistral")
+    run = job.train(**FRESH_LORA | TEN_ADAMW_STEPS, overrides_of_model_config={"sliding_window": 3})
+    assert "for PEFT" in run.stderr
+    merged = load_model(merge(job, run.output))
+    assert merged.config.sliding_window == 3
+    assert job.evaluate(**from_adapter(run.output)) == reference_evaluation(merged)
+
+
 def test_a_tied_model_with_new_tokens_is_the_same_live_in_peft_and_merged(job):
     write_tokenizer(write_model(job.model, "llama", vocab_size=32))
     samples = random_samples(rows=2, vocabulary=33)

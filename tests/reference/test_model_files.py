@@ -61,6 +61,14 @@ def test_save_dtype_rounds_the_weights_and_is_all_that_changes_in_the_config(job
     assert read_json(export / "config.json") == read_json(job.model / "config.json") | {"dtype": dtype}
 
 
+def test_a_weight_too_large_for_float16_is_saved_as_float32(job):
+    edit_tensors(write_model(job.model, "qwen2"), {"model.norm.weight": torch.full((60,), -7e4)})
+    run = job.train(save_dtype="float16")
+    assert "`model.norm.weight` is too large for float16" in run.stderr
+    assert_identical(read_tensors(run.output), read_tensors(job.model))
+    assert read_json(run.output / "config.json")["dtype"] == "float32"
+
+
 def test_gpt2_files_without_the_prefix_and_with_mask_buffers(job):
     tensors = read_tensors(write_model(job.model, "gpt2"))
     expected = reference_training(load_model(job.model), **GRADIENT_STEP)
@@ -200,8 +208,14 @@ def test_an_earlier_run_is_replaced_only_when_asked(job):
     assert "--overwrite" in job.refusal(output_dir=run.output)
     assert {file: file.read_bytes() for file in run.output.glob("*.*")} == earlier
 
+    for _ in range(2):
+        job.train("--overwrite", code=1, output_dir=run.output, **GRADIENT_STEP, weight_decay=1, max_steps=20)
+    for file, content in earlier.items():
+        is_record = file.name in ("drover.yaml", "metrics.jsonl")
+        assert (file.with_suffix(f".earlier{file.suffix}") if is_record else file).read_bytes() == content
+
     job.train("--overwrite", output_dir=run.output)
-    assert run.column("step") == [1]
+    assert run.column("step") == [1] and set(run.output.glob("*.*")) == earlier.keys()
     assert_identical(read_tensors(run.output), read_tensors(job.model))
 
 
