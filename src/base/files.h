@@ -16,6 +16,9 @@ std::string read_file(const fs::path& path);
 // `text` without a leading UTF-8 byte order mark.
 std::string_view without_bom(std::string_view text);
 
+// `path` with the user's home folder in place of a leading `~`, as a shell would give it.
+std::string with_home_expanded(const std::string& path);
+
 // $XDG_CACHE_HOME, or ~/.cache.
 fs::path user_cache_dir();
 

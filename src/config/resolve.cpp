@@ -3,6 +3,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "base/files.h"
+
 namespace drover::config {
 namespace {
 
@@ -154,6 +158,21 @@ void resolve_evaluation(Draft& c, Findings& findings) {
   }
 }
 
+void resolve_paths(Draft& c) {
+  const auto expand = [](std::string& path) { path = with_home_expanded(path); };
+  expand(c.base_model);
+  expand(c.output_dir);
+  for (auto* path : {&c.tokenizer_config, &c.dataset_prepared_path, &c.chat_template_jinja, &c.lora_model_dir}) {
+    if (*path) expand(**path);
+  }
+  for (auto* datasets : {&c.datasets, &c.test_datasets}) {
+    for (DatasetConfig& dataset : *datasets) {
+      expand(dataset.path);
+      std::ranges::for_each(dataset.data_files, expand);
+    }
+  }
+}
+
 }  // namespace
 
 void resolve(Draft& draft, Findings& findings) {
@@ -161,6 +180,7 @@ void resolve(Draft& draft, Findings& findings) {
     findings.refuse({draft.file}, "`base_model` is not set",
                     "Give a model's folder, or its id on the Hugging Face Hub");
   }
+  resolve_paths(draft);
   resolve_data(draft, findings);
   resolve_batch(draft, findings);
   resolve_schedule(draft, findings);

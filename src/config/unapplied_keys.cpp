@@ -76,7 +76,7 @@ Table refused_keys() {
               "offload_dir",
               "Remove it, and save memory with `gradient_checkpointing`, a smaller `micro_batch_size` or an adapter"),
       refused("dp_replicate_size dp_shard_size tensor_parallel_size context_parallel_size pipeline_parallel_size "
-              "expert_parallel_size sequence_parallel_degree",
+              "expert_parallel_size sequence_parallel_degree nproc nnodes",
               "Remove it: training runs in one process", "1"),
       refused("fsdp fsdp_config deepspeed partition_rules ddp ddp_timeout", "Remove it: training runs in one process"),
       refused("rl rl_beta dpo_* kto_* orpo_alpha simpo_gamma cpo_alpha trl vllm reward_model process_reward_model "

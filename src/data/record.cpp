@@ -67,7 +67,7 @@ std::string Fields::names() const {
   size_t count = 0;
   for (const auto& member : object_.get_ref<const Json::object_t&>()) {
     if (++count > most) return fmt::format("{} and {} more", names, object_.size() - most);
-    names += (count > 1 ? ", " : "") + excerpt(member.first);
+    names += (count > 1 ? ", " : "") + excerpt(member.first) + (member.second.is_null() ? " (null)" : "");
   }
   return count > 0 ? names : "no fields";
 }

@@ -38,7 +38,8 @@ TemplateSource configured_template(const Config& config) {
 void load_chat(const Config& config, const fs::path& folder, TextCodec& codec) {
   Json variables = Json::object();
   for (const auto& [role, token] : codec.tokenizer.named_tokens()) variables[role] = token;
-  variables.update(Json::parse(config.chat_template_kwargs.text));
+  const Json configured = Json::parse(config.chat_template_kwargs.text);
+  variables.update(configured);
   if (config.chat_template_jinja) {
     codec.chat.emplace(configured_template(config), variables);
   } else if (const std::optional<TemplateSource> source = read_chat_template(folder)) {
@@ -48,6 +49,11 @@ void load_chat(const Config& config, const fs::path& folder, TextCodec& codec) {
       log_note(fmt::format("the model's chat template cannot be run, which matters only for chat: {}", error.what()));
       codec.refused_chat = {*source, error};
     }
+  }
+  for (const auto& [name, value] : configured.items()) {
+    if (codec.chat && codec.chat->uses_variable(name)) continue;
+    log_note(
+        fmt::format("{}: the chat template never reads `{}`", config.place_of("chat_template_kwargs").str(), name));
   }
 }
 

@@ -76,6 +76,9 @@ RotaryDescription read_rotary(Settings& config, int64_t head_size, int64_t max_p
                        "Make it even");
   }
 
+  if (config.is_null("rope_theta") && !rope.has("rope_theta")) {
+    throw config.error("rope_theta", "is null", "Set it to the value that the model was trained with");
+  }
   const double theta = rope.positive("rope_theta", config.positive("rope_theta", default_theta));
   RotaryDescription rotary;
   for (int64_t index = 0; index < head_size; index += 2) {

@@ -20,8 +20,7 @@ std::string variable(std::initializer_list<const char*> names, const std::string
 }
 
 fs::path path_variable(std::initializer_list<const char*> names, const fs::path& otherwise) {
-  const std::string path = variable(names, otherwise.string());
-  return path.starts_with("~/") ? variable({"HOME"}, "~") + path.substr(1) : path;
+  return with_home_expanded(variable(names, otherwise.string()));
 }
 
 bool is_on(const char* name) {

@@ -98,9 +98,11 @@ class Renderer {
     return {text.str(), find_turns(text, conversation.facts, style_)};
   }
 
+  bool uses_variable(std::string_view name) const { return template_.uses_variable(name); }
+
   // The day, and a rendering that shows any finer time that the template prints.
   std::string dependence_on_time() const {
-    if (!template_.uses_variable("strftime_now")) return "";
+    if (!uses_variable("strftime_now")) return "";
     return fmt::format("{} {} {}", now_.tm_year, now_.tm_yday, known_rendering_);
   }
 
@@ -193,6 +195,10 @@ ChatTemplate& ChatTemplate::operator=(ChatTemplate&&) noexcept = default;
 ChatTemplate::~ChatTemplate() = default;
 
 const TemplateSource& ChatTemplate::source() const { return state_->source; }
+
+bool ChatTemplate::uses_variable(std::string_view name) const {
+  return std::ranges::any_of(state_->renderers, [&](const Renderer& renderer) { return renderer.uses_variable(name); });
+}
 
 std::string ChatTemplate::fingerprint() const {
   Digest digest;

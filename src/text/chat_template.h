@@ -49,6 +49,7 @@ class ChatTemplate {
   ~ChatTemplate();
 
   const TemplateSource& source() const;
+  bool uses_variable(std::string_view name) const;
   // Changes whenever render() could, which for a template that prints the date is every day.
   std::string fingerprint() const;
 

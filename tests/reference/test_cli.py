@@ -25,6 +25,13 @@ def test_an_example_is_a_valid_config_with_nothing_to_note(drover, example):
     assert result.stderr == ""
 
 
+def test_a_path_may_start_at_the_home_folder(drover, tmp_path):
+    (tmp_path / "run.yaml").write_text("base_model: ~/model\noutput_dir: out/~/a\ndatasets: [{path: ~/data}]\n")
+    config = json.loads(drover("config", "run.yaml", "--json", env={"HOME": "/nowhere"}).stdout)
+    paths = config["base_model"], config["output_dir"], config["datasets"][0]["path"]
+    assert paths == ("/nowhere/model", "out/~/a", "/nowhere/data")
+
+
 def test_the_program_needs_no_environment(programs, tmp_path):
     result = subprocess.run([programs / "drover", "--version"], cwd=tmp_path, env={}, capture_output=True, text=True)
     assert result.stdout.startswith("drover 0.")

@@ -293,6 +293,18 @@ def test_a_key_that_the_detected_type_ignores_is_noted(data):
     assert re.findall(r"run.yaml:\d+: `(\w+)` has no effect", data.log) == ["append_eos", "train_on_eos"]
 
 
+@pytest.mark.parametrize("file", ["./data.jsonl", "run.yaml"])
+def test_a_dump_never_overwrites_an_input(data, file):
+    data.run([data.file([{"text": "one"}])], "--dump", file, code=2)
+    assert "is one of the run's inputs" in data.log and "input_ids" not in (data.folder / file).read_text()
+
+
+def test_a_variable_that_the_template_never_reads_is_noted(data):
+    chat = data.file([{"messages": [{"role": "user", "content": "red"}, {"role": "assistant", "content": "blue"}]}])
+    data.samples(chat, chat_template_kwargs={"thinking": True, "thinkng": True})
+    assert re.findall(r"never reads `(\w+)`", data.log) == ["thinkng"]
+
+
 def test_a_token_across_the_seam_is_trained_and_counted(data):
     engine = Tokenizer(models.BPE({"a": 0, "b": 1, "c": 2, "bc": 3, "</s>": 4}, [("b", "c")]))
     data.model = write_folder(data.folder / "abc", engine, eos_token="</s>")

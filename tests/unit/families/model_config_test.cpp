@@ -40,6 +40,7 @@ TEST(Rotary, AnOverrideInTheOtherSpellingKeepsTheFilesTheta) {
 
 TEST(ModelConfig, WhatCannotBeBuiltIsNamedWithItsLine) {
   EXPECT_THAT(refusal(R"("rope_scaling": {"type": "spiral"})"), HasSubstr("config.json:2: `rope_scaling`"));
+  EXPECT_THAT(refusal(R"("rope_theta": null)"), HasSubstr("config.json:2: `rope_theta`"));
   EXPECT_THAT(refusal(R"("num_key_value_heads": 3)"), HasSubstr("config.json:2: `num_key_value_heads`"));
   EXPECT_THAT(refusal(R"("vocab_size": "many")"), HasSubstr("config.json:2: `vocab_size`"));
   EXPECT_THAT(refusal(R"("hidden_act": "mish")"), HasSubstr("config.json:2: `hidden_act`"));
