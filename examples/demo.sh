@@ -8,15 +8,16 @@ shift
 
 heading() { printf '\n== %s\n' "$1"; }
 
-# Usage: answers MODEL_OR_CONFIG [FLAG]... Drover's log is shown only if it fails.
+log=$(mktemp)
+trap 'rm "$log"' EXIT
+
+# Usage: answers MODEL_OR_CONFIG. Drover's log is shown only if it fails. An untrained model writes control characters.
 answers() {
-  local prompt answer log
-  log=$(mktemp)
   for prompt in "${prompts[@]}"; do
-    answer=$("$drover" generate "$@" --prompt "$prompt" --max-new-tokens "$longest" 2>"$log") || cat "$log" >&2
-    printf '> %s\n%s\n' "$prompt" "${answer:?}"
+    echo "> $prompt"
+    "$drover" generate "$1" "${flags[@]}" --prompt "$prompt" 2>"$log" | tr -d '\000-\011\013-\037' ||
+      { cat "$log" >&2; exit 1; }
   done
-  rm "$log"
 }
 
 model=HuggingFaceTB/SmolLM2-135M-Instruct
@@ -24,26 +25,23 @@ heading "Loading $model"
 if "$drover" generate "$model" --prompt Hello --max-new-tokens 1 >/dev/null; then
   name=lora-chat
   prompts=("Who are you?" "What is Drover?" "What is the capital of France?")
-  longest=48
-  chat=(--chat)
+  flags=(--chat --max-new-tokens 48)
 else
   heading "The Hub is out of reach, so this pretrains a tiny model on Drover's manual instead"
   name=pretrain-tiny
   prompts=("The model")
-  longest=120
-  chat=()
+  flags=(--temperature 0.5 --max-new-tokens 160)
 fi
 config=examples/$name.yaml
 
 heading "Before training"
-before=$(answers "$config" "${chat[@]}")
-echo "$before" | cat -v
+answers "$config"
 
 heading "drover train $config"
 "$drover" train "$config" --overwrite "$@"
 
 heading "After training"
-answers "outputs/$name" "${chat[@]}"
+answers "outputs/$name"
 
 heading "Your turn"
-echo "$drover generate outputs/$name ${chat[*]}"
+echo "$drover generate outputs/$name ${flags[*]}"

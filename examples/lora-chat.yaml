@@ -14,7 +14,7 @@ lora_r: 16
 lora_alpha: 32
 lora_target_linear: true
 
-num_epochs: 4
+num_epochs: 6
 learning_rate: 1e-3
 warmup_steps: 3
 eval_on_start: true
