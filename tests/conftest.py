@@ -32,6 +32,13 @@ def drover(programs, tmp_path):
     return run
 
 
+@pytest.fixture
+def job(drover, tmp_path):
+    from parity import Job  # It imports PyTorch, which other tests can do without.
+
+    return Job(drover, tmp_path)
+
+
 @pytest.fixture(scope="session")
 def hub_model():
     """Gives back the id of a real model, or skips the test when the Hub does not serve it."""

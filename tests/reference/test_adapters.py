@@ -6,7 +6,6 @@ from parity import (
     FRESH_LORA,
     GRADIENT_STEP,
     TEN_ADAMW_STEPS,
-    Job,
     assert_equal,
     assert_identical,
     assert_trains_as_reference,
@@ -31,11 +30,6 @@ from tiny_models import (
 )
 
 FIRST_QUERY = "model.layers.0.self_attn.q_proj"
-
-
-@pytest.fixture
-def job(drover, tmp_path):
-    return Job(drover, tmp_path)
 
 
 def targeting(modules):

@@ -8,7 +8,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from parity import Job
 from tiny_models import TOKENIZER_SIZE, write_model, write_tokenizer
 
 ROOT = Path(__file__).parent.parent.parent
@@ -66,16 +65,14 @@ def test_a_bad_command_exits_2(drover, tmp_path, words, message):
     assert message in result.stderr and result.stdout == ""
 
 
-def test_bad_data_is_found_before_weights_are_opened(drover, tmp_path):
-    job = Job(drover, tmp_path)
+def test_bad_data_is_found_before_weights_are_opened(job):
     (write_model(job.model, "llama") / "model.safetensors").write_text("not weights")
     rows = [{"input_ids": [1, 2]}, {"input_ids": [1, "two"]}]
     assert "data.jsonl:2: " in job.refusal(datasets=job.dataset(rows))
-    assert not list(tmp_path.glob("*-out"))
+    assert not list(job.folder.glob("*-out"))
 
 
-def test_the_base_model_is_never_the_output(drover, tmp_path):
-    job = Job(drover, tmp_path)
+def test_the_base_model_is_never_the_output(job):
     write_model(job.model, "llama")
     assert "base model's own" in job.train("--overwrite", code=2, output_dir=job.model).stderr
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from parity import Job, each_kernel_form, from_adapter, greedy_flags, greedy_text
+from parity import each_kernel_form, from_adapter, greedy_flags, greedy_text
 from tiny_models import (
     END_OF_TEXT_ID,
     END_OF_TURN_ID,
@@ -53,10 +53,9 @@ def test_chat_applies_the_template(drover, tmp_path):
 
 @each_kernel_form
 @pytest.mark.parametrize("family", ["mistral", "gpt2"])
-def test_greedy_text_with_an_adapter(drover, tmp_path, family, fused):
-    job = Job(drover, tmp_path)
+def test_greedy_text_with_an_adapter(job, family, fused):
     tokenizer = write_talker(job.model, family)
-    adapter = write_adapter(tmp_path / "adapter", job.model, lora_dropout=0.5)
+    adapter = write_adapter(job.folder / "adapter", job.model, lora_dropout=0.5)
     expected = varied_greedy_text(load_model(job.model, adapter), tokenizer)
     assert expected != varied_greedy_text(load_model(job.model), tokenizer)
     result = job.run("generate", *greedy_flags(PROMPT, TOKENS), **from_adapter(adapter), fused_kernels=fused)

@@ -7,7 +7,6 @@ import torch
 from parity import (
     GRADIENT_STEP,
     TEN_ADAMW_STEPS,
-    Job,
     assert_identical,
     assert_same_training,
     assert_trains_as_reference,
@@ -33,11 +32,6 @@ from tiny_models import (
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 UP = "model.layers.1.mlp.up_proj.weight"
-
-
-@pytest.fixture
-def job(drover, tmp_path):
-    return Job(drover, tmp_path)
 
 
 def write_shards(model, folder):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from parity import Job, greedy_flags, greedy_text, reference_evaluation
+from parity import greedy_flags, greedy_text, reference_evaluation
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 TEXTS = [
@@ -22,10 +22,9 @@ def real(request, hub_model):
     return SimpleNamespace(name=name, model=model, tokenizer=AutoTokenizer.from_pretrained(name))
 
 
-def test_evaluation_loss(drover, tmp_path, real):
+def test_evaluation_loss(job, real):
     rows = [real.tokenizer.encode(text) + [real.tokenizer.eos_token_id] for text in TEXTS]
     expected = reference_evaluation(real.model, [{"input_ids": ids, "labels": ids} for ids in rows])
-    job = Job(drover, tmp_path)
     data = job.dataset([{"text": text} for text in TEXTS], type="completion")
     result = job.evaluate(base_model=real.name, datasets=data, sequence_len=128)
     assert result == result | expected

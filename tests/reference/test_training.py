@@ -12,7 +12,6 @@ from parity import (
     SAMPLES_PER_STEP,
     TEN_ADAMW_STEPS,
     TOLERANCE,
-    Job,
     assert_identical,
     assert_same_training,
     assert_trains_as_reference,
@@ -37,11 +36,6 @@ from transformers import get_scheduler
 
 RECIPES = {"gradients": GRADIENT_STEP, "adamw": TEN_ADAMW_STEPS}
 DROPOUTS = {"llama": {"attention_dropout": 0.2}, "gpt2": {"attn_pdrop": 0.2, "embd_pdrop": 0.1, "resid_pdrop": 0.15}}
-
-
-@pytest.fixture
-def job(drover, tmp_path):
-    return Job(drover, tmp_path)
 
 
 @pytest.fixture(
