@@ -17,7 +17,7 @@ export DROVER_BIN := $(CURDIR)/$(BUILD_DIR)/bin
 export CCACHE_DIR ?= $(CACHE)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: build demo test lint format bench docs configure build-env test-env
+.PHONY: build demo test lint format bench bench-memory docs configure build-env test-env
 
 build: configure
 	$(CMAKE) --build --preset $(PRESET) --parallel $(JOBS)
@@ -46,6 +46,10 @@ format: test-env
 
 bench: build test-env
 	$(PYTHON) bench/compare.py --drover "$(DROVER_BIN)/drover" $(ARGS)
+	$(PYTHON) bench/ranks.py --drover "$(DROVER_BIN)/drover" $(ARGS)
+
+bench-memory: build test-env
+	$(PYTHON) bench/memory.py --drover "$(DROVER_BIN)/drover" $(ARGS)
 
 docs: build
 	"$(DROVER_BIN)/drover" config --reference > docs/config.md

@@ -12,6 +12,7 @@ dependencies:
   - libtorch >=2.10,<2.15 cpu_*
   - onednn >=3.7,<4 omp_*
   - libhwy >=1.3,<2
+  - openmpi >=5.0,<6
   - simdjson >=3.10,<5
   - nlohmann_json >=3.11,<4
   - yaml-cpp >=0.8,<1

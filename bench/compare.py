@@ -2,10 +2,7 @@
 
 # A child's peak memory starts at its parent's, so this program never imports PyTorch.
 import argparse
-import json
 import os
-import platform
-import random
 import subprocess
 import sys
 import tempfile
@@ -13,28 +10,18 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
-from measure import Measurement, measure
+from inputs import GPT2, LORA, SMOLLM2, cpu_field, cpu_has_bf16, local_model, random_rows
+from measure import Measurement, measure, print_row
 
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WORKLOADS: dict[str, dict[str, Any]] = {
     "smollm2-full": {"base_model": SMOLLM2},
-    "smollm2-lora": {
-        "base_model": SMOLLM2,
-        "adapter": "lora",
-        "lora_r": 16,
-        "lora_alpha": 32,
-        "lora_dropout": 0.0,
-        "lora_target_linear": True,
-    },
+    "smollm2-lora": {"base_model": SMOLLM2} | LORA,
     "gpt2-full": {
-        "base_model": "openai-community/gpt2",
+        "base_model": GPT2,
         "overrides_of_model_config": {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
     },
 }
-MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
 ROWS_PER_STEP = 2
-BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 COLUMNS = ("Workload", "Trainer", "Tokens/s", "Peak memory (MiB)", "To first step (s)", "First loss")
 
 
@@ -48,6 +35,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--sequence-len", type=int, default=1024, help="tokens of each row")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="threads of each run")
     parser.add_argument("--time-limit", type=float, default=300, help="seconds after which a run is stopped")
+    parser.add_argument("--rounds", help="for ranks.py, which `make bench` gives the same options")
     options = parser.parse_args()
     if options.steps < 2:
         parser.error("--steps must be at least 2")
@@ -56,38 +44,12 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def cpu_field(*names: str) -> str:
-    fields = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
-    return next((value.strip() for name, _, value in fields if name.strip() in names), platform.machine())
-
-
-def cpu_has_bf16() -> bool:
-    return not BF16_FLAGS.isdisjoint(cpu_field("flags", "Features").split())
-
-
-def local_model(name: str) -> Path:
-    """Downloads the model and reads it once, so that neither trainer waits for the network or the disk."""
-    folder = Path(name).resolve()
-    if not folder.is_dir():
-        folder = [Path(hf_hub_download(name, file)) for file in MODEL_FILES][0].parent
-    for weights in folder.glob("*.safetensors"):
-        with weights.open("rb") as file:
-            while file.read(1 << 20):
-                pass
-    return folder
-
-
 def prepare(workload: str, options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     """Writes seeded token ids into `folder`, and gives the settings that both trainers read."""
     model = local_model(options.model or WORKLOADS[workload]["base_model"])
-    vocabulary = range(json.loads((model / "config.json").read_text())["vocab_size"])
-    generator = random.Random(0)
-    rows = (generator.choices(vocabulary, k=options.sequence_len) for _ in range(ROWS_PER_STEP * options.steps))
-    data = folder / "rows.jsonl"
-    data.write_text("".join(json.dumps({"input_ids": ids, "labels": ids}) + "\n" for ids in rows))
     return WORKLOADS[workload] | {
         "base_model": str(model),
-        "datasets": [{"path": str(data)}],
+        "datasets": random_rows(model, [options.sequence_len] * ROWS_PER_STEP * options.steps, folder),
         "curriculum_sampling": True,
         "sequence_len": options.sequence_len,
         "micro_batch_size": ROWS_PER_STEP,
@@ -99,10 +61,6 @@ def prepare(workload: str, options: argparse.Namespace, folder: Path) -> dict[st
         "max_grad_norm": 1.0,
         "threads": options.threads,
     }
-
-
-def print_row(*cells: str) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def figures(run: Measurement) -> list[str]:

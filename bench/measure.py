@@ -69,3 +69,7 @@ def measure(command: list[str], settings: dict[str, Any], folder: Path, time_lim
         speed = settings["micro_batch_size"] * settings["sequence_len"] / (elapsed - loading_seconds)
     first_loss = steps[0]["loss"] if steps else None
     return Measurement(len(steps), stopped, elapsed, speed, usage.ru_maxrss * 1024, first_step_seconds, first_loss)
+
+
+def print_row(*cells: str) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)

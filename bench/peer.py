@@ -2,11 +2,13 @@
 
 import argparse
 import json
+import os
 import time
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as distributed
 import yaml
 from transformers import AutoModelForCausalLM
 
@@ -32,9 +34,23 @@ def load_model(settings: dict[str, Any]) -> Any:
     return model.train()
 
 
-def train(settings: dict[str, Any]) -> None:
+def distribute(model: Any, wrapper: str) -> Any:
+    distributed.init_process_group("gloo")
+    if wrapper == "ddp":
+        return torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = distributed.init_device_mesh("cpu", (distributed.get_world_size(),))
+    for block in model.model.layers:
+        fully_shard(block, mesh=mesh)
+    return fully_shard(model, mesh=mesh)
+
+
+def train(settings: dict[str, Any], wrapper: str | None) -> None:
+    """With a wrapper, each of torchrun's ranks takes one micro-batch of a step."""
     torch.set_num_threads(settings["threads"])
-    model = load_model(settings)
+    rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    model = distribute(load_model(settings), wrapper) if wrapper else load_model(settings)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(
         parameters, lr=settings["learning_rate"], weight_decay=settings["weight_decay"], fused=True
@@ -43,9 +59,9 @@ def train(settings: dict[str, Any]) -> None:
     batches = torch.tensor([json.loads(line)["input_ids"] for line in lines]).split(settings["micro_batch_size"])
 
     output = Path(settings["output_dir"])
-    output.mkdir()
-    with (output / "metrics.jsonl").open("w") as metrics:
-        for step, ids in enumerate(batches, start=1):
+    output.mkdir(exist_ok=True)
+    with (output / "metrics.jsonl" if rank == 0 else Path(os.devnull)).open("w") as metrics:
+        for step, ids in enumerate(batches[rank::ranks], start=1):
             start = time.perf_counter()
             with torch.autocast("cpu", dtype=torch.bfloat16, enabled=settings["bf16"]):
                 loss = model(input_ids=ids, labels=ids, use_cache=False).loss
@@ -53,12 +69,21 @@ def train(settings: dict[str, Any]) -> None:
             torch.nn.utils.clip_grad_norm_(parameters, settings["max_grad_norm"])
             optimizer.step()
             optimizer.zero_grad()
-            line = {"step": step, "loss": loss.item(), "tokens": ids.numel(), "step_time": time.perf_counter() - start}
+            mean_loss = loss.detach() / ranks
+            if wrapper:
+                distributed.all_reduce(mean_loss)
+            seconds = time.perf_counter() - start
+            line = {"step": step, "loss": mean_loss.item(), "tokens": ranks * ids.numel(), "step_time": seconds}
             print(json.dumps(line), file=metrics, flush=True)
+    if wrapper:
+        distributed.barrier()
+        os._exit(0)  # Gloo can hang while it shuts down.
     model.save_pretrained(output)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config", type=Path)
-    train(yaml.safe_load(parser.parse_args().config.read_text()))
+    parser.add_argument("--wrapper", choices=["ddp", "fsdp"])
+    options = parser.parse_args()
+    train(yaml.safe_load(options.config.read_text()), options.wrapper)

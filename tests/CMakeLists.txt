@@ -27,3 +27,8 @@ foreach(probe IN LISTS probes)
   target_link_libraries(${program} PRIVATE drover_${name})
   add_dependencies(tests ${program})
 endforeach()
+
+add_library(faults MODULE probes/faults.cpp)
+set_target_properties(faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(tests faults)

@@ -15,21 +15,45 @@ def programs():
     return Path(os.environ.get("DROVER_BIN", ROOT / "build/release/bin"))
 
 
-@pytest.fixture
-def drover(programs, tmp_path):
-    """Runs `drover` in the test's own folder, with its own data cache, and checks the exit code."""
+def wait_for(process, words):
+    """Reads its standard error up to a line with `words`."""
+    assert any(words in line for line in process.stderr), f"it ended with {process.wait()} before {words!r}"
 
-    def run(*words, code=0, env=None, stdin=""):
+
+class Drover:
+    """Runs `drover` in a folder, with a data cache of its own."""
+
+    def __init__(self, programs, folder):
+        self.programs = programs
+        self.folder = folder
+        self.started = []
+
+    def start(self, *words, env=None, launcher=(), **options):
         hub_home = os.environ.get(
             "HF_HOME", Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "huggingface"
         )
-        environment = {**os.environ, "HF_HOME": str(hub_home), "XDG_CACHE_HOME": str(tmp_path / "cache"), **(env or {})}
-        command = [programs / "drover", *map(str, words)]
-        result = subprocess.run(command, cwd=tmp_path, env=environment, input=stdin, capture_output=True, text=True)
-        assert result.returncode == code, result.stderr
-        return result
+        caches = {"HF_HOME": str(hub_home), "XDG_CACHE_HOME": str(self.folder / "cache")}
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = list(map(str, [*launcher, self.programs / "drover", *words]))
+        environment = os.environ | caches | (env or {})
+        self.started.append(subprocess.Popen(command, cwd=self.folder, env=environment, text=True, **pipes, **options))
+        return self.started[-1]
 
-    return run
+    def __call__(self, *words, code=0, stdin="", **options):
+        """Waits for it, and checks the exit code unless that is None."""
+        process = self.start(*words, **options)
+        stdout, stderr = process.communicate(stdin)
+        assert code in (process.returncode, None), stderr
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+@pytest.fixture
+def drover(programs, tmp_path):
+    runner = Drover(programs, tmp_path)
+    yield runner
+    for process in runner.started:
+        with process:
+            process.kill()
 
 
 @pytest.fixture

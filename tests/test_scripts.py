@@ -11,13 +11,13 @@ SCRIPTS = Path(__file__).parent.parent / "scripts"
 CLANG_TIDY = Path(sys.executable).with_name("clang-tidy")
 
 ORDERED_PROJECT = {
-    "src/folders.txt": "base\ntext/jinja\ntext\nkernels/cpu\nstore\n",
+    "src/folders.txt": "base\ntext/jinja\ntext\nkernels/cpu\ncomm\n",
     "src/base/log.h": "#include <string>\n",
     "src/text/jinja/parser.h": '#include "base/log.h"\n',
     "src/text/chat.h": '#include "text/jinja/parser.h"\n',
     "src/kernels/types.h": '#include "base/log.h"\n',
     "src/kernels/cpu/norm.cpp": '#include "kernels/types.h"\n',
-    "src/store/store.cpp": '#include <ATen/core/Tensor.h>\n#include "kernels/types.h"\n',
+    "src/comm/comm.cpp": '#include <ATen/core/Tensor.h>\n#include "kernels/types.h"\n',
 }
 TIDY_PROJECT = {
     ".clang-tidy": "Checks: '-*,modernize-use-nullptr'\nWarningsAsErrors: '*'\nHeaderFilterRegex: '.*'\n",
@@ -64,7 +64,7 @@ def test_includes_of_earlier_folders_pass(tmp_path):
         ("src/text/extra/a.cpp", "", ": its folder is not listed"),
         ("src/kernels/a.cpp", "", ": its folder is not listed"),
         ("src/kernels/a.h", "#include <c10/util/Half.h>", ":1: c10/util/Half.h is LibTorch"),
-        ("src/store/a.cpp", "#include <ATen/ATen.h>", ":1: ATen/ATen.h is an umbrella"),
+        ("src/comm/a.cpp", "#include <ATen/ATen.h>", ":1: ATen/ATen.h is an umbrella"),
         ("tests/unit/a.cpp", "#include <torch/torch.h>", ":1: torch/torch.h is an umbrella"),
     ],
 )

@@ -4,8 +4,6 @@
 #include <fmt/ranges.h>
 #include <openssl/evp.h>
 
-#include <algorithm>
-
 #include "base/error.h"
 
 namespace drover {
@@ -24,13 +22,7 @@ Digest& Digest::add(std::string_view bytes) {
 Digest& Digest::add_field(std::string_view bytes) { return add(fmt::format("{}:", bytes.size())).add(bytes); }
 
 Digest& Digest::add_file(const fs::path& path) {
-  const RandomAccessFile file(path);
-  std::string block;
-  for (uint64_t offset = 0; offset < file.size(); offset += block.size()) {
-    block.resize(std::min<uint64_t>(file.size() - offset, 1 << 20));
-    file.read(offset, block.data(), block.size());
-    add(block);
-  }
+  RandomAccessFile(path).for_each_block([&](std::string_view block) { add(block); });
   return *this;
 }
 

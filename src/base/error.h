@@ -1,4 +1,4 @@
-// The two ways a command ends badly, and where in the user's files a problem lies.
+// The ways a command ends badly, and where in the user's files a problem lies.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +30,23 @@ class InputError : public std::runtime_error {
 class RunError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+};
+
+// The run would not fit in memory or on disk: exit code 3.
+class NoRoomError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// A signal ended the run, which saved its state first: exit code 128 + the signal.
+class StoppedBySignal : public std::runtime_error {
+ public:
+  StoppedBySignal(int signal, const std::string& message) : std::runtime_error(message), signal_(signal) {}
+
+  int signal() const { return signal_; }
+
+ private:
+  int signal_;
 };
 
 }  // namespace drover

@@ -12,8 +12,6 @@
 #include <random>
 #include <utility>
 
-#include "base/error.h"
-
 namespace drover {
 namespace {
 
@@ -23,12 +21,18 @@ InputError unreadable(const fs::path& path, int code) {
           "Check the path and its permissions; relative paths start at the working folder"};
 }
 
-RunError unwritable(const fs::path& path, int code) {
+}  // namespace
+
+RunError unwritable(const fs::path& path, int cause) {
   return RunError(fmt::format("{}: cannot be written ({}). Check the folder's permissions and free space.",
-                              path.string(), std::strerror(code)));
+                              path.string(), std::strerror(cause)));
 }
 
-}  // namespace
+void make_folders(const fs::path& folder) {
+  std::error_code failure;
+  fs::create_directories(folder, failure);
+  if (failure) throw unwritable(folder, failure.value());
+}
 
 std::string read_file(const fs::path& path) {
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
@@ -70,9 +74,7 @@ bool stays_inside_folder(std::string_view name) {
 }
 
 AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
-  std::error_code failure;
-  if (path_.has_parent_path()) fs::create_directories(path_.parent_path(), failure);
-  if (failure) throw unwritable(path_, failure.value());
+  if (path_.has_parent_path()) make_folders(path_.parent_path());
   temporary_ = fmt::format("{}.{:08x}.partial", path_.string(), std::random_device()());
   descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor_ < 0) throw unwritable(path_, errno);
@@ -125,6 +127,15 @@ void RandomAccessFile::read(uint64_t offset, void* data, size_t size) const {
     next += count;
     offset += count;
     size -= count;
+  }
+}
+
+void RandomAccessFile::for_each_block(const std::function<void(std::string_view)>& visit) const {
+  std::string block;
+  for (uint64_t offset = 0; offset < size_; offset += block.size()) {
+    block.resize(std::min<uint64_t>(size_ - offset, 1 << 20));
+    read(offset, block.data(), block.size());
+    visit(block);
   }
 }
 

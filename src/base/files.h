@@ -3,8 +3,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
+
+#include "base/error.h"
 
 namespace drover {
 
@@ -24,6 +27,12 @@ fs::path user_cache_dir();
 
 // Whether `name`, which came from a file or a server, stays inside the folder that it is joined to.
 bool stays_inside_folder(std::string_view name);
+
+// The failure of a write, for the errno `cause`.
+RunError unwritable(const fs::path& path, int cause);
+
+// Creates `folder` and those above it, if they are missing. Throws RunError.
+void make_folders(const fs::path& folder);
 
 // A file that is written under another name and appears whole, or not at all. Failures throw RunError.
 class AtomicFile {
@@ -56,6 +65,7 @@ class RandomAccessFile {
   const fs::path& path() const { return path_; }
   uint64_t size() const { return size_; }
   void read(uint64_t offset, void* data, size_t size) const;
+  void for_each_block(const std::function<void(std::string_view)>& visit) const;
 
  private:
   fs::path path_;

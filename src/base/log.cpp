@@ -3,12 +3,16 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 
 namespace drover {
 namespace {
 
+std::atomic<bool> is_silent = false;
+
 void write_line(std::string_view prefix, std::string_view message) {
+  if (is_silent && prefix != "error: ") return;
   // On a terminal, first wipe whatever progress bar is on the line.
   const std::string line = fmt::format("{}{}{}\n", stderr_is_terminal() ? "\r\x1b[K" : "", prefix, message);
   std::fwrite(line.data(), 1, line.size(), stderr);
@@ -20,6 +24,9 @@ void log_info(std::string_view message) { write_line("", message); }
 void log_note(std::string_view message) { write_line("note: ", message); }
 void log_warning(std::string_view message) { write_line("warning: ", message); }
 void log_error(std::string_view message) { write_line("error: ", message); }
+
+void silence_log() { is_silent = true; }
+bool log_is_silent() { return is_silent; }
 
 bool stderr_is_terminal() { return isatty(STDERR_FILENO) == 1; }
 

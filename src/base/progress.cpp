@@ -31,6 +31,7 @@ Progress::~Progress() {
 }
 
 void Progress::update(int64_t done, std::string_view detail) {
+  if (log_is_silent()) return;
   const bool terminal = stderr_is_terminal();
   const double now = clock_.seconds();
   const bool ends_something_shown = done >= total_ && last_shown_ > 0;

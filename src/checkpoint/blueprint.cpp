@@ -72,7 +72,7 @@ LoraSettings continue_adapter(const Config& config, const fs::path& folder, cons
 
 }  // namespace
 
-Blueprint::Blueprint(const Config& config)
+Blueprint::Blueprint(const Config& config, Text text)
     : config_(config),
       source_(config.base_model, config.revision_of_model, config.place_of("base_model")),
       folder_(source_.fetch(ModelPart::config)),
@@ -81,8 +81,8 @@ Blueprint::Blueprint(const Config& config)
       model_(read_model_config(folder_, overrides_, place_of_overrides(config, adapter_folder_))),
       stored_vocabulary_(model_.description.vocabulary),
       generation_(read_generation_settings(folder_)),
-      tokenizer_folder_(find_tokenizer()),
-      codec_(load_text_codec(config, tokenizer_folder_)),
+      tokenizer_folder_(text == Text::wanted ? find_tokenizer() : fs::path()),
+      codec_(text == Text::wanted ? load_text_codec(config, tokenizer_folder_) : std::nullopt),
       table_(build_table()) {}
 
 // An adapter that was trained with added tokens or its own template carries them in its folder.

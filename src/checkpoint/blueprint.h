@@ -11,9 +11,11 @@ namespace drover {
 
 class Blueprint {
  public:
+  enum class Text { wanted, left_out };  // The tokenizer and the template.
+
   // Reads config.json, the tokenizer and the adapter's settings, downloading them if need be.
   // Keeps a reference to `config`.
-  explicit Blueprint(const Config& config);
+  explicit Blueprint(const Config& config, Text text = Text::wanted);
 
   const Config& config() const { return config_; }
   // With the vocabulary grown to hold the tokenizer's.

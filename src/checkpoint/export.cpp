@@ -3,68 +3,20 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
+#include "base/disk.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "checkpoint/tensor_io.h"
+#include "checkpoint/staging.h"
 
 namespace drover {
 namespace {
 
-class Staging {
- public:
-  explicit Staging(const fs::path& folder) : folder_(folder), path_(folder / ".export.partial") {
-    fs::remove_all(path_);
-    fs::create_directories(path_);
-  }
-  Staging(const Staging&) = delete;
-  Staging& operator=(const Staging&) = delete;
-  ~Staging() {
-    std::error_code ignored;
-    if (!publishing_) fs::remove_all(path_, ignored);
-  }
+constexpr const char* staging_name = "export";
 
-  const fs::path& path() const { return path_; }
-
-  // Once the earlier export starts to go, the staged one is the only copy and is kept whatever happens.
-  void publish() {
-    publishing_ = true;
-    for (const fs::path& earlier : entries_of(folder_)) {
-      if (is_export_file(earlier.filename())) fs::remove_all(earlier);
-    }
-    for (const fs::path& file : entries_of(path_)) fs::rename(file, folder_ / file.filename());
-    fs::remove(path_);
-  }
-
- private:
-  static std::vector<fs::path> entries_of(const fs::path& folder) {
-    return {fs::directory_iterator(folder), fs::directory_iterator()};
-  }
-
-  fs::path folder_;
-  fs::path path_;
-  bool publishing_ = false;
-};
-
-FloatType export_type(const Blueprint& blueprint, std::optional<FloatType> base_type) {
-  switch (blueprint.config().save_dtype) {
-    case SaveDtype::float32:
-      return FloatType::float32;
-    case SaveDtype::float16:
-      return FloatType::float16;
-    case SaveDtype::bfloat16:
-      return FloatType::bfloat16;
-    case SaveDtype::base:
-      break;
-  }
-  if (base_type) return *base_type;
-  const Json& settings = blueprint.model_settings().json();
-  const Json declared = settings.value("dtype", settings.value("torch_dtype", Json()));
-  for (const FloatType type : {FloatType::float16, FloatType::bfloat16}) {
-    if (declared == torch_name(type)) return type;
-  }
-  return FloatType::float32;
+void declare_type(FloatType type, Json& settings) {
+  if (settings.contains("torch_dtype")) settings["torch_dtype"] = torch_name(type);
+  if (settings.contains("dtype") || !settings.contains("torch_dtype")) settings["dtype"] = torch_name(type);
 }
 
 // Takes over the ids of the tokens that the user's `special_tokens` changed.
@@ -77,8 +29,7 @@ void update_token_ids(const Blueprint& blueprint, Json& settings) {
 
 Json model_settings(const Blueprint& blueprint, FloatType type) {
   Json settings = blueprint.model_settings().json();
-  if (settings.contains("torch_dtype")) settings["torch_dtype"] = torch_name(type);
-  if (settings.contains("dtype") || !settings.contains("torch_dtype")) settings["dtype"] = torch_name(type);
+  declare_type(type, settings);
   const ModelDescription& model = blueprint.description();
   if (model.vocabulary != blueprint.stored_vocabulary()) settings["vocab_size"] = model.vocabulary;
   if (model.tied_head != blueprint.table().has_tied_head()) settings["tie_word_embeddings"] = false;
@@ -105,109 +56,142 @@ void write_text_files(const Blueprint& blueprint, const fs::path& folder) {
   if (blueprint.codec() != nullptr) save_text_codec(*blueprint.codec(), folder);
 }
 
-void write_overrides(const Blueprint& blueprint, const fs::path& folder) {
-  const Json overrides = Json::parse(blueprint.overrides());
-  if (overrides.empty()) return;
-  write_json_file(folder / adapter_overrides_file_name, overrides);
-  log_note(fmt::format(
-      "the adapter was trained with overrides of the model's config. Drover reads them from {}; for PEFT, pass them to "
-      "the base's from_pretrained, or run `drover merge-lora`",
-      adapter_overrides_file_name));
-}
-
-// The tensors of one export, by their names in its files.
-class Contents {
- public:
-  Contents(const ParameterTable& table, const WeightReader& read, FloatType type)
-      : table_(table), read_(read), type_(type) {}
-
-  void add(const std::string& name, ParameterId id) {
-    layouts_.push_back({name, table_[id].file_shape(), type_});
-    ids_[name] = id;
-  }
-
-  // Turns to fp32 if a weight would become infinite in fp16, since an error would lose the run.
-  void avoid_overflow() {
-    const auto overflows = [&](const TensorLayout& layout) {
-      const at::Tensor value = (*this)(layout.name);
-      return value.max().maximum(value.min().neg()).to(at::kHalf).isinf().item<bool>();
-    };
-    const auto first = type_ == FloatType::float16 ? std::ranges::find_if(layouts_, overflows) : layouts_.end();
-    if (first == layouts_.end()) return;
-    log_warning(fmt::format("`{}` is too large for float16, so the weights are saved as float32", first->name));
-    type_ = FloatType::float32;
-    for (TensorLayout& layout : layouts_) layout.type = type_;
-  }
-
-  FloatType type() const { return type_; }
-  const std::vector<TensorLayout>& layouts() const { return layouts_; }
-
-  at::Tensor operator()(const std::string& name) const {
-    const ParameterId id = ids_.at(name);
-    return table_[id].transposed_in_files ? read_(id).t() : read_(id);
-  }
-
- private:
-  const ParameterTable& table_;
-  const WeightReader& read_;
-  FloatType type_;
-  std::vector<TensorLayout> layouts_;
-  std::map<std::string, ParameterId> ids_;
-};
-
-}  // namespace
-
-bool is_export_file(const std::string& name) {
-  constexpr auto names = std::to_array<std::string_view>(
-      {"config.json", "generation_config.json", "model.safetensors", "model.safetensors.index.json",
-       "adapter_config.json", "adapter_model.safetensors", adapter_overrides_file_name, "tokenizer.json",
-       "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json", "vocab.json",
-       "merges.txt", "chat_template.jinja", "additional_chat_templates"});
-  const bool is_shard =
-      name.starts_with("model-") && name.find("-of-") != std::string::npos && name.ends_with(".safetensors");
-  return is_shard || std::ranges::count(names, name) > 0;
-}
-
-void export_model(const Blueprint& blueprint, const WeightReader& read, std::optional<FloatType> base_type,
-                  const fs::path& folder) {
-  const ParameterTable& table = blueprint.table();
-  Contents contents(table, read, export_type(blueprint, base_type));
-  for (ParameterId id = 0; id < table.size(); ++id) {
-    if (!table[id].is_lora()) contents.add(table[id].name, id);
-  }
-  contents.avoid_overflow();
-
-  Staging staging(folder);
-  write_model_weights(staging.path(), contents.layouts(), contents);
-  write_json_file(staging.path() / "config.json", model_settings(blueprint, contents.type()));
-  write_text_files(blueprint, staging.path());
-  staging.publish();
-}
-
-void export_adapter(const Blueprint& blueprint, const WeightReader& read, std::optional<FloatType> base_type,
-                    const fs::path& folder) {
-  const ParameterTable& table = blueprint.table();
-  const bool vocabulary_grew = blueprint.description().vocabulary != blueprint.stored_vocabulary();
-  Contents contents(table, read, export_type(blueprint, base_type));
-  for (ParameterId id = 0; id < table.size(); ++id) {
-    // Like PEFT, save grown embeddings even if frozen: the base's files lack their new rows.
-    if (!table[id].trainable && !(vocabulary_grew && table[id].has_row_per_token())) continue;
-    contents.add(adapter_tensor_name(table[id].name), id);
-    if (!table[id].tied_name.empty()) contents.add(adapter_tensor_name(table[id].tied_name), id);
-  }
-  contents.avoid_overflow();
-
+void write_adapter_settings(const Blueprint& blueprint, const fs::path& folder) {
   // A folder is recorded in full, so that the adapter finds its base from any working folder.
   const Config& config = blueprint.config();
   const std::string base =
       fs::is_directory(config.base_model) ? fs::canonical(config.base_model).string() : config.base_model;
-  Staging staging(folder);
-  write_safetensors(staging.path() / "adapter_model.safetensors", contents.layouts(), contents);
   write_adapter_config({blueprint.lora().value(), base, config.revision_of_model},
-                       blueprint.description().linears_transposed_in_files, staging.path());
-  write_overrides(blueprint, staging.path());
-  write_text_files(blueprint, staging.path());
-  staging.publish();
+                       blueprint.description().linears_transposed_in_files, folder);
+  const Json overrides = Json::parse(blueprint.overrides());
+  if (!overrides.empty()) write_json_file(folder / adapter_overrides_file_name, overrides);
+}
+
+// Turns to fp32 if a weight would become infinite in fp16, since an error would lose the run. Returns the type.
+FloatType convert(std::vector<TensorSource>& tensors, FloatType type, const Group& writers) {
+  const auto overflows = [&](const TensorSource& tensor) {
+    bool found = false;
+    tensor.for_each_block([&](const Block& block) {
+      found = found || block.values.max().maximum(block.values.min().neg()).to(at::kHalf).isinf().item<bool>();
+    });
+    return writers.any(found);
+  };
+  if (const auto first = type == FloatType::float16 ? std::ranges::find_if(tensors, overflows) : tensors.end();
+      first != tensors.end()) {
+    log_warning(fmt::format("`{}` is too large for float16, so the weights are saved as float32", first->layout.name));
+    type = FloatType::float32;
+  }
+  for (TensorSource& tensor : tensors) tensor.layout.type = type;
+  return type;
+}
+
+void write_weights(ExportKind kind, const std::vector<TensorSource>& tensors, const fs::path& folder,
+                   const Group& writers) {
+  if (kind == ExportKind::model) return write_model_weights(folder, tensors, writers);
+  write_safetensors(folder / adapter_weights_file_name, tensors, writers);
+}
+
+void publish(Staging& staging) {
+  if (fs::exists(staging.path() / adapter_overrides_file_name)) {
+    log_note(fmt::format(
+        "the adapter was trained with overrides of the model's config. Drover reads them from {}; for PEFT, pass them "
+        "to the base's from_pretrained, or run `drover merge-lora`",
+        adapter_overrides_file_name));
+  }
+  staging.publish_as_export();
+}
+
+// In the order in which they were written.
+std::vector<TensorSource> sources_of(const StoredTensors& stored) {
+  std::map<std::pair<fs::path, uint64_t>, TensorSource> by_place;
+  for (const auto& [name, tensor] : stored) by_place[{tensor.file->path(), tensor.offset}] = source_of(name, tensor);
+  std::vector<TensorSource> sources;
+  sources.reserve(by_place.size());
+  for (auto& [place, source] : by_place) sources.push_back(std::move(source));
+  return sources;
+}
+
+}  // namespace
+
+ExportKind result_kind(const Blueprint& blueprint) {
+  return blueprint.lora() ? ExportKind::adapter : ExportKind::model;
+}
+
+FloatType export_type(const Blueprint& blueprint, std::optional<FloatType> base_type) {
+  switch (blueprint.config().save_dtype) {
+    case SaveDtype::float32:
+      return FloatType::float32;
+    case SaveDtype::float16:
+      return FloatType::float16;
+    case SaveDtype::bfloat16:
+      return FloatType::bfloat16;
+    case SaveDtype::base:
+      break;
+  }
+  if (base_type) return *base_type;
+  const Json& settings = blueprint.model_settings().json();
+  const Json declared = settings.value("dtype", settings.value("torch_dtype", Json()));
+  return float_type_named(declared.is_string() ? declared.get<std::string>() : "").value_or(FloatType::float32);
+}
+
+std::vector<std::pair<std::string, ParameterId>> exported_parameters(const Blueprint& blueprint, ExportKind kind) {
+  const ParameterTable& table = blueprint.table();
+  const bool vocabulary_grew = blueprint.description().vocabulary != blueprint.stored_vocabulary();
+  std::vector<std::pair<std::string, ParameterId>> parameters;
+  for (ParameterId id = 0; id < table.size(); ++id) {
+    const Parameter& row = table[id];
+    if (kind == ExportKind::model && !row.is_lora()) parameters.emplace_back(row.name, id);
+    // Like PEFT, an adapter has grown embeddings even if frozen: the base's files lack their new rows.
+    if (kind == ExportKind::model || !(row.trainable || (vocabulary_grew && row.has_row_per_token()))) continue;
+    parameters.emplace_back(adapter_tensor_name(row.name), id);
+    if (!row.tied_name.empty()) parameters.emplace_back(adapter_tensor_name(row.tied_name), id);
+  }
+  return parameters;
+}
+
+void write_export_files(const Blueprint& blueprint, ExportKind kind, const WeightSource& weights,
+                        std::optional<FloatType> type, const std::function<FloatType(ParameterId)>& type_of,
+                        const fs::path& folder) {
+  std::vector<TensorSource> tensors;
+  for (const auto& [name, id] : exported_parameters(blueprint, kind)) {
+    const Parameter& row = blueprint.table()[id];
+    tensors.push_back({{name, row.file_shape(), type ? *type : type_of(id)},
+                       row.transposed_in_files,
+                       std::bind_front(weights.for_each_block, id)});
+  }
+  const FloatType declared = type ? convert(tensors, *type, weights.writers) : FloatType::float32;
+  write_weights(kind, tensors, folder, weights.writers);
+  if (!weights.writers.leads()) return;
+  if (kind == ExportKind::model) {
+    write_json_file(folder / "config.json", model_settings(blueprint, declared));
+  } else {
+    write_adapter_settings(blueprint, folder);
+  }
+  write_text_files(blueprint, folder);
+}
+
+void export_weights(const Blueprint& blueprint, ExportKind kind, const WeightSource& weights, FloatType type,
+                    const fs::path& folder) {
+  Staging staging(folder, staging_name, weights.writers.leads());
+  write_export_files(blueprint, kind, weights, type, {}, staging.path());
+  if (weights.writers.leads()) publish(staging);
+}
+
+void export_checkpoint(const Checkpoint& checkpoint, FloatType type, const fs::path& folder) {
+  std::vector<TensorSource> tensors = sources_of(checkpoint.open_weights());
+  type = convert(tensors, type, {});
+  Staging staging(folder, staging_name);
+  write_weights(checkpoint.holds_adapter() ? ExportKind::adapter : ExportKind::model, tensors, staging.path(), {});
+  for (const std::string& name : checkpoint.files) {
+    if (name == "config.json") {
+      Json settings = read_json_object(checkpoint.folder / name);
+      declare_type(type, settings);
+      write_json_file(staging.path() / name, settings);
+    } else if (is_export_file(*fs::path(name).begin()) && name.find(".safetensors") == std::string::npos) {
+      copy_file_whole(checkpoint.folder / name, staging.path() / name);
+    }
+  }
+  publish(staging);
 }
 
 }  // namespace drover

@@ -1,25 +1,37 @@
-// Hugging Face and PEFT folders. An export is written aside and then takes the place of any earlier one, whose files
-// are removed so that none is loaded by mistake. Other files in the folder stay.
+// Hugging Face and PEFT folders. An export is written aside and then takes the place of any earlier one. Other files in
+// the folder stay.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include <functional>
-
 #include "checkpoint/blueprint.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/tensor_io.h"
+#include "plan/pieces.h"
 
 namespace drover {
 
-// A parameter's value in the table's shape.
-using WeightReader = std::function<at::Tensor(ParameterId)>;
+struct WeightSource {
+  std::function<void(ParameterId, const BlockVisitor&)> for_each_block;
+  Group writers;  // All of them make the call that takes this.
+};
 
-// Whether a file of this name is part of a model or an adapter.
-bool is_export_file(const std::string& name);
+enum class ExportKind { model, adapter };  // A model leaves LoRA matrices out.
 
-// `base_type` is that of the base model's files, if it has any. LoRA matrices are left out.
-void export_model(const Blueprint& blueprint, const WeightReader& read, std::optional<FloatType> base_type,
-                  const fs::path& folder);
-void export_adapter(const Blueprint& blueprint, const WeightReader& read, std::optional<FloatType> base_type,
+ExportKind result_kind(const Blueprint& blueprint);  // What training gives.
+// `base_type` is that of the base model's files, if it has any.
+FloatType export_type(const Blueprint& blueprint, std::optional<FloatType> base_type);
+
+// The parameters that an export holds, by their names in its files.
+std::vector<std::pair<std::string, ParameterId>> exported_parameters(const Blueprint& blueprint, ExportKind kind);
+
+// Writes straight into `folder`. Without one type for all, `type_of` gives each tensor's.
+void write_export_files(const Blueprint& blueprint, ExportKind kind, const WeightSource& weights,
+                        std::optional<FloatType> type, const std::function<FloatType(ParameterId)>& type_of,
+                        const fs::path& folder);
+
+void export_weights(const Blueprint& blueprint, ExportKind kind, const WeightSource& weights, FloatType type,
                     const fs::path& folder);
+
+// The same files as the run would have exported at that step.
+void export_checkpoint(const Checkpoint& checkpoint, FloatType type, const fs::path& folder);
 
 }  // namespace drover

@@ -1,61 +1,106 @@
 #include "checkpoint/initial_weights.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
-#include "base/error.h"
+#include "base/digest.h"
 #include "base/random.h"
 #include "checkpoint/tensor_io.h"
 
 namespace drover {
+namespace {
+
+bool are_equal(const StoredTensor& one, const StoredTensor& other) {
+  if (one.shape != other.shape) return false;
+  bool equal = true;
+  source_of("", one).for_each_block([&](const Block& block) {
+    equal = equal && block.values.equal(read_rows(other, block.first_row, block.values.size(0)));
+  });
+  return equal;
+}
+
+at::Tensor mean_row(const StoredTensor& stored) {
+  const at::Tensor sum = at::zeros({stored.shape[1]}, at::kDouble);
+  source_of("", stored).for_each_block([&](const Block& block) { sum.add_(block.values.sum(0, false, at::kDouble)); });
+  return sum.div_(stored.shape[0]);
+}
+
+}  // namespace
 
 InitialWeights::InitialWeights(const ModelDescription& model, const ParameterTable& table, WeightSources sources,
                                uint64_t seed)
     : table_(table), sources_(std::move(sources)), seed_(seed), padding_token_(model.padding_token) {
   for (const auto& [embedding, head] : sources_.tied_copies) {
-    if (read_tensor(embedding).equal(read_tensor(head))) continue;
+    if (are_equal(embedding, head)) continue;
     throw InputError({head.file->path().string()},
                      "`lm_head.weight` differs from the embedding, though `tie_word_embeddings` says they are one",
                      "Set `overrides_of_model_config: {tie_word_embeddings: false}`");
   }
 }
 
-at::Tensor InitialWeights::draw(const Parameter& parameter) const {
+at::Tensor InitialWeights::draw(const Piece& piece) const {
+  const Parameter& parameter = table_[piece.id];
   const Initialiser::Kind kind = parameter.initialiser.kind;
   const float value = parameter.initialiser.value;
-  at::Tensor tensor = at::empty(parameter.shape, at::kFloat);
+  std::vector<int64_t> shape = parameter.shape;
+  shape[0] = piece.rows;
+  at::Tensor tensor = at::empty(shape, at::kFloat);
   if (kind == Initialiser::Kind::constant) return tensor.fill_(value);
 
   const RandomStream stream(seed_, parameter.name);
   float* const elements = tensor.data_ptr<float>();
-  const int64_t count = parameter.size();
+  const int64_t first = piece.first_row * parameter.row_size();
+  const int64_t end = first + tensor.numel();
 #pragma omp parallel for
-  for (int64_t index = 0; index < count; ++index) {
+  for (int64_t index = first; index < end; ++index) {
     const double unit = kind == Initialiser::Kind::normal ? stream.normal(index) : 2 * stream.uniform(index) - 1;
-    elements[index] = static_cast<float>(value * unit);
+    elements[index - first] = static_cast<float>(value * unit);
   }
-  if (parameter.role == Role::token_embedding && padding_token_) tensor.select(0, *padding_token_).zero_();
+  if (parameter.role == Role::token_embedding && padding_token_) {
+    const int64_t row = *padding_token_ - piece.first_row;
+    if (row >= 0 && row < piece.rows) tensor.select(0, row).zero_();
+  }
   return tensor;
 }
 
-at::Tensor InitialWeights::read(ParameterId id) const {
-  const Parameter& parameter = table_[id];
-  if (!sources_.tensors[id]) return draw(parameter);
-  at::Tensor stored = read_tensor(*sources_.tensors[id]);
-  if (parameter.transposed_in_files) return stored.t();
-  if (stored.size(0) == parameter.shape[0]) return stored;
-
-  at::Tensor grown = stored.new_empty(parameter.shape);
-  grown.slice(0, 0, stored.size(0)).copy_(stored);
-  grown.slice(0, stored.size(0)).copy_(stored.mean(0, true, at::kFloat));
+at::Tensor InitialWeights::read(const Piece& piece) const {
+  const Parameter& parameter = table_[piece.id];
+  if (!sources_.tensors[piece.id]) return draw(piece);
+  const StoredTensor& stored = *sources_.tensors[piece.id];
+  if (!parameter.has_row_per_token() || piece.first_row + piece.rows <= stored.shape[0]) {
+    return read_rows(stored, piece.first_row, piece.rows, parameter.transposed_in_files);
+  }
+  const at::Tensor mean = mean_row(stored);
+  const at::Tensor known = read_rows(stored, piece.first_row, std::max<int64_t>(0, stored.shape[0] - piece.first_row));
+  at::Tensor grown = known.new_empty({piece.rows, parameter.row_size()});
+  grown.slice(0, 0, known.size(0)).copy_(known);
+  grown.slice(0, known.size(0)).copy_(mean);
   return grown;
 }
 
-at::Tensor InitialWeights::read_merged(ParameterId id) const {
-  const std::string module = table_[id].module();
+at::Tensor InitialWeights::read_merged(const Piece& piece) const {
+  const std::string module = table_[piece.id].module();
   const auto a = table_.find(lora_a_name(module));
-  if (!a || !table_[id].is_block_linear()) return read(id);
-  const at::Tensor b = read(table_.at(lora_b_name(module))).to(at::kFloat);
-  return read(id).to(at::kFloat).addmm(b, read(*a).to(at::kFloat), 1, table_.lora().scale);
+  if (!a || !table_[piece.id].is_block_linear()) return read(piece);
+  const at::Tensor b = read({table_.at(lora_b_name(module)), piece.first_row, piece.rows}).to(at::kFloat);
+  return read(piece).to(at::kFloat).addmm(b, read({*a, 0, b.size(1)}).to(at::kFloat), 1, table_.lora().scale);
+}
+
+FloatType InitialWeights::type(ParameterId id) const {
+  return sources_.tensors[id] ? sources_.tensors[id]->type.value() : FloatType::float32;
+}
+
+std::string InitialWeights::fingerprint(bool frozen_only) const {
+  Digest digest;
+  for (ParameterId id = 0; id < table_.size(); ++id) {
+    const std::optional<StoredTensor>& stored = sources_.tensors[id];
+    if ((frozen_only && table_[id].trainable) || !stored) continue;
+    for (const int64_t row : {int64_t{0}, stored->shape[0] / 2, stored->shape[0] - 1}) {
+      const at::Tensor values = read_rows(*stored, row, 1).to(at::kFloat);
+      digest.add({static_cast<const char*>(values.const_data_ptr()), values.nbytes()});
+    }
+  }
+  return digest.hex();
 }
 
 }  // namespace drover

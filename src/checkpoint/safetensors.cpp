@@ -108,6 +108,11 @@ StoredTensors open_shards(const fs::path& index_path) {
 int64_t bytes_per_element(FloatType type) { return names_of(type).bytes; }
 const char* torch_name(FloatType type) { return names_of(type).torch; }
 
+std::optional<FloatType> float_type_named(std::string_view torch_name) {
+  const auto* found = std::ranges::find(float_types, torch_name, &TypeNames::torch);
+  return found == float_types.end() ? std::nullopt : std::optional(static_cast<FloatType>(found - float_types.begin()));
+}
+
 int64_t TensorLayout::bytes() const {
   int64_t total = bytes_per_element(type);
   for (const int64_t size : shape) total *= size;

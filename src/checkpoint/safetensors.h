@@ -12,10 +12,13 @@
 
 namespace drover {
 
+constexpr const char* adapter_weights_file_name = "adapter_model.safetensors";
+
 enum class FloatType { float32, float16, bfloat16 };
 
 int64_t bytes_per_element(FloatType type);
 const char* torch_name(FloatType type);  // As config.json spells it.
+std::optional<FloatType> float_type_named(std::string_view torch_name);
 
 struct StoredTensor {
   std::shared_ptr<const RandomAccessFile> file;

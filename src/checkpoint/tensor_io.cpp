@@ -3,8 +3,9 @@
 #include <ATen/ops/empty.h>
 #include <fmt/format.h>
 
-#include "base/error.h"
+#include "base/disk.h"
 #include "base/json.h"
+#include "plan/pieces.h"
 
 namespace drover {
 namespace {
@@ -14,50 +15,97 @@ at::ScalarType scalar_type(FloatType type) {
   return type == FloatType::float16 ? at::kHalf : at::kBFloat16;
 }
 
+// Calls move(offset in the file's tensor, memory, bytes) for each unbroken run of `block`, which is contiguous and
+// placed as in the file.
+template <typename Move>
+void for_each_run(const std::vector<int64_t>& file_shape, const Block& block, const Move& move) {
+  auto* const memory = static_cast<char*>(block.values.data_ptr());
+  const int64_t element = block.values.element_size();
+  const int64_t columns = file_shape.size() == 2 ? file_shape[1] : 1;
+  const int64_t start = (block.first_row * columns + block.first_column) * element;
+  if (file_shape.size() == 1 || block.values.size(1) == columns) return move(start, memory, block.values.nbytes());
+  const int64_t run = block.values.size(1) * element;
+  for (int64_t line = 0; line < block.values.size(0); ++line)
+    move(start + line * columns * element, memory + line * run, run);
+}
+
 }  // namespace
 
-at::Tensor read_tensor(const StoredTensor& stored) {
-  at::Tensor tensor = at::empty(stored.shape, scalar_type(stored.type.value()));
-  stored.file->read(stored.offset, tensor.data_ptr(), stored.bytes);
-  return tensor;
+at::Tensor read_rows(const StoredTensor& stored, int64_t first, int64_t rows, bool transposed) {
+  std::vector<int64_t> shape = stored.shape;
+  shape.at(transposed ? 1 : 0) = rows;
+  const Block block{transposed ? 0 : first, transposed ? first : 0, at::empty(shape, scalar_type(stored.type.value()))};
+  for_each_run(stored.shape, block, [&](uint64_t offset, void* memory, size_t bytes) {
+    stored.file->read(stored.offset + offset, memory, bytes);
+  });
+  return transposed ? block.values.t() : block.values;
 }
 
-void write_safetensors(const fs::path& path, const std::vector<TensorLayout>& tensors, const TensorProducer& produce) {
-  AtomicFile file(path);
-  file.write(safetensors_header(tensors));
-  for (const TensorLayout& layout : tensors) {
-    const at::Tensor value = produce(layout.name).to(at::kCPU, scalar_type(layout.type)).contiguous();
-    TORCH_CHECK(value.sizes() == at::IntArrayRef(layout.shape), layout.name, " has the shape ", value.sizes());
-    file.write(value.const_data_ptr(), value.nbytes());
+TensorSource source_of(const std::string& name, const StoredTensor& stored) {
+  const auto for_each_block = [stored](const BlockVisitor& visit) {
+    const int64_t rows = stored.shape.at(0);
+    const int64_t step = rows_per_piece(rows, stored.shape.size() == 2 ? stored.shape[1] : 1);
+    for (int64_t first = 0; first < rows; first += step)
+      visit({first, 0, read_rows(stored, first, std::min(step, rows - first))});
+  };
+  return {{name, stored.shape, stored.type.value()}, false, for_each_block};
+}
+
+void write_safetensors(const fs::path& path, const std::vector<TensorSource>& tensors, const Group& writers) {
+  std::vector<TensorLayout> layouts;
+  std::ranges::transform(tensors, std::back_inserter(layouts), &TensorSource::layout);
+  const std::string header = safetensors_header(layouts);
+  if (writers.leads()) {
+    // It has its full size before others open it: over NFS, a write past the end would zero the rest of its page.
+    const WritableFile file(path);
+    file.write(0, header.data(), header.size());
+    uint64_t bytes = header.size();
+    for (const TensorLayout& layout : layouts) bytes += layout.bytes();
+    file.reserve(bytes);
   }
-  file.commit();
+  writers.barrier();
+
+  const WritableFile file(path, WritableFile::Start::as_it_is);
+  for (uint64_t start = header.size(); const TensorSource& tensor : tensors) {
+    tensor.for_each_block([&](const Block& block) {
+      Block filed = tensor.transposed ? Block{block.first_column, block.first_row, block.values.t()} : block;
+      filed.values = filed.values.to(at::kCPU, scalar_type(tensor.layout.type)).contiguous();
+      for_each_run(tensor.layout.shape, filed, [&](uint64_t offset, const void* memory, size_t bytes) {
+        file.write(start + offset, memory, bytes);
+      });
+    });
+    start += tensor.layout.bytes();
+  }
+  file.sync();
+  writers.barrier();
 }
 
-void write_model_weights(const fs::path& folder, const std::vector<TensorLayout>& tensors,
-                         const TensorProducer& produce, int64_t shard_bytes) {
-  std::vector<std::vector<TensorLayout>> shards;
+void write_model_weights(const fs::path& folder, const std::vector<TensorSource>& tensors, const Group& writers,
+                         int64_t shard_bytes) {
+  std::vector<std::vector<TensorSource>> shards;
   int64_t total_bytes = 0;
-  for (int64_t filled = 0; const TensorLayout& tensor : tensors) {
-    if (shards.empty() || filled + tensor.bytes() > shard_bytes) {
+  for (int64_t filled = 0; const TensorSource& tensor : tensors) {
+    const int64_t bytes = tensor.layout.bytes();
+    if (shards.empty() || filled + bytes > shard_bytes) {
       shards.emplace_back();
       filled = 0;
     }
     shards.back().push_back(tensor);
-    filled += tensor.bytes();
-    total_bytes += tensor.bytes();
+    filled += bytes;
+    total_bytes += bytes;
   }
   if (shards.size() == 1) {
-    write_safetensors(folder / "model.safetensors", tensors, produce);
+    write_safetensors(folder / "model.safetensors", tensors, writers);
     return;
   }
 
   Json index = {{"metadata", {{"total_size", total_bytes}}}};
-  for (size_t number = 1; const std::vector<TensorLayout>& shard : shards) {
+  for (size_t number = 1; const std::vector<TensorSource>& shard : shards) {
     const std::string file = fmt::format("model-{:05}-of-{:05}.safetensors", number++, shards.size());
-    write_safetensors(folder / file, shard, produce);
-    for (const TensorLayout& tensor : shard) index["weight_map"][tensor.name] = file;
+    write_safetensors(folder / file, shard, writers);
+    for (const TensorSource& tensor : shard) index["weight_map"][tensor.layout.name] = file;
   }
-  write_json_file(folder / "model.safetensors.index.json", index);
+  if (writers.leads()) write_json_file(folder / "model.safetensors.index.json", index);
 }
 
 }  // namespace drover

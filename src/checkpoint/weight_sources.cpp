@@ -109,7 +109,7 @@ void add_base_weights(const fs::path& folder, const ModelDescription& model, int
 
 void add_adapter_weights(const fs::path& folder, int64_t stored_vocabulary, const ParameterTable& table,
                          WeightSources& sources) {
-  const fs::path path = folder / "adapter_model.safetensors";
+  const fs::path path = folder / adapter_weights_file_name;
   if (!fs::exists(path)) {
     throw InputError({folder.string()}, "has no adapter_model.safetensors",
                      "Save the adapter with PEFT's save_pretrained(..., safe_serialization=True)");

@@ -63,7 +63,11 @@ void run_generate(const Arguments& arguments) {
                     {arguments.max_new_tokens, arguments.temperature, blueprint.stop_tokens()}, config.seed);
   if (arguments.prompt) dialogue.ask(*arguments.prompt, {"--prompt"});
 
-  const LoadedModel model(blueprint, LoadedModel::Use::inference);
+  if (config.memory_limit || config.offload_params == Toggle::on) {
+    log_note("generation keeps the whole model in memory, whatever `memory_limit` and `offload_params` say");
+  }
+  LoadedModel model(blueprint, *arguments.job, LoadedModel::Use::inference);
+  model.load();
   (arguments.prompt ? print_reply : converse)(dialogue, model.decoder());
 }
 

@@ -25,6 +25,10 @@ Config load_inference_settings(const std::optional<fs::path>& file, const std::v
                                                              : "--base-model",
                          config.output_dir));
   }
+  if (config.adapter != AdapterKind::none && !config.partition_rules.empty()) {
+    log_note("`partition_rules` is left out, since it is for the model with its adapter");
+    config.partition_rules.clear();
+  }
   config.adapter = AdapterKind::none;
   return config;
 }

@@ -6,7 +6,7 @@
 namespace drover::cli {
 
 void run_train(const Arguments& arguments) {
-  train(load_settings(arguments.target, arguments.keys), arguments.overwrite);
+  train(load_settings(arguments.target, arguments.keys), *arguments.job, arguments.overwrite);
 }
 
 }  // namespace drover::cli

@@ -7,9 +7,14 @@
 
 #include "config/config.h"
 
+namespace drover {
+class Job;
+}
+
 namespace drover::cli {
 
 struct Arguments {
+  const Job* job = nullptr;
   std::string target;             // The config file; for `generate`, perhaps a model.
   std::vector<std::string> keys;  // The words that set config keys.
 
@@ -23,13 +28,21 @@ struct Arguments {
   bool chat = false;
   double temperature = 0;
   int64_t max_new_tokens = 256;
+  std::optional<int64_t> nproc;
+  std::optional<int64_t> nnodes;
+  std::optional<std::string> device;
+  std::optional<std::string> host_memory_limit;
+  std::string destination;
+  std::optional<std::string> save_dtype;
 };
 
 void run_train(const Arguments& arguments);
 void run_config(const Arguments& arguments);
+void run_plan(const Arguments& arguments);
 void run_preprocess(const Arguments& arguments);
 void run_evaluate(const Arguments& arguments);
 void run_generate(const Arguments& arguments);
 void run_merge_lora(const Arguments& arguments);
+void run_export(const Arguments& arguments);
 
 }  // namespace drover::cli

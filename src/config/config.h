@@ -27,6 +27,7 @@ enum class OptimizerKind { adamw, sgd };
 enum class SchedulerKind { cosine, linear, constant, constant_with_warmup, warmup_stable_decay };
 enum class DecayKind { cosine, linear, one_minus_sqrt };
 enum class AdapterKind { none, lora };
+enum class SaveStrategy { automatic, no, steps, epoch, best };
 enum class SaveDtype { base, float32, float16, bfloat16 };
 
 // A dataset's `type` written as a mapping: Axolotl's custom prompt.
@@ -76,6 +77,15 @@ struct LoraTargets {
   std::optional<std::string> pattern;
 };
 
+struct PartitionRule {
+  Place place;
+  std::string match;
+  enum class Placement { shard, replicate } placement = Placement::shard;
+};
+
+// The value of `resume_from_checkpoint` that stands for the newest one in `output_dir`.
+constexpr std::string_view newest_checkpoint = "true";
+
 struct Config {
   // Model
   std::string base_model;
@@ -94,6 +104,7 @@ struct Config {
   std::optional<std::string> dataset_prepared_path;
   std::optional<std::string> chat_template_jinja;  // The template's text, or the path of a file with it.
   JsonText chat_template_kwargs;
+  std::optional<std::string> chat_template_date;  // As base/dates.h writes it. Unset: now.
   std::vector<std::string> eot_tokens;
   bool train_on_inputs = false;
   int64_t sequence_len = 512;
@@ -113,8 +124,10 @@ struct Config {
   int64_t micro_batch_size = 1;
   int64_t gradient_accumulation_steps = 1;
   int64_t global_batch_size = 1;
+  bool micro_batch_is_open = false;  // The plan may raise micro_batch_size.
   double num_epochs = 1;
   std::optional<int64_t> max_steps;
+  std::optional<double> training_time;  // Seconds.
 
   // Optimizer
   OptimizerKind optimizer = OptimizerKind::adamw;
@@ -133,6 +146,8 @@ struct Config {
   // Loss
   double label_smoothing_factor = 0;
   double z_loss = 0;
+  std::optional<double> loss_watchdog_threshold;
+  int64_t loss_watchdog_patience = 3;
 
   // Adapter. With lora_model_dir, what is unset comes from the adapter there.
   AdapterKind adapter = AdapterKind::none;
@@ -144,15 +159,41 @@ struct Config {
   std::vector<std::string> lora_modules_to_save;
   std::optional<std::string> lora_model_dir;
 
-  // Precision and memory
+  // Precision
   Toggle bf16 = Toggle::automatic;
   std::optional<int64_t> threads;
   bool fused_kernels = true;
+
+  // Memory
+  std::optional<int64_t> memory_limit;  // Bytes.
   Toggle gradient_checkpointing = Toggle::automatic;
+  Toggle activation_offloading = Toggle::automatic;
+  Toggle offload_optimizer = Toggle::automatic;
+  Toggle offload_params = Toggle::automatic;
+  std::optional<std::string> offload_dir;
+
+  // Layout. `fsdp_config` and `deepspeed` are resolved into these and the memory keys.
+  std::optional<int64_t> dp_replicate_size;
+  std::optional<int64_t> dp_shard_size;
+  std::optional<int64_t> tensor_parallel_size;
+  std::optional<int64_t> context_parallel_size;
+  std::optional<int64_t> pipeline_parallel_size;
+  std::optional<int64_t> zero_stage;
+  bool shard_within_hosts = false;
+  std::vector<PartitionRule> partition_rules;
+  std::optional<double> ddp_timeout = 1800;  // Seconds; always set.
 
   // Saving
   std::string output_dir = "./model-out";
   SaveDtype save_dtype = SaveDtype::base;
+  // Loading leaves `steps` with save_steps set, and `epoch` with saves_per_epoch set.
+  SaveStrategy save_strategy = SaveStrategy::automatic;
+  std::optional<double> save_steps;  // As eval_steps.
+  std::optional<int64_t> saves_per_epoch;
+  bool save_first_step = false;
+  std::optional<int64_t> save_total_limit;
+  std::optional<std::string> resume_from_checkpoint;  // A folder, or newest_checkpoint.
+  bool auto_resume_from_checkpoints = false;
 
   // Watching
   int64_t logging_steps = 1;
@@ -161,11 +202,18 @@ struct Config {
   std::optional<int64_t> evals_per_epoch;
   bool eval_on_start = false;
   std::optional<int64_t> max_eval_tokens;
+  std::optional<double> target_eval_loss;
+  std::optional<int64_t> early_stopping_patience;
+  bool load_best_model_at_end = false;
 
   std::string file;                                  // The config file.
   std::map<std::string, Place, std::less<>> places;  // The top-level keys that the user set, by line or by flag.
 
   bool is_set(std::string_view key) const { return places.contains(key); }
+  void set_micro_batch_size(int64_t rows) {
+    micro_batch_size = rows;
+    gradient_accumulation_steps = (global_batch_size + rows - 1) / rows;
+  }
   // Where `key` was set; the file as a whole if it was not.
   Place place_of(std::string_view key) const {
     const auto found = places.find(key);

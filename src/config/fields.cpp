@@ -7,7 +7,9 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/dates.h"
 #include "base/words.h"
+#include "config/amounts.h"
 #include "config/yaml_reader.h"
 
 namespace drover::config {
@@ -92,6 +94,16 @@ Field number_field(Variable& variable, Range range) {
     if (*number > max_number) throw wrong_value(value, "Write a smaller number");
     return *number + 0.0;  // Turns -0 into 0.
   });
+}
+
+// `parse` gives an optional, and `spell` the text that parses to its argument.
+template <typename Variable, typename Parse, typename Spell>
+Field parsed_text(const std::string& type, Variable& variable, const Parse& parse, const Spell& spell) {
+  const auto read = [&variable, parse, type](const Value& value, Findings&) {
+    variable = parse(value.text);
+    if (!variable) throw wrong_value(value, "Write a " + type);
+  };
+  return {type, read, [&variable, spell] { return variable ? text_value(spell(*variable)) : Value{}; }};
 }
 
 std::vector<std::string> read_text_list(const Value& value, Findings& findings) {
@@ -196,6 +208,22 @@ Field whole(uint64_t& variable) {
     if (std::from_chars(digits.data(), digits.data() + digits.size(), number).ec == std::errc()) return number;
     throw wrong_value(value, "Write a whole number in digits, at least 0 and below 2^64");
   });
+}
+
+Field bytes(std::optional<int64_t>& variable) {
+  return parsed_text("size, such as `6GiB`", variable, &parse_bytes, &spell_bytes);
+}
+
+Field seconds(std::optional<double>& variable) {
+  return parsed_text("time, such as `7h` or `180min`", variable, &parse_seconds, &spell_seconds);
+}
+
+Field date(std::optional<std::string>& variable) {
+  const auto parse = [](const std::string& text) {
+    const std::optional<std::tm> moment = parse_date(text);
+    return moment ? std::optional(format_date(*moment)) : std::nullopt;
+  };
+  return parsed_text("date, such as `2025-03-01` or `2025-03-01 14:05:00`", variable, parse, std::identity());
 }
 
 Field text_list(std::vector<std::string>& variable) {

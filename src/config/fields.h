@@ -30,6 +30,9 @@ Field whole(std::optional<int64_t>& variable, int64_t least);
 Field whole(uint64_t& variable);
 Field number(double& variable, Range range);
 Field number(std::optional<double>& variable, Range range);
+Field bytes(std::optional<int64_t>& variable);
+Field seconds(std::optional<double>& variable);
+Field date(std::optional<std::string>& variable);
 Field text_list(std::vector<std::string>& variable);  // One text counts as a list of one.
 Field text_map(TextMap& variable);
 Field text_in_map(TextMap& variable, const std::string& name);

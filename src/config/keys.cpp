@@ -121,6 +121,8 @@ Table data_keys(Draft& c) {
        "Where the chat template comes from. Unset: `chat_template_jinja` if that is set, else the tokenizer."},
       {"chat_template_jinja", text(c.chat_template_jinja), "A chat template, or the path of a file with one."},
       {"chat_template_kwargs", free_mapping(c.chat_template_kwargs), "Further variables for the chat template."},
+      {"chat_template_date", date(c.chat_template_date),
+       "The moment that a chat template takes for now. Unset: the start of the run, also after a resume."},
       {"eot_tokens", text_list(c.eot_tokens), "The tokens that end a turn."},
       {"train_on_inputs", truth(c.train_on_inputs), "Train on prompts as well as answers."},
       {"sequence_len", whole(c.sequence_len, 2), "The most tokens in a row."},
@@ -145,14 +147,27 @@ Table order_keys(Draft& c, const Condition& with_evaluation_data) {
   };
 }
 
+// A batch size that the plan has yet to choose is read and written as `auto`.
+Field batch_size(int64_t& variable, const bool& is_open) {
+  Field field = whole(variable, 1);
+  field.write = [&is_open, write = field.write] { return is_open ? text_value("auto") : write(); };
+  field.unsetting_word = "auto";
+  return field;
+}
+
 Table batch_keys(Draft& c) {
   return {
-      {"micro_batch_size", whole(c.micro_batch_size, 1), "The rows in one forward and backward pass."},
-      {"gradient_accumulation_steps", whole(c.gradient_accumulation_steps, 1), "The micro-batches in a step."},
+      {"micro_batch_size", batch_size(c.micro_batch_size, c.micro_batch_is_open),
+       "The rows in one forward and backward pass. Unset or `auto` beside `global_batch_size`, it is chosen to fit."},
+      {"gradient_accumulation_steps", batch_size(c.gradient_accumulation_steps, c.micro_batch_is_open),
+       "The micro-batches in a step."},
       {"global_batch_size", whole(c.global_batch_size, 1),
-       "The rows in a step. Unset: micro-batch times accumulation. Set, it decides the accumulation."},
+       "The rows in a step. Unset: micro-batch times accumulation times the data-parallel ranks. Set, it decides the "
+       "accumulation, and gives the same numbers on any number of ranks."},
       {"num_epochs", number(c.num_epochs, positive), "Passes over the data."},
       {"max_steps", unset_by(-1, whole(c.max_steps, 1)), "The number of steps. Overrides `num_epochs`."},
+      {"training_time", seconds(c.training_time),
+       "After this long, counted from each launch, the run saves a checkpoint and ends as at its last step."},
   };
 }
 
@@ -212,6 +227,12 @@ Table loss_keys(Draft& c) {
        "The share of each target that is spread over the vocabulary."},
       {"z_loss", number(c.z_loss, not_negative), "Adds this times the squared log-sum-exp for each trained token."},
       {"loss_weighting", one_of({"token"}, {"turn", "Use `token`"}), "Every trained token of a step weighs the same."},
+      {"loss_watchdog_threshold", number(c.loss_watchdog_threshold, positive),
+       "The run saves and fails when its loss stays above this."},
+      {"loss_watchdog_patience",
+       whole(c.loss_watchdog_patience, 1),
+       "For how many steps in a row.",
+       {"`loss_watchdog_threshold`", [&] { return c.loss_watchdog_threshold.has_value(); }, true}},
   };
 }
 
@@ -245,12 +266,44 @@ Table precision_keys(Draft& c) {
       {"bf16 bfloat16", choice(c.bf16, {"auto", "true 1", "false 0"}),
        "Compute in bf16 over fp32 master weights. `auto` does so on a CPU with bf16 instructions. `false` is fp32 "
        "throughout."},
-      {"threads", whole(c.threads, 1), "CPU threads. Unset: chosen for the machine."},
+      {"threads", whole(c.threads, 1), "CPU threads of each rank. Unset: the cores, shared out among ranks."},
       {"fused_kernels", truth(c.fused_kernels), "`false` runs the plain ATen form of each operation."},
-      {"gradient_checkpointing",
-       choice(c.gradient_checkpointing, {"auto", "true 1", "false 0"}, {"offload* unsloth", "Use `true`"}),
-       "Save memory by recomputing each block in the backward pass."},
   };
+}
+
+// Axolotl's `offload` and its kin also move the blocks' inputs to the lower tier.
+Field recompute_choice(Draft& c) {
+  const auto set = [&c](size_t index) {
+    c.checkpointing_offloads = index == 3;
+    c.gradient_checkpointing = c.checkpointing_offloads ? Toggle::on : static_cast<Toggle>(index);
+  };
+  return choice_by_index({"auto", "true 1", "false 0", "offload offload_disk unsloth"}, {}, set,
+                         [&c] { return static_cast<size_t>(c.gradient_checkpointing); });
+}
+
+Table memory_keys(Draft& c) {
+  const std::vector<std::string_view> toggle = {"auto", "true 1", "false 0"};
+  return {
+      {"memory_limit", bytes(c.memory_limit), "The most memory that a rank may use. Unset: what is free."},
+      {"gradient_checkpointing", recompute_choice(c),
+       "Recompute blocks in the backward pass: all, or on `auto` as many as needed. `offload` also sets "
+       "`activation_offloading`."},
+      {"activation_offloading", choice(c.activation_offloading, {"auto", "true 1 legacy disk", "false 0"}),
+       "Offload what the forward pass keeps for the backward pass."},
+      {"offload_optimizer", choice(c.offload_optimizer, toggle), "Offload the optimizer's state and master weights."},
+      {"offload_params", choice(c.offload_params, toggle), "Offload the weights and their gradients."},
+      {"offload_dir", text(c.offload_dir), "Where offloaded tensors go. Unset: `output_dir`."},
+  };
+}
+
+Field checkpoint_to_resume(std::optional<std::string>& variable) {
+  Field field = text(variable);
+  field.read = [&variable, read = field.read](const Value& value, Findings& findings) {
+    const std::optional<bool> truth = parse_truth(value.text);
+    if (!truth) read(value, findings);
+    if (truth == true) variable = newest_checkpoint;
+  };
+  return field;
 }
 
 Table saving_keys(Draft& c) {
@@ -258,8 +311,19 @@ Table saving_keys(Draft& c) {
       {"output_dir", text(c.output_dir), "Where the model or adapter, the metrics and the resolved settings go."},
       {"save_dtype", choice(c.save_dtype, {"base auto", "float32 fp32", "float16 fp16", "bfloat16 bf16"}),
        "The type of the saved weights. `base` is the base model's."},
-      {"save_strategy", one_of({"no"}, {"steps epoch best", "Remove the key: the model is saved once, at the end"}),
-       "No checkpoints are written. The model is saved at the end."},
+      {"save_strategy", choice(c.save_strategy, {"auto", "no", "steps", "epoch", "best"}),
+       "When checkpoints are written. `auto` follows `save_steps` or `saves_per_epoch`, and without them keeps one "
+       "from the last half hour until the run ends. `best` is at each lowest evaluation loss. A run that is stopped "
+       "saves even with `no`."},
+      {"save_steps", unset_by(0, share_or_count(number(c.save_steps, positive))),
+       "The steps between checkpoints; below 1, a share of all steps."},
+      {"saves_per_epoch", unset_by(0, whole(c.saves_per_epoch, 1)), "Checkpoints in each epoch."},
+      {"save_first_step", truth(c.save_first_step), "Also write a checkpoint after step 1."},
+      {"save_total_limit", unset_by(0, whole(c.save_total_limit, 1)), "The most checkpoints to keep. Unset: all."},
+      {"resume_from_checkpoint", checkpoint_to_resume(c.resume_from_checkpoint),
+       "The checkpoint to go on from, or `true` for the newest in `output_dir`."},
+      {"auto_resume_from_checkpoints", truth(c.auto_resume_from_checkpoints),
+       "Go on from the newest whole checkpoint in `output_dir`, if there is one."},
   };
 }
 
@@ -276,6 +340,12 @@ Table watching_keys(Draft& c, const Condition& with_evaluation_data) {
       {"evals_per_epoch", unset_by(0, whole(c.evals_per_epoch, 1)), "Evaluations in each epoch.", with_evaluation_data},
       {"eval_on_start", truth(c.eval_on_start), "Evaluate before the first step.", with_evaluation_data},
       {"max_eval_tokens", whole(c.max_eval_tokens, 1), "Limits the tokens of each evaluation.", with_evaluation_data},
+      {"target_eval_loss", unset_by(0, number(c.target_eval_loss, positive)),
+       "End the run at an evaluation loss this low.", with_evaluation_data},
+      {"early_stopping_patience", unset_by(0, whole(c.early_stopping_patience, 1)),
+       "End the run after this many evaluations in a row without a new lowest loss.", with_evaluation_data},
+      {"load_best_model_at_end", truth(c.load_best_model_at_end),
+       "Keep a checkpoint of the step with the lowest evaluation loss, and export that one.", with_evaluation_data},
   };
 }
 
@@ -292,7 +362,9 @@ Table config_keys(Draft& draft) {
   append(table, "Optimizer", optimizer_keys(draft));
   append(table, "Loss", loss_keys(draft));
   append(table, "Adapter", adapter_keys(draft));
-  append(table, "Precision and memory", precision_keys(draft));
+  append(table, "Precision", precision_keys(draft));
+  append(table, "Memory", memory_keys(draft));
+  append(table, "Layout", layout_keys(draft));
   append(table, "Saving", saving_keys(draft));
   append(table, "Watching", watching_keys(draft, with_evaluation_data));
   append(table, "", unapplied_config_keys(with_evaluation_data));

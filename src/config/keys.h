@@ -9,10 +9,24 @@ namespace drover::config {
 enum class TemplateSource { tokenizer_default, jinja };
 enum class EvalStrategy { no, steps, epoch };
 
+// What one of `fsdp`, `fsdp_config` and `deepspeed` asks for.
+struct Sharding {
+  std::string key;
+  std::optional<int64_t> stage;
+  bool within_hosts = false;
+  bool offloads_optimizer = false;
+  bool offloads_params = false;
+  bool recomputes = false;
+  std::optional<bool> uses_bf16;
+  std::string offload_dir;
+};
+
 // A Config being read, with the keys that only decide other fields.
 struct Draft : Config {
   TemplateSource chat_template = TemplateSource::tokenizer_default;
   std::optional<double> cosine_min_lr_ratio;
+  std::vector<Sharding> sharding;
+  bool checkpointing_offloads = false;
   EvalStrategy eval_strategy = EvalStrategy::steps;
 };
 
@@ -20,6 +34,10 @@ struct Draft : Config {
 // and take its name out of unapplied_keys.cpp.
 Table config_keys(Draft& draft);
 Table dataset_keys(DatasetConfig& dataset);
+
+Table layout_keys(Draft& draft);
+// Applies what `draft.sharding` asks for.
+void resolve_layout(Draft& draft, Findings& findings);
 
 // The parts of those two tables that are noted or refused.
 Table unapplied_config_keys(const Condition& with_evaluation_data);

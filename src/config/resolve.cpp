@@ -56,6 +56,14 @@ void resolve_batch(Config& c, Findings& findings) {
     c.global_batch_size = c.micro_batch_size * c.gradient_accumulation_steps;
     return;
   }
+  if (!c.is_set("micro_batch_size") && c.global_batch_size > 1) {
+    if (c.gradient_accumulation_steps != 1) {
+      note_overridden(c, "gradient_accumulation_steps", "global_batch_size", findings);
+    }
+    c.set_micro_batch_size(1);
+    c.micro_batch_is_open = true;
+    return;
+  }
   if (c.micro_batch_size > c.global_batch_size) {
     findings.note(c.place_of("micro_batch_size"),
                   fmt::format("`micro_batch_size` is {} and not {}: `global_batch_size` limits it", c.global_batch_size,
@@ -64,9 +72,7 @@ void resolve_batch(Config& c, Findings& findings) {
   }
   const int64_t needed = (c.global_batch_size + c.micro_batch_size - 1) / c.micro_batch_size;
   if (c.is_set("gradient_accumulation_steps") && c.gradient_accumulation_steps != needed) {
-    findings.note(c.place_of("gradient_accumulation_steps"),
-                  fmt::format("`gradient_accumulation_steps` is {} and not {}: `global_batch_size` decides it", needed,
-                              c.gradient_accumulation_steps));
+    note_overridden(c, "gradient_accumulation_steps", "global_batch_size", findings);
   }
   c.gradient_accumulation_steps = needed;
 }
@@ -132,6 +138,52 @@ void resolve_adapter(Config& c, Findings& findings) {
   }
 }
 
+void resolve_memory(Draft& c, Findings& findings) {
+  if (!c.checkpointing_offloads) return;
+  if (c.activation_offloading == Toggle::off) {
+    refuse_both(c, "gradient_checkpointing", "activation_offloading", "Write `gradient_checkpointing: true`", findings);
+  }
+  c.activation_offloading = Toggle::on;
+}
+
+void resolve_saving(Config& c, Findings& findings) {
+  if (c.save_steps && c.saves_per_epoch) refuse_both(c, "save_steps", "saves_per_epoch", "Keep one of them", findings);
+  const std::string_view interval = c.save_steps ? "save_steps" : c.saves_per_epoch ? "saves_per_epoch" : "";
+  if (c.save_strategy == SaveStrategy::no || c.save_strategy == SaveStrategy::best) {
+    const char* cause = c.save_strategy == SaveStrategy::no ? "save_strategy: no" : "save_strategy: best";
+    if (!interval.empty()) note_overridden(c, interval, cause, findings);
+    c.save_steps.reset();
+    c.saves_per_epoch.reset();
+  } else if (c.save_strategy == SaveStrategy::epoch && c.save_steps) {
+    refuse_both(c, "save_strategy", "save_steps", "Remove one, or write `save_strategy: steps`", findings);
+  } else if (c.saves_per_epoch || c.save_strategy == SaveStrategy::epoch) {
+    c.save_strategy = SaveStrategy::epoch;
+    c.saves_per_epoch = c.saves_per_epoch.value_or(1);
+  } else if (c.save_steps || c.save_strategy == SaveStrategy::steps) {
+    constexpr double steps_in_transformers = 500;
+    c.save_strategy = SaveStrategy::steps;
+    c.save_steps = c.save_steps.value_or(steps_in_transformers);
+  }
+  if (c.resume_from_checkpoint && c.auto_resume_from_checkpoints) {
+    note_overridden(c, "auto_resume_from_checkpoints", "resume_from_checkpoint", findings);
+  }
+}
+
+// Runs once the evaluation keys are resolved.
+void check_uses_of_evaluation(const Config& c, Findings& findings) {
+  const bool has_data = c.val_set_size > 0 || !c.test_datasets.empty();
+  if (c.save_strategy == SaveStrategy::best && !(has_data && c.evaluate_in_training)) {
+    findings.refuse(c.place_of("save_strategy"), "`save_strategy: best` needs evaluations during training",
+                    "Add `val_set_size` or `test_datasets`, and leave `eval_strategy` unset");
+  }
+  if (!has_data || c.evaluate_in_training) return;
+  for (const auto& [key, asked] : {std::pair{"target_eval_loss", c.target_eval_loss.has_value()},
+                                   {"early_stopping_patience", c.early_stopping_patience.has_value()},
+                                   {"load_best_model_at_end", c.load_best_model_at_end}}) {
+    if (asked) refuse_both(c, key, "eval_strategy", "Remove one: it needs evaluations during training", findings);
+  }
+}
+
 void resolve_evaluation(Draft& c, Findings& findings) {
   if (c.eval_steps && c.evals_per_epoch) refuse_both(c, "eval_steps", "evals_per_epoch", "Keep one of them", findings);
   if (!c.is_set("eval_strategy")) return;
@@ -162,7 +214,8 @@ void resolve_paths(Draft& c) {
   const auto expand = [](std::string& path) { path = with_home_expanded(path); };
   expand(c.base_model);
   expand(c.output_dir);
-  for (auto* path : {&c.tokenizer_config, &c.dataset_prepared_path, &c.chat_template_jinja, &c.lora_model_dir}) {
+  for (auto* path : {&c.tokenizer_config, &c.dataset_prepared_path, &c.chat_template_jinja, &c.lora_model_dir,
+                     &c.offload_dir, &c.resume_from_checkpoint}) {
     if (*path) expand(**path);
   }
   for (auto* datasets : {&c.datasets, &c.test_datasets}) {
@@ -185,7 +238,11 @@ void resolve(Draft& draft, Findings& findings) {
   resolve_batch(draft, findings);
   resolve_schedule(draft, findings);
   resolve_adapter(draft, findings);
+  resolve_memory(draft, findings);
+  resolve_layout(draft, findings);
+  resolve_saving(draft, findings);
   resolve_evaluation(draft, findings);
+  check_uses_of_evaluation(draft, findings);
 }
 
 }  // namespace drover::config

@@ -126,8 +126,9 @@ Given read_mapping(const Table& table, const Value& mapping, Findings& findings)
   }
   std::erase_if(given, [&](const auto& entry) {
     const Value& value = entry.second;
-    return value.is_empty() &&
-           !(value.kind == Value::Kind::quoted && find_key(table, value.key)->field.keeps_empty_text);
+    const Field& field = find_key(table, value.key)->field;
+    if (value.is_empty()) return !(value.kind == Value::Kind::quoted && field.keeps_empty_text);
+    return !field.unsetting_word.empty() && lower_case(value.text) == field.unsetting_word;
   });
 
   std::vector<std::pair<const Key*, const Value*>> asking;

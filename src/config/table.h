@@ -24,7 +24,8 @@ struct Field {
   std::function<Value()> write;
   // The keys inside the value, if it has fixed ones.
   std::function<void(const std::function<void(const Table&)>& visit)> nested;
-  bool keeps_empty_text = false;  // Whether "" is a value, and not a way to leave the key unset.
+  bool keeps_empty_text = false;    // Whether "" is a value, and not a way to leave the key unset.
+  std::string_view unsetting_word;  // A further way to leave it unset.
 };
 
 // What else a key needs before it can have an effect. Asked once the whole mapping is read.

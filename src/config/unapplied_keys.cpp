@@ -26,7 +26,8 @@ Table noted_keys() {
             "the model's own files decide"),
       noted("trust_remote_code", "no code from a model is ever run"),
       noted("tf32", "a CPU has no TF32"),
-      noted("fsdp_version local_rank ddp_find_unused_parameters ddp_bucket_cap_mb ddp_broadcast_buffers",
+      noted("fsdp_version fsdp_final_state_dict_type ddp local_rank heads_k_stride ring_attn_func "
+            "ddp_find_unused_parameters ddp_bucket_cap_mb ddp_broadcast_buffers",
             "it tunes PyTorch's distributed wrappers, which Drover does not use"),
       noted("sample_packing_eff_est sample_packing_group_size sample_packing_bin_size multipack_real_batches",
             "rows are packed once, and steps are counted exactly"),
@@ -38,7 +39,8 @@ Table noted_keys() {
       noted("eval_max_new_tokens", "evaluation generates no text"),
       noted("strict", "unknown keys are always refused"),
       noted("debug", "`drover preprocess --debug` shows the samples"),
-      noted("save_safetensors save_only_model", "only the weights are saved, and always as safetensors"),
+      noted("save_safetensors", "tensors are always saved as safetensors"),
+      noted("save_only_model", "the export holds only the model, and a checkpoint all that a resume needs"),
       noted("hf_use_auth_token", "`HF_TOKEN` or the token file is used whenever there is one"),
       noted("x-* _*", "such a key only holds YAML anchors"),
   };
@@ -55,12 +57,10 @@ Table refused_keys() {
       refused("dataset_exact_deduplication", "Remove it, and take repeated rows out of the data"),
       refused("default_system_message", "Remove it, and put the message in the data or in `chat_template_jinja`"),
       refused("batch_size auto_find_batch_size", "Set `global_batch_size` and `micro_batch_size`"),
-      refused("training_time", "Limit the run with `max_steps`"),
       refused("muon_* optim_args optim_target_modules embedding_lr embedding_lr_scale lr_groups loraplus_*",
               "Remove it: all weights share one optimizer and `learning_rate`"),
       refused("cosine_constant_lr_ratio lr_quadratic_warmup lr_div_factor", "Remove it, and choose an `lr_scheduler`"),
       refused("router_aux_loss_coef expert_capacity_factor", "Remove it: only dense models are trained", "0"),
-      refused("loss_watchdog_threshold loss_watchdog_patience", "Remove it: a run stops if its loss is not finite"),
       refused("neftune_noise_alpha", "Remove it to train without noise", "0"),
       refused("load_in_4bit load_in_8bit gptq bnb_config_kwargs qat quantization",
               "Remove it: `adapter: lora` trains over unquantized weights"),
@@ -72,20 +72,12 @@ Table refused_keys() {
       refused("base_model_config", "Remove it, and change values in `overrides_of_model_config`"),
       refused("fp16 float16 fp8", "Remove it, and use `bf16: auto`"),
       refused("float32", "Use `bf16: false`"),
-      refused("memory_limit gpu_memory_limit max_memory activation_offloading offload_optimizer offload_params "
-              "offload_dir",
-              "Remove it, and save memory with `gradient_checkpointing`, a smaller `micro_batch_size` or an adapter"),
-      refused("dp_replicate_size dp_shard_size tensor_parallel_size context_parallel_size pipeline_parallel_size "
-              "expert_parallel_size sequence_parallel_degree nproc nnodes",
-              "Remove it: training runs in one process", "1"),
-      refused("fsdp fsdp_config deepspeed partition_rules ddp ddp_timeout", "Remove it: training runs in one process"),
+      refused("gpu_memory_limit max_memory", "Use `memory_limit`"),
+      refused("expert_parallel_size", "Remove it: only dense models are trained", "1"),
+      refused("nproc nnodes", "Remove it, and start ranks with `--nproc N`, `mpirun` or `srun`", "1"),
       refused("rl rl_beta dpo_* kto_* orpo_alpha simpo_gamma cpo_alpha trl vllm reward_model process_reward_model "
               "num_labels",
               "Remove it: only next-token prediction is trained"),
-      refused("save_steps saves_per_epoch save_total_limit save_first_step",
-              "Remove it: the model is saved once, at the end", "0"),
-      refused("resume_from_checkpoint auto_resume_from_checkpoints",
-              "Remove it, and start from an earlier result with `base_model` or `lora_model_dir`"),
       refused("hub_model_id hub_strategy push_dataset_to_hub", "Remove it, and upload `output_dir` with `hf upload`"),
       refused("use_tensorboard use_wandb wandb_* use_mlflow mlflow_* use_comet comet_* report_to",
               "Remove it, and read `metrics.jsonl` in `output_dir`", "none disabled"),
@@ -102,12 +94,10 @@ Table unapplied_config_keys(const Condition& with_evaluation_data) {
   table.push_back(std::move(kernel_plugins));
 
   for (Key& key : refused_keys()) table.push_back(std::move(key));
-  Key early_stopping = refused(
-      "target_eval_loss early_stopping_patience load_best_model_at_end metric_for_best_model do_causal_lm_eval "
-      "do_bench_eval eval_table_size",
-      "Remove it: evaluation reports the loss, and the run goes on to its last step", "0");
-  early_stopping.condition = with_evaluation_data;
-  table.push_back(std::move(early_stopping));
+  Key other_metrics = refused("metric_for_best_model greater_is_better do_causal_lm_eval do_bench_eval eval_table_size",
+                              "Remove it: evaluation measures the loss", "0 loss eval_loss");
+  other_metrics.condition = with_evaluation_data;
+  table.push_back(std::move(other_metrics));
   return table;
 }
 

@@ -127,7 +127,7 @@ BatchPlan::BatchPlan(const SampleSet& samples, const Config& config)
   steps_ = static_cast<int64_t>(steps);
 }
 
-std::vector<Row> BatchPlan::rows_of_step(int64_t step) const {
+std::span<const int64_t> BatchPlan::row_indices_of_step(int64_t step) const {
   const int64_t count = std::ssize(rows_);
   const int64_t epoch = (step - 1) / steps_per_epoch_;
   if (epoch != ordered_epoch_) {
@@ -136,10 +136,12 @@ std::vector<Row> BatchPlan::rows_of_step(int64_t step) const {
     ordered_epoch_ = epoch;
   }
   const int64_t first = (step - 1) % steps_per_epoch_ * global_batch_size_;
+  return std::span(order_).subspan(first, std::min(global_batch_size_, count - first));
+}
+
+std::vector<Row> BatchPlan::rows_of_step(int64_t step) const {
   std::vector<Row> rows;
-  for (const int64_t row : std::span(order_).subspan(first, std::min(global_batch_size_, count - first))) {
-    rows.push_back(rows_[row]);
-  }
+  for (const int64_t row : row_indices_of_step(step)) rows.push_back(rows_[row]);
   return rows;
 }
 

@@ -40,6 +40,8 @@ class BatchPlan {
 
   // `step` counts from 1. Remembers the epoch's order between calls, so one thread calls it at a time.
   std::vector<Row> rows_of_step(int64_t step) const;
+  // The same as indices into rows(), valid until the next call of either.
+  std::span<const int64_t> row_indices_of_step(int64_t step) const;
 
  private:
   std::vector<Row> rows_;

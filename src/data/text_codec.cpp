@@ -40,11 +40,12 @@ void load_chat(const Config& config, const fs::path& folder, TextCodec& codec) {
   for (const auto& [role, token] : codec.tokenizer.named_tokens()) variables[role] = token;
   const Json configured = Json::parse(config.chat_template_kwargs.text);
   variables.update(configured);
+  const std::tm now = config.chat_template_date ? parse_date(*config.chat_template_date).value() : local_time_now();
   if (config.chat_template_jinja) {
-    codec.chat.emplace(configured_template(config), variables);
+    codec.chat.emplace(configured_template(config), variables, now);
   } else if (const std::optional<TemplateSource> source = read_chat_template(folder)) {
     try {
-      codec.chat.emplace(*source, variables);
+      codec.chat.emplace(*source, variables, now);
     } catch (const InputError& error) {
       log_note(fmt::format("the model's chat template cannot be run, which matters only for chat: {}", error.what()));
       codec.refused_chat = {*source, error};

@@ -1,6 +1,11 @@
 #include "engine/engine.h"
 
+#include <fmt/format.h>
+
+#include <array>
 #include <map>
+
+#include "engine/offloaded_tape.h"
 
 namespace drover {
 namespace {
@@ -8,8 +13,9 @@ namespace {
 // A micro-batch between its first instruction and its last.
 struct InFlight {
   Pass pass;
-  at::Tensor stream;  // The residual stream on the way up, its gradient on the way down.
-  std::vector<Tape> tapes;
+  at::Tensor stream;              // The residual stream on the way up, its gradient on the way down.
+  std::map<int64_t, Tape> tapes;  // By unit.
+  std::map<int64_t, OffloadedTape> offloaded;
 };
 
 void run_on_unit(Action action, const Unit& unit, Tape& tape, InFlight& batch) {
@@ -30,34 +36,83 @@ void run_on_unit(Action action, const Unit& unit, Tape& tape, InFlight& batch) {
     case Action::backward:
       unit.backward(batch.pass, batch.stream, tape);
       break;
-    case Action::loss:
-    case Action::loss_with_gradient:
-      TORCH_CHECK(false, "run_schedule: a loss instruction names a unit before the head");
+    default:
+      TORCH_CHECK(false, "Engine::run: a unit before the head was given the action ", static_cast<int>(action));
   }
+}
+
+// Passes the stream, or its gradient, between pipeline stages. A send is waited for only by the next one that way.
+class StageLinks {
+ public:
+  void carry_out(Action action, const Decoder& decoder, InFlight& batch) {
+    const Group& stages = batch.pass.ranks.pipeline;
+    const bool with_next = action == Action::send || action == Action::receive_gradient;
+    const int64_t peer = stages.rank() + (with_next ? 1 : -1);
+    if (action == Action::receive || action == Action::receive_gradient) {
+      batch.stream = decoder.empty_stream(batch.pass);
+      stages.exchange({}, {{peer, batch.stream}}).wait();
+      return;
+    }
+    Pending& sending = sending_[with_next ? 1 : 0];
+    sending.wait();
+    sending = stages.exchange({{peer, std::exchange(batch.stream, {})}}, {});
+  }
+
+  void finish() { std::ranges::for_each(sending_, &Pending::wait); }
+
+ private:
+  std::array<Pending, 2> sending_;
+};
+
+std::string describe(const Instruction& next, int64_t head) {
+  const std::string unit = next.unit == 0      ? "the embedding"
+                           : next.unit == head ? "the head"
+                                               : fmt::format("block {}", next.unit - 1);
+  if (next.cargo != Cargo::none) {
+    return fmt::format("moving the {} of {}",
+                       std::array{"", "weights", "gradients", "activations"}[static_cast<size_t>(next.cargo)], unit);
+  }
+  if (!computes(next.action)) return "passing activations between pipeline stages";
+  return fmt::format("running the {} pass of {}", next.action == Action::backward ? "backward" : "forward", unit);
 }
 
 }  // namespace
 
-void run_schedule(const Schedule& schedule, const Decoder& decoder, std::span<const MicroBatch> batches,
-                  const std::optional<DropoutSeed>& dropout, Objective& objective) {
-  std::vector<int64_t> instructions_left(batches.size());
-  for (const Instruction& instruction : schedule) ++instructions_left[instruction.micro_batch];
+void Engine::run(const Schedule& schedule, std::span<const MicroBatch> batches,
+                 const std::optional<DropoutSeed>& dropout, Objective& objective) const {
+  std::vector<int64_t> uses_left(batches.size());
+  for (const Instruction& next : schedule) uses_left[next.micro_batch] += next.cargo == Cargo::none ? 1 : 0;
 
-  const auto& units = decoder.units();
+  const auto& units = decoder_.units();
   std::map<int64_t, InFlight> in_flight;
-  for (const auto& [action, unit, index] : schedule) {
-    if (!in_flight.contains(index)) {
-      in_flight.emplace(index,
-                        InFlight{decoder.begin_pass(batches[index], dropout), {}, std::vector<Tape>(units.size())});
+  StageLinks links;
+  for (const Instruction& next : schedule) {
+    if (job_.world().size() > 1) job_.now_doing(describe(next, std::ssize(units)));
+    const auto& [action, unit, index, cargo] = next;
+    if (cargo == Cargo::weights || cargo == Cargo::gradients) {
+      store_.transfer(next);
+      continue;
     }
+    if (!in_flight.contains(index)) in_flight.emplace(index, InFlight{decoder_.begin_pass(batches[index], dropout)});
     InFlight& batch = in_flight.at(index);
-    if (unit < std::ssize(units)) {
+    OffloadedTape& offloaded = batch.offloaded[unit];
+    if (cargo == Cargo::activations) {
+      if (action == Action::put) offloaded.put(batch.tapes[unit], *tier_);
+      if (action == Action::release) offloaded.release();
+      if (action == Action::fetch) offloaded.fetch();
+      continue;
+    }
+    if (!computes(action)) {
+      links.carry_out(action, decoder_, batch);
+    } else if (unit < std::ssize(units)) {
+      offloaded.restore(batch.tapes[unit]);
       run_on_unit(action, *units[unit], batch.tapes[unit], batch);
     } else {
       batch.stream = objective.add_loss(batch.pass, batches[index], batch.stream, action == Action::loss_with_gradient);
     }
-    if (--instructions_left[index] == 0) in_flight.erase(index);
+    if (--uses_left[index] == 0) in_flight.erase(index);
   }
+  links.finish();
 }
 
 }  // namespace drover

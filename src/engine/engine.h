@@ -15,8 +15,21 @@ class Objective {
   virtual at::Tensor add_loss(const Pass& pass, const MicroBatch& batch, const at::Tensor& x, bool with_gradient) = 0;
 };
 
-// Gradients are added to the store's. Without a seed, dropout is off.
-void run_schedule(const Schedule& schedule, const Decoder& decoder, std::span<const MicroBatch> batches,
-                  const std::optional<DropoutSeed>& dropout, Objective& objective);
+class Engine {
+ public:
+  // Keeps the references. `tier` takes offloaded activations, and may be null if no schedule has any.
+  Engine(const Decoder& decoder, Store& store, LowerTier* tier, const Job& job)
+      : decoder_(decoder), store_(store), tier_(tier), job_(job) {}
+
+  // Gradients are added to the store's. Without a seed, dropout is off.
+  void run(const Schedule& schedule, std::span<const MicroBatch> batches, const std::optional<DropoutSeed>& dropout,
+           Objective& objective) const;
+
+ private:
+  const Decoder& decoder_;
+  Store& store_;
+  LowerTier* tier_;
+  const Job& job_;
+};
 
 }  // namespace drover

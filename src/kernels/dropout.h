@@ -20,6 +20,9 @@ struct Dropout {
   float probability = 0;                // 0 is off, and then token_keys is not read.
   uint32_t site = 0;                    // Tells the places in the model apart.
   const int32_t* token_keys = nullptr;  // [tokens], each from the seed, step, sample and index in the sample.
+  // Where a rank's part starts among all heads, in attention, and among all features, outside it.
+  uint32_t first_head = 0;
+  uint32_t first_column = 0;
 };
 
 constexpr uint32_t dropout_threshold(float probability) { return static_cast<uint32_t>(probability * 0x1p24F); }

@@ -1,5 +1,6 @@
 #include "layers/attention.h"
 
+#include "layers/context_parallel.h"
 #include "layers/key_value_cache.h"
 
 namespace drover {
@@ -13,6 +14,8 @@ Attention::Attention(const ModelDescription& model, const ParameterTable& table,
       query_key_value_(table, model.names.in_block(block, model.names.query_key_value)),
       output_(table, {model.names.in_block(block, model.names.attention_output)}),
       dropout_(model.names.in_block(block, "attention"), model.attention_dropout) {
+  const Parameter& output = table[table.at(model.names.in_block(block, model.names.attention_output) + ".weight")];
+  dropout_.first_head = output.placement.first_column / head_size_;
   if (model.query_key_norm) {
     head_norms_ = {{model, table, model.names.in_block(block, model.names.query_norm)},
                    {model, table, model.names.in_block(block, model.names.key_norm)}};
@@ -60,7 +63,7 @@ at::Tensor Attention::forward(const Pass& pass, const at::Tensor& x, Tape& tape)
   const at::Tensor qkv = normalise_and_rotate(pass, projected);
   ops::Attention attention = operands(pass, qkv);
   const at::Tensor mixed = pass.empty(x, query_width_);
-  const at::Tensor log_sum_exp = x.new_empty({x.size(0), query_width_ / head_size_}, at::kFloat);
+  at::Tensor log_sum_exp;
 
   const at::Tensor so_far = pass.cache != nullptr ? pass.cache->append(block_, qkv.slice(1, query_width_)) : qkv;
   if (so_far.size(0) > x.size(0)) {
@@ -68,7 +71,7 @@ at::Tensor Attention::forward(const Pass& pass, const at::Tensor& x, Tape& tape)
     attention.v = so_far.slice(1, key_width_);
     pass.ops.attend_to_past(attention, mixed);
   } else {
-    pass.ops.attention_forward(attention, mixed, log_sum_exp);
+    log_sum_exp = attend(pass, attention, mixed);
   }
   tape.push(projected);
   tape.push(log_sum_exp);
@@ -84,8 +87,7 @@ at::Tensor Attention::backward(const Pass& pass, const at::Tensor& x, const at::
 
   const at::Tensor qkv_grad = pass.empty(qkv, qkv.size(1));
   const ops::QueryKeyValue gradients = split(qkv_grad);
-  pass.ops.attention_backward(operands(pass, qkv), mixed, log_sum_exp, output_.backward(pass, mixed, out_grad),
-                              gradients);
+  attend_backward(pass, operands(pass, qkv), mixed, log_sum_exp, output_.backward(pass, mixed, out_grad), gradients);
   rotate(pass, qkv_grad, true);
   if (head_norms_) {
     const ops::QueryKeyValue inputs = split(projected);

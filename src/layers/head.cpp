@@ -1,24 +1,16 @@
 #include "layers/head.h"
 
-#include <algorithm>
+#include "plan/pieces.h"
 
 namespace drover {
-namespace {
-
-// Each chunk reads the whole matrix three times, so chunks should be long; the logits of one should stay small.
-int64_t tokens_per_chunk(int64_t targets, int64_t vocabulary) {
-  const int64_t longest = vocabulary > 65536 ? 256 : 512;
-  const int64_t chunks = std::max<int64_t>(1, (targets + longest - 1) / longest);
-  return (targets + chunks - 1) / chunks;
-}
-
-}  // namespace
 
 Head::Head(const ModelDescription& model, const ParameterTable& table)
-    : norm_(model, table, model.names.final_norm), weight_(table.at(model.names.head + ".weight")) {}
+    : norm_(model, table, model.names.final_norm),
+      weight_(table.at(model.names.head + ".weight")),
+      vocabulary_(table[weight_]) {}
 
 at::Tensor Head::project(const Pass& pass, const at::Tensor& normalised) const {
-  const at::Tensor& weight = pass.store.weight(weight_);
+  const at::Tensor weight = pass.store.weight(weight_);
   at::Tensor out = normalised.new_empty({normalised.size(0), weight.size(0)}, at::kFloat);
   pass.ops.product(normalised, weight.t(), out, {});
   return out;
@@ -28,12 +20,12 @@ at::Tensor Head::logits(const Pass& pass, const at::Tensor& x) const { return pr
 
 HeadResult Head::cross_entropy(const Pass& pass, const at::Tensor& x, const Targets& targets,
                                const kernels::LossOptions& options, bool with_gradient) const {
-  const at::Tensor& weight = pass.store.weight(weight_);
-  const at::Tensor& weight_grad = pass.store.gradient(weight_);
+  const at::Tensor weight = pass.store.weight(weight_);
+  const at::Tensor weight_grad = with_gradient ? pass.store.gradient(weight_) : at::Tensor();
   const int64_t count = targets.rows.size(0);
   HeadResult result{x.new_empty({count}), with_gradient ? x.new_zeros(x.sizes()) : at::Tensor()};
 
-  const int64_t chunk_size = tokens_per_chunk(count, weight.size(0));
+  const int64_t chunk_size = head_chunk_tokens(count, vocabulary_.whole_size());
   for (int64_t first = 0; first < count; first += chunk_size) {
     const auto chunk = [&](const at::Tensor& all) { return all.slice(0, first, first + chunk_size); };
     const at::Tensor inputs = x.index_select(0, chunk(targets.rows));
@@ -41,14 +33,14 @@ HeadResult Head::cross_entropy(const Pass& pass, const at::Tensor& x, const Targ
     const at::Tensor scores = project(pass, normalised);
     at::Tensor scores_grad;
     if (with_gradient) scores_grad = weight.scalar_type() == at::kFloat ? scores : pass.empty(scores, scores.size(1));
-    pass.ops.cross_entropy(scores, chunk(targets.tokens), chunk(targets.weights), options, chunk(result.losses),
-                           scores_grad);
+    vocabulary_.cross_entropy(pass, scores, chunk(targets.tokens), chunk(targets.weights), options,
+                              chunk(result.losses), scores_grad);
     if (!with_gradient) continue;
 
     if (weight_grad.defined()) pass.ops.product(scores_grad.t(), normalised, weight_grad, {.accumulate = true});
     const at::Tensor inputs_grad = inputs.new_empty(inputs.sizes());
     pass.ops.product(scores_grad, weight, inputs_grad, {});
-    norm_.backward(pass, inputs, inputs_grad, inputs_grad, false);
+    norm_.backward(pass, inputs, pass.summed(inputs_grad), inputs_grad, false);
     result.x_grad.index_copy_(0, chunk(targets.rows), inputs_grad);
   }
   return result;

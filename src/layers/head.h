@@ -2,6 +2,7 @@
 #pragma once
 
 #include "layers/norm.h"
+#include "layers/split_vocabulary.h"
 
 namespace drover {
 
@@ -33,6 +34,7 @@ class Head {
 
   Norm norm_;
   ParameterId weight_;
+  VocabularyPart vocabulary_;
 };
 
 }  // namespace drover

@@ -19,7 +19,9 @@ Linear::Linear(const ParameterTable& table, const std::vector<std::string>& modu
     Part part{column, table[weights_.back()].shape[0]};
     if (const auto a = table.find(lora_a_name(module))) {
       part.adapter = {*a, table.at(lora_b_name(module)), {lora_a_name(module), table.lora().dropout}};
+      part.adapter->dropout.first_column = table[*a].placement.first_column;
     }
+    gives_partial_sums_ = table[weights_.back()].role == Role::output_linear;
     column += part.columns;
     parts_.push_back(part);
   }
@@ -27,7 +29,8 @@ Linear::Linear(const ParameterTable& table, const std::vector<std::string>& modu
 
 at::Tensor Linear::forward(const Pass& pass, const at::Tensor& x) const {
   const Store& store = pass.store;
-  const at::Tensor bias = biases_.empty() ? at::Tensor() : store.stacked_weight(biases_);
+  const bool adds_bias = !biases_.empty() && (!gives_partial_sums_ || pass.ranks.tensor.leads());
+  const at::Tensor bias = adds_bias ? store.stacked_weight(biases_) : at::Tensor();
   at::Tensor out = multiply(pass, x, store.stacked_weight(weights_).t(), {.bias = bias});
   for (const Part& part : parts_) {
     if (!part.adapter) continue;
@@ -45,7 +48,7 @@ at::Tensor Linear::backward(const Pass& pass, const at::Tensor& x, const at::Ten
   for (size_t index = 0; index < parts_.size(); ++index) {
     const Part& part = parts_[index];
     const at::Tensor part_grad = part.of(out_grad);
-    if (const at::Tensor& gradient = store.gradient(weights_[index]); gradient.defined()) {
+    if (const at::Tensor gradient = store.gradient(weights_[index]); gradient.defined()) {
       pass.ops.product(part_grad.t(), x, gradient, {.accumulate = true});
     }
     if (!biases_.empty() && store.gradient(biases_[index]).defined()) {
@@ -59,7 +62,7 @@ at::Tensor Linear::backward(const Pass& pass, const at::Tensor& x, const at::Ten
 void Linear::adapter_backward(const Pass& pass, const Adapter& adapter, const at::Tensor& x, const at::Tensor& out_grad,
                               const at::Tensor& x_grad) const {
   const Store& store = pass.store;
-  const at::Tensor& a = store.weight(adapter.a);
+  const at::Tensor a = store.weight(adapter.a);
   const at::Tensor input = pass.dropped(x, adapter.dropout);
   pass.ops.product(out_grad.t(), multiply(pass, input, a.t()), store.gradient(adapter.b),
                    {.accumulate = true, .scale = lora_scale_});

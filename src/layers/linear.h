@@ -36,6 +36,7 @@ class Linear {
   std::vector<ParameterId> weights_;
   std::vector<ParameterId> biases_;  // Empty, or one for each part.
   float lora_scale_;
+  bool gives_partial_sums_ = false;  // Tensor-parallel ranks add up their results, so one adds the bias.
 };
 
 }  // namespace drover

@@ -19,25 +19,41 @@ struct DropoutSite {
 
   float probability;
   uint32_t id;
+  // Where a tensor-parallel rank's part starts.
+  uint32_t first_head = 0;
+  uint32_t first_column = 0;
 };
 
 struct Pass {
   const ops::Operations& ops;
   const Store& store;
-  std::vector<int32_t> document_starts;
-  at::Tensor ids;                  // int64 [tokens]
-  at::Tensor positions;            // int64 [tokens]
-  at::Tensor cos, sin;             // [tokens, head_size / 2], for rotary positions.
-  at::Tensor dropout_keys;         // int32 [tokens]; undefined turns dropout off.
-  KeyValueCache* cache = nullptr;  // Only in generation.
+  const Ranks& ranks;
+  std::vector<int32_t> document_starts;  // Of the whole micro-batch.
+  Range tokens;                          // This rank's part of it, which is what `tokens` counts below.
+  at::Tensor ids;                        // int64 [tokens]
+  at::Tensor positions;                  // int64 [tokens]
+  at::Tensor cos, sin;                   // [tokens, head_size / 2], for rotary positions.
+  at::Tensor dropout_keys;               // int32 [tokens]; undefined turns dropout off.
+  at::Tensor all_dropout_keys;           // The same for the whole micro-batch.
+  KeyValueCache* cache = nullptr;        // Only in generation.
 
   // A matrix of the compute type with a row for each row of `like`.
   at::Tensor empty(const at::Tensor& like, int64_t columns) const {
     return like.new_empty({like.size(0), columns}, store.compute_options());
   }
 
+  // The sum of the tensor-parallel ranks' `part`, which it may overwrite. With several, it is fp32.
+  at::Tensor summed(const at::Tensor& part) const {
+    if (ranks.tensor.size() == 1) return part;
+    at::Tensor sum = part.to(at::kFloat);
+    ranks.tensor.all_reduce({sum}).wait();
+    return sum;
+  }
+
   ops::Dropout dropout(const DropoutSite& site) const {
-    return dropout_keys.defined() ? ops::Dropout{site.probability, site.id, dropout_keys} : ops::Dropout{};
+    return dropout_keys.defined()
+               ? ops::Dropout{site.probability, site.id, dropout_keys, site.first_head, site.first_column}
+               : ops::Dropout{};
   }
 
   // dropout(x) in the compute type, which is also dropout's backward pass. It is `x` itself if nothing changes.
@@ -59,6 +75,7 @@ class Tape {
     tensors_.pop_back();
     return last;
   }
+  bool empty() const { return tensors_.empty(); }
 
  private:
   std::vector<at::Tensor> tensors_;

@@ -21,9 +21,14 @@ std::vector<int32_t> dropout_keys(const MicroBatch& batch, const DropoutSeed& dr
 
 }  // namespace
 
-Decoder::Decoder(const ModelDescription& model, const ParameterTable& table, const ops::Operations& operations,
-                 const Store& store)
-    : operations_(operations), store_(store), head_(model, table) {
+Decoder::Decoder(const ModelShare& share, const ops::Operations& operations, const Store& store, const Ranks& ranks)
+    : operations_(operations),
+      store_(store),
+      ranks_(ranks),
+      width_(share.model.width),
+      head_(share.model, share.table) {
+  const ModelDescription& model = share.model;
+  const ParameterTable& table = share.table;
   units_.push_back(make_embedding(model, table));
   for (int64_t block = 0; block < std::ssize(model.blocks); ++block) units_.push_back(make_block(model, table, block));
   if (model.rotary) {
@@ -39,14 +44,24 @@ at::Tensor Decoder::upload(const void* data, int64_t count, at::ScalarType type)
 }
 
 Pass Decoder::begin_pass(const MicroBatch& batch, const std::optional<DropoutSeed>& dropout) const {
-  Pass pass{operations_, store_, batch.document_starts, upload(batch.ids).to(at::kLong),
-            upload(batch.positions).to(at::kLong)};
+  const Range tokens = even_share(std::ssize(batch.ids), ranks_.context.size(), ranks_.context.rank());
+  const auto own = [&](const at::Tensor& all) { return all.narrow(0, tokens.first, tokens.count); };
+  Pass pass{operations_,
+            store_,
+            ranks_,
+            batch.document_starts,
+            tokens,
+            own(upload(batch.ids)).to(at::kLong),
+            own(upload(batch.positions)).to(at::kLong)};
   if (inverse_frequencies_.defined()) {
     const at::Tensor angles = pass.positions.to(at::kFloat).outer(inverse_frequencies_);
     pass.cos = angles.cos().mul_(rotary_magnitude_);
     pass.sin = angles.sin().mul_(rotary_magnitude_);
   }
-  if (dropout) pass.dropout_keys = upload(dropout_keys(batch, *dropout));
+  if (dropout) {
+    pass.all_dropout_keys = upload(dropout_keys(batch, *dropout));
+    pass.dropout_keys = own(pass.all_dropout_keys);
+  }
   return pass;
 }
 

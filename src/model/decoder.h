@@ -15,16 +15,19 @@ struct DropoutSeed {
 
 class Decoder {
  public:
-  // Keeps references to `operations` and `store`.
-  Decoder(const ModelDescription& model, const ParameterTable& table, const ops::Operations& operations,
-          const Store& store);
+  // Keeps references to all but `share`.
+  Decoder(const ModelShare& share, const ops::Operations& operations, const Store& store, const Ranks& ranks);
 
-  // Puts a micro-batch on the device. Without a seed, dropout is off.
+  // Puts this rank's tokens of a micro-batch on the device. Without a seed, dropout is off.
   Pass begin_pass(const MicroBatch& batch, const std::optional<DropoutSeed>& dropout) const;
 
   // The units before the head, numbered as in the parameter table.
   const std::vector<std::unique_ptr<Unit>>& units() const { return units_; }
   const Head& head() const { return head_; }
+  // Room for this rank's part of a micro-batch's residual stream.
+  at::Tensor empty_stream(const Pass& pass) const {
+    return pass.ids.new_empty({pass.tokens.count, width_}, at::kFloat);
+  }
 
   // A copy of `values` on the model's device.
   template <typename Value>
@@ -37,6 +40,8 @@ class Decoder {
 
   const ops::Operations& operations_;
   const Store& store_;
+  const Ranks& ranks_;
+  int64_t width_;
   std::vector<std::unique_ptr<Unit>> units_;
   Head head_;
   at::Tensor inverse_frequencies_;

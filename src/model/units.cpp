@@ -2,6 +2,7 @@
 
 #include "layers/attention.h"
 #include "layers/mlp.h"
+#include "layers/split_vocabulary.h"
 
 namespace drover {
 namespace {
@@ -10,12 +11,14 @@ class Embedding final : public Unit {
  public:
   Embedding(const ModelDescription& model, const ParameterTable& table)
       : tokens_(table.at(model.names.embedding + ".weight")),
+        vocabulary_(table[tokens_]),
         positions_(table.find(model.names.position_embedding + ".weight")),
         padding_token_(model.padding_token),
         dropout_(model.names.embedding, model.embedding_dropout) {}
 
   at::Tensor forward(const Pass& pass, const at::Tensor& /*x*/, Tape& /*tape*/) const override {
-    at::Tensor out = pass.store.weight(tokens_).index_select(0, pass.ids).to(at::kFloat);
+    at::Tensor out = pass.store.weight(tokens_).index_select(0, vocabulary_.rows_of(pass.ids)).to(at::kFloat);
+    if (!vocabulary_.is_whole()) out = pass.summed(out.masked_fill_(vocabulary_.is_elsewhere(pass.ids), 0));
     if (positions_) out.add_(pass.store.weight(*positions_).index_select(0, pass.positions));
     drop(pass, out);
     return out;
@@ -28,7 +31,8 @@ class Embedding final : public Unit {
     }
     if (!pass.store.gradient(tokens_).defined()) return;
     if (padding_token_) gradient.masked_fill_(pass.ids.eq(*padding_token_).unsqueeze(1), 0);
-    pass.store.gradient(tokens_).index_add_(0, pass.ids, gradient);
+    if (!vocabulary_.is_whole()) gradient.masked_fill_(vocabulary_.is_elsewhere(pass.ids), 0);
+    pass.store.gradient(tokens_).index_add_(0, vocabulary_.rows_of(pass.ids), gradient);
   }
 
  private:
@@ -39,12 +43,14 @@ class Embedding final : public Unit {
   }
 
   ParameterId tokens_;
+  VocabularyPart vocabulary_;
   std::optional<ParameterId> positions_;
   std::optional<int64_t> padding_token_;
   DropoutSite dropout_;
 };
 
 // x + dropout(layer(norm(x))). It keeps x, and makes the norm's output again in the backward pass.
+// Tensor-parallel ranks each have a part of the layer, and all of the stream.
 template <typename Layer>
 class Branch {
  public:
@@ -54,7 +60,8 @@ class Branch {
         dropout_(model.names.in_block(block, norm), model.residual_dropout) {}
 
   at::Tensor forward(const Pass& pass, const at::Tensor& x, Tape& tape) const {
-    const at::Tensor change = layer_.forward(pass, norm_.forward(pass, x), tape);
+    at::Tensor change = layer_.forward(pass, norm_.forward(pass, x), tape);
+    change = pass.summed(change);
     tape.push(x);
     at::Tensor out = x.new_empty(x.sizes());
     pass.ops.dropout_add(change, x, pass.dropout(dropout_), out);
@@ -65,7 +72,7 @@ class Branch {
     const at::Tensor x = tape.pop();
     const at::Tensor normalised_grad =
         layer_.backward(pass, norm_.forward(pass, x), pass.dropped(gradient, dropout_), tape);
-    norm_.backward(pass, x, normalised_grad, gradient, true);
+    norm_.backward(pass, x, pass.summed(normalised_grad), gradient, true);
   }
 
  private:

@@ -5,24 +5,20 @@
 
 namespace drover {
 
-int64_t count_targets(const MicroBatch& batch);
-
 class LanguageModelLoss final : public Objective {
  public:
-  // `batches` are all that will be added; their weight is needed before the first backward pass.
-  LanguageModelLoss(const Config& config, const Decoder& decoder, std::span<const MicroBatch> batches);
+  // `total_weight` is that of all micro-batches on all ranks, which is needed before the first backward pass.
+  LanguageModelLoss(const Config& config, const Decoder& decoder, double total_weight);
 
   at::Tensor add_loss(const Pass& pass, const MicroBatch& batch, const at::Tensor& x, bool with_gradient) override;
 
-  double total_weight() const { return total_weight_; }
-  // Waits for the device.
+  // This rank's share, to be summed over ranks. Waits for the device.
   double weighted_sum() const { return weighted_sum_.item<double>(); }
-  double mean() const { return weighted_sum() / total_weight_; }
 
  private:
   const Decoder& decoder_;
   kernels::LossOptions options_;
-  double total_weight_ = 0;
+  double total_weight_;
   at::Tensor weighted_sum_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "config/config.h"
 #include "ops/operations.h"
+#include "plan/workload.h"
 
 namespace drover::ops {
 
@@ -18,6 +19,12 @@ struct Backend {
 
 // Also sets the process's threads and allocator.
 Backend start_backend(const Config& config);
+
+// The device, precision and threads that start_backend would choose here, with no limits.
+Machine local_machine(const Config& config);
+
+// Unless the user set a number, leaves this process its part of the cores that it shares with `ranks` - 1 others.
+void share_cores(int64_t ranks);
 
 // For the work around a model, such as tokenizing, which starts before any backend.
 void apply_thread_count(const Config& config);

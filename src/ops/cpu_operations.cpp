@@ -27,7 +27,8 @@ Element* elements(const at::Tensor& x) {
 }
 
 kernels::Dropout raw(const Dropout& dropout) {
-  return {dropout.probability, dropout.site, elements<int32_t>(dropout.token_keys)};
+  return {dropout.probability, dropout.site, elements<int32_t>(dropout.token_keys), dropout.first_head,
+          dropout.first_column};
 }
 
 cpu::Norm raw(const Norm& norm) {

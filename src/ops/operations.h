@@ -26,6 +26,8 @@ struct Dropout {
   float probability = 0;
   uint32_t site = 0;
   at::Tensor token_keys;  // int32 [tokens]
+  uint32_t first_head = 0;
+  uint32_t first_column = 0;
 };
 
 struct Norm {

@@ -60,7 +60,8 @@ at::Tensor activate_backward(const at::Tensor& out_grad, const at::Tensor& x, Ac
 
 at::Tensor dropout_factors(const Dropout& dropout, int64_t heads, int64_t first_column, int64_t columns) {
   const at::Tensor tokens = dropout.token_keys.to(at::kLong).bitwise_xor(int64_t{dropout.site});
-  const at::Tensor rows = dropout_mix(dropout_mix(tokens) + at::arange(heads, tokens.options()).unsqueeze(1));
+  const at::Tensor rows = dropout_mix(
+      dropout_mix(tokens) + at::arange(dropout.first_head, dropout.first_head + heads, tokens.options()).unsqueeze(1));
   const at::Tensor steps =
       at::arange(first_column, first_column + columns, tokens.options()) * int64_t{kernels::dropout_column_step};
   const at::Tensor draws = dropout_mix(rows.unsqueeze(2) + steps).bitwise_right_shift(8);
@@ -78,7 +79,7 @@ void Operations::product(const at::Tensor& a, const at::Tensor& b, const at::Ten
 void Operations::dropout_add(const at::Tensor& x, const at::Tensor& residual, const Dropout& dropout,
                              const at::Tensor& out) const {
   at::Tensor value = fp32(x);
-  if (dropout.probability > 0) value = value * dropout_factors(dropout, 1, 0, x.size(1)).squeeze(0);
+  if (dropout.probability > 0) value = value * dropout_factors(dropout, 1, dropout.first_column, x.size(1)).squeeze(0);
   out.copy_(residual.defined() ? value + residual : value);
 }
 

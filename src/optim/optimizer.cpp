@@ -24,31 +24,26 @@ kernels::AdamWStep adamw_step(const Config& config, int64_t step, double learnin
 
 }  // namespace
 
-int64_t optimizer_slots(OptimizerKind kind) { return kind == OptimizerKind::adamw ? 2 : 0; }
-
-double Optimizer::gradient_norm() const {
+double Optimizer::sum_of_squares() const {
   const at::Tensor total = at::zeros({}, store_.compute_options().dtype(at::kDouble));
-  for (const ParameterId id : store_.trained()) operations_.add_sum_of_squares(store_.gradient(id), total);
-  return std::sqrt(total.item<double>());
+  store_.for_each_gradient([&](const at::Tensor& gradient) { operations_.add_sum_of_squares(gradient, total); });
+  return total.item<double>();
 }
 
 void Optimizer::update(int64_t step, double learning_rate, double norm) const {
   // The 1e-6 is torch.nn.utils.clip_grad_norm_'s.
   const double clip = config_.max_grad_norm > 0 ? std::min(1.0, config_.max_grad_norm / (norm + 1e-6)) : 1;
-  for (const ParameterId id : store_.trained()) {
-    const double decay = table_[id].is_decayed() ? config_.weight_decay : 0;
-    const at::Tensor& master = store_.master(id);
-    const at::Tensor& gradient = store_.gradient(id);
+  store_.update([&](const TrainedPiece& piece) {
+    const double decay = table_[piece.id].is_decayed() ? config_.weight_decay : 0;
     if (config_.optimizer == OptimizerKind::adamw) {
-      operations_.adamw(
-          adamw_step(config_, step, learning_rate, decay, clip),
-          {master, gradient, store_.optimizer_state(id, 0), store_.optimizer_state(id, 1), store_.weight(id)});
+      operations_.adamw(adamw_step(config_, step, learning_rate, decay, clip),
+                        {piece.master, piece.gradient, piece.state[0], piece.state[1], piece.weight});
     } else {
-      master.sub_(gradient.mul_(clip).add_(master, decay), learning_rate);
-      gradient.zero_();
-      store_.weight(id).copy_(master);
+      piece.master.sub_(piece.gradient.mul_(clip).add_(piece.master, decay), learning_rate);
+      piece.gradient.zero_();
+      piece.weight.copy_(piece.master);
     }
-  }
+  });
 }
 
 }  // namespace drover

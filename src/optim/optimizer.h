@@ -7,17 +7,14 @@
 
 namespace drover {
 
-// For StoreOptions::optimizer_slots.
-int64_t optimizer_slots(OptimizerKind kind);
-
 class Optimizer {
  public:
   // Keeps the references.
-  Optimizer(const Config& config, const ParameterTable& table, const ops::Operations& operations, const Store& store)
+  Optimizer(const Config& config, const ParameterTable& table, const ops::Operations& operations, Store& store)
       : config_(config), table_(table), operations_(operations), store_(store) {}
 
-  // Over all gradients, before clipping. This is where a step waits for the device.
-  double gradient_norm() const;
+  // Of the gradients that this rank is in charge of, before clipping. This is where a step waits for the device.
+  double sum_of_squares() const;
 
   // Clips, updates the masters and the weights, and zeroes the gradients. `step` counts from 1.
   void update(int64_t step, double learning_rate, double norm) const;
@@ -26,7 +23,7 @@ class Optimizer {
   const Config& config_;
   const ParameterTable& table_;
   const ops::Operations& operations_;
-  const Store& store_;
+  Store& store_;
 };
 
 }  // namespace drover

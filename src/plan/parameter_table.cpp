@@ -1,6 +1,7 @@
 #include "plan/parameter_table.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -11,6 +12,11 @@ namespace {
 Initialiser normal(float deviation) { return {Initialiser::Kind::normal, deviation}; }
 
 }  // namespace
+
+int64_t width_of(const ModelDescription& model, Split split) {
+  return std::array{model.width, model.query_width(), model.key_width(), model.mlp_width,
+                    model.vocabulary}[static_cast<size_t>(split)];
+}
 
 int64_t Parameter::size() const { return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
 
@@ -29,7 +35,8 @@ ParameterTable::ParameterTable(const ModelDescription& model) : units_(std::ssiz
        .shape = {model.vocabulary, model.width},
        .role = Role::token_embedding,
        .initialiser = initialiser,
-       .tied_name = model.tied_head ? head : ""});
+       .tied_name = model.tied_head ? head : "",
+       .row_splits = {Split::vocabulary}});
   if (!model.rotary) {
     add({names.position_embedding + ".weight",
          {model.max_positions, model.width},
@@ -39,53 +46,77 @@ ParameterTable::ParameterTable(const ModelDescription& model) : units_(std::ssiz
   }
   for (int64_t block = 0; block < std::ssize(model.blocks); ++block) add_block(model, block);
   add_norm(model, names.final_norm, units_ - 1, model.width);
-  if (!model.tied_head) add({head, {model.vocabulary, model.width}, Role::head, units_ - 1, initialiser});
+  if (model.tied_head) return;
+  add({.name = head,
+       .shape = {model.vocabulary, model.width},
+       .role = Role::head,
+       .unit = units_ - 1,
+       .initialiser = initialiser,
+       .row_splits = {Split::vocabulary}});
 }
 
 void ParameterTable::add(Parameter parameter) {
+  const Range all{0, parameter.shape[0]};
+  parameter.placement = {.whole_rows = all.count, .rows = {all}, .own = all};
   ids_[parameter.name] = size();
   if (!parameter.tied_name.empty()) ids_[parameter.tied_name] = size();
   rows_.push_back(std::move(parameter));
 }
 
-void ParameterTable::add_norm(const ModelDescription& model, const std::string& module, int64_t unit, int64_t width) {
-  add({module + ".weight", {width}, Role::norm, unit, {.value = 1}});
-  if (model.layer_norm) add({module + ".bias", {width}, Role::norm, unit});
+void ParameterTable::add_norm(const ModelDescription& model, const std::string& module, int64_t unit, int64_t width,
+                              bool serves_all_parts) {
+  Parameter row{.name = module + ".weight",
+                .shape = {width},
+                .role = Role::norm,
+                .unit = unit,
+                .initialiser = {.value = 1},
+                .serves_all_parts = serves_all_parts};
+  add(row);
+  row.name = module + ".bias";
+  row.initialiser = {};
+  if (model.layer_norm) add(row);
 }
 
 void ParameterTable::add_block(const ModelDescription& model, int64_t block) {
   const ModuleNames& names = model.names;
   const int64_t unit = block + 1;
-  // `widths` are the layer's logical parts. A family stores them as a matrix each, or as one.
-  const auto add_linear = [&](const std::vector<std::string>& modules, std::vector<int64_t> widths, int64_t inputs,
-                              Role role, bool bias) {
-    if (modules.size() == 1) widths = {std::reduce(widths.begin(), widths.end())};
+  const auto add_linear = [&](const std::string& name, const std::vector<Split>& outputs, Split inputs, bool bias) {
+    const std::string module = names.in_block(block, name);
+    const bool writes_stream = outputs.empty();
+    int64_t rows = writes_stream ? model.width : 0;
+    for (const Split split : outputs) rows += width_of(model, split);
+    add({.name = module + ".weight",
+         .shape = {rows, width_of(model, inputs)},
+         .role = writes_stream ? Role::output_linear : Role::input_linear,
+         .unit = unit,
+         .initialiser = normal(writes_stream ? model.residual_initial_deviation : model.initial_deviation),
+         .transposed_in_files = model.linears_transposed_in_files,
+         .row_splits = outputs,
+         .column_split = inputs});
+    if (bias) add({.name = module + ".bias", .shape = {rows}, .role = Role::bias, .unit = unit, .row_splits = outputs});
+  };
+  // A family stores a layer's logical parts as a matrix each, or as one.
+  const auto add_input = [&](const std::vector<std::string>& modules, const std::vector<Split>& parts, bool bias) {
     for (size_t part = 0; part < modules.size(); ++part) {
-      const std::string module = names.in_block(block, modules[part]);
-      add({.name = module + ".weight",
-           .shape = {widths[part], inputs},
-           .role = role,
-           .unit = unit,
-           .initialiser =
-               normal(role == Role::output_linear ? model.residual_initial_deviation : model.initial_deviation),
-           .transposed_in_files = model.linears_transposed_in_files});
-      if (bias) add({module + ".bias", {widths[part]}, Role::bias, unit});
+      add_linear(modules[part], modules.size() == 1 ? parts : std::vector{parts[part]}, Split::none, bias);
     }
   };
 
   add_norm(model, names.in_block(block, names.attention_norm), unit, model.width);
-  add_linear(names.query_key_value, {model.query_width(), model.key_width(), model.key_width()}, model.width,
-             Role::input_linear, model.query_key_value_bias);
+  add_input(names.query_key_value, {Split::query, Split::key_value, Split::key_value}, model.query_key_value_bias);
   if (model.query_key_norm) {
-    add_norm(model, names.in_block(block, names.query_norm), unit, model.head_size);
-    add_norm(model, names.in_block(block, names.key_norm), unit, model.head_size);
+    add_norm(model, names.in_block(block, names.query_norm), unit, model.head_size, true);
+    add_norm(model, names.in_block(block, names.key_norm), unit, model.head_size, true);
   }
-  add_linear({names.attention_output}, {model.width}, model.query_width(), Role::output_linear,
-             model.attention_output_bias);
+  add_linear(names.attention_output, {}, Split::query, model.attention_output_bias);
   add_norm(model, names.in_block(block, names.mlp_norm), unit, model.width);
-  add_linear(names.mlp_input, std::vector(model.gated_mlp ? 2 : 1, model.mlp_width), model.width, Role::input_linear,
-             model.mlp_bias);
-  add_linear({names.mlp_output}, {model.width}, model.mlp_width, Role::output_linear, model.mlp_bias);
+  add_input(names.mlp_input, std::vector(model.gated_mlp ? 2 : 1, Split::mlp), model.mlp_bias);
+  add_linear(names.mlp_output, {}, Split::mlp, model.mlp_bias);
+}
+
+void ParameterTable::place(ParameterId id, std::vector<int64_t> shape, Placement placement) {
+  rows_[id].shape = std::move(shape);
+  rows_[id].placement = std::move(placement);
 }
 
 std::optional<ParameterId> ParameterTable::find(const std::string& name) const {
@@ -118,8 +149,20 @@ void ParameterTable::add_lora(ParameterId linear, int64_t rank, const LoraScalin
   const Parameter base = rows_[linear];
   // PEFT's start: A as torch.nn.Linear draws it, and B zero.
   const Initialiser drawn{Initialiser::Kind::uniform, static_cast<float>(1 / std::sqrt(base.shape[1]))};
-  add({lora_a_name(base.module()), {rank, base.shape[1]}, Role::lora_a, base.unit, drawn});
-  add({lora_b_name(base.module()), {base.shape[0], rank}, Role::lora_b, base.unit});
+  // Each is split as the side of the base that it touches. The other sees only a rank's part of the product.
+  add({.name = lora_a_name(base.module()),
+       .shape = {rank, base.shape[1]},
+       .role = Role::lora_a,
+       .unit = base.unit,
+       .initialiser = drawn,
+       .column_split = base.column_split,
+       .serves_all_parts = base.role == Role::input_linear});
+  add({.name = lora_b_name(base.module()),
+       .shape = {base.shape[0], rank},
+       .role = Role::lora_b,
+       .unit = base.unit,
+       .row_splits = base.row_splits,
+       .serves_all_parts = base.role == Role::output_linear});
   lora_ = scaling;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "families/description.h"
+#include "plan/mesh.h"
 
 namespace drover {
 
@@ -33,6 +34,28 @@ struct Initialiser {
   float value = 0;  // The constant, the deviation or the bound.
 };
 
+// A dimension of the model that tensor-parallel ranks split.
+enum class Split { none, query, key_value, mlp, vocabulary };
+
+// `none` stands for the residual stream.
+int64_t width_of(const ModelDescription& model, Split split);
+
+// Which tensor-parallel ranks each compute only a part of a parameter's gradient.
+enum class PartialGradient { none, all, key_value_sharers };
+
+// Where a rank's part of a parameter lies in the whole.
+struct Placement {
+  bool is_held = true;  // By this pipeline stage.
+  int64_t whole_rows = 0;
+  std::vector<Range> rows;  // Those of the whole that make up the part, in order.
+  int64_t first_column = 0;
+  PartialGradient partial_gradient = PartialGradient::none;
+  bool is_sharded = false;
+  Range own;           // The rows of the part that this rank updates: its shard, or all.
+  int64_t copies = 1;  // The ranks that have those same rows,
+  int64_t copy = 0;    // and this one's place among them.
+};
+
 struct Parameter {
   std::string name;            // As in transformers' and PEFT's state dicts.
   std::vector<int64_t> shape;  // A linear layer's matrix is [out, in].
@@ -41,9 +64,14 @@ struct Parameter {
   Initialiser initialiser;
   bool trainable = true;
   bool transposed_in_files = false;
-  std::string tied_name;  // A second name for the same tensor, or empty.
+  std::string tied_name;          // A second name for the same tensor, or empty.
+  std::vector<Split> row_splits;  // One for each of the parts that its rows stack; empty if they are not split.
+  Split column_split = Split::none;
+  bool serves_all_parts = false;  // It is whole on each rank, which uses it for its own part of a split dimension.
+  Placement placement;
 
   int64_t size() const;
+  int64_t row_size() const { return size() / shape[0]; }  // 1 for a vector.
   bool is_matrix() const { return shape.size() == 2; }
   bool is_block_linear() const { return role == Role::input_linear || role == Role::output_linear; }
   bool is_lora() const { return role == Role::lora_a || role == Role::lora_b; }
@@ -59,6 +87,7 @@ struct LoraScaling {
   float dropout = 0;
 };
 
+// A table describes the whole model, or with `share_of` one rank's part of it.
 // Unit 0 is the embedding, then come the blocks, and the last is the final norm with the head.
 // Matrices that are multiplied as one are neighbours among the matrices, and their biases among the vectors.
 class ParameterTable {
@@ -79,12 +108,14 @@ class ParameterTable {
   const LoraScaling& lora() const { return lora_; }
 
   void set_trainable(ParameterId id, bool trainable) { rows_[id].trainable = trainable; }
+  void place(ParameterId id, std::vector<int64_t> shape, Placement placement);
   void untie_head();
   void add_lora(ParameterId linear, int64_t rank, const LoraScaling& scaling);
 
  private:
   void add(Parameter parameter);
-  void add_norm(const ModelDescription& model, const std::string& module, int64_t unit, int64_t width);
+  void add_norm(const ModelDescription& model, const std::string& module, int64_t unit, int64_t width,
+                bool serves_all_parts = false);
   void add_block(const ModelDescription& model, int64_t block);
 
   std::vector<Parameter> rows_;

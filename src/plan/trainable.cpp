@@ -9,17 +9,13 @@
 #include <set>
 
 #include "base/words.h"
+#include "plan/name_pattern.h"
 
 namespace drover {
 namespace {
 
 std::regex compile(const std::string& pattern, const Place& place) {
-  try {
-    return std::regex(pattern);
-  } catch (const std::regex_error& error) {
-    throw InputError(place, fmt::format("`{}` is not a regular expression ({})", pattern, error.what()),
-                     "Use ECMAScript syntax, or a list of names");
-  }
+  return compile_pattern(pattern, place, "Use ECMAScript syntax, or a list of names");
 }
 
 std::string last_part(const std::string& module) { return module.substr(module.rfind('.') + 1); }

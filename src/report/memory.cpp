@@ -2,24 +2,16 @@
 
 #include <sys/resource.h>
 
-#include <fstream>
-#include <string>
+#include "base/free_memory.h"
 
 namespace drover {
 
 int64_t peak_memory_bytes() {
-  // On Linux, getrusage would also count the program that started this one.
-  std::ifstream status("/proc/self/status");
-  for (std::string word; status >> word;) {
-    if (int64_t kibibytes = 0; word == "VmHWM:" && status >> kibibytes) return kibibytes * 1024;
-  }
+  // getrusage also counts the program that started this one, so it serves only where /proc is absent.
+  if (const std::optional<int64_t> peak = process_bytes("VmHWM")) return *peak;
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);
-#ifdef __APPLE__
-  return usage.ru_maxrss;
-#else
   return usage.ru_maxrss * 1024;
-#endif
 }
 
 }  // namespace drover

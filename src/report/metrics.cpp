@@ -1,17 +1,24 @@
 #include "report/metrics.h"
 
-#include <fmt/format.h>
-
 #include <cerrno>
-#include <cstring>
 
-#include "base/error.h"
+#include "base/disk.h"
 #include "base/json.h"
-#include "report/memory.h"
 
 namespace drover {
 
-MetricsFile::MetricsFile(const fs::path& folder) : path_(folder / metrics_file_name), stream_(path_) { check(); }
+MetricsFile::MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier)
+    : path_(folder / metrics_file_name) {
+  if (earlier) copy_file_whole(*earlier / metrics_file_name, path_);
+  stream_.open(path_, earlier ? std::ios::app : std::ios::trunc);
+  check();
+}
+
+void MetricsFile::copy_to(const fs::path& folder) const {
+  // A file that someone removed is no reason to lose the checkpoint.
+  if (!fs::exists(path_)) return write_file(folder / metrics_file_name, "");
+  copy_file_whole(path_, folder / metrics_file_name);
+}
 
 void MetricsFile::add(const StepMetrics& metrics) {
   write({{"step", metrics.step},
@@ -24,7 +31,7 @@ void MetricsFile::add(const StepMetrics& metrics) {
          {"step_time", metrics.step_time},
          {"tokens_per_sec", metrics.tokens_per_second()},
          {"tflops_per_device", metrics.flops / metrics.step_time / 1e12},
-         {"peak_memory_bytes", peak_memory_bytes()}});
+         {"peak_memory_bytes", metrics.peak_memory_bytes}});
 }
 
 void MetricsFile::add(int64_t step, const Evaluation& evaluation) {
@@ -37,7 +44,7 @@ void MetricsFile::write(const Json& line) {
 }
 
 void MetricsFile::check() const {
-  if (!stream_) throw RunError(fmt::format("{}: cannot write: {}.", path_.string(), std::strerror(errno)));
+  if (!stream_) throw unwritable(path_, errno);
 }
 
 }  // namespace drover

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <fstream>
+#include <optional>
 
 #include "base/files.h"
 #include "base/json_fwd.h"
@@ -18,7 +19,8 @@ struct StepMetrics {
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
   double step_time = 0;
-  double flops = 0;
+  double flops = 0;               // Of each rank, on average.
+  int64_t peak_memory_bytes = 0;  // Of the largest.
 
   double tokens_per_second() const { return static_cast<double>(tokens) / step_time; }
 };
@@ -33,7 +35,10 @@ constexpr const char* metrics_file_name = "metrics.jsonl";
 // Each line is flushed, so that the file can be followed. Failures throw RunError.
 class MetricsFile {
  public:
-  explicit MetricsFile(const fs::path& folder);  // Starts the file afresh.
+  // Starts the file afresh, or as a copy of the one in `earlier`.
+  MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier);
+
+  void copy_to(const fs::path& folder) const;
 
   void add(const StepMetrics& metrics);
   void add(int64_t step, const Evaluation& evaluation);

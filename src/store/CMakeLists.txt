@@ -1,1 +1,1 @@
-drover_library(store PUBLIC drover_plan torch)
+drover_library(store PUBLIC drover_comm)

@@ -2,25 +2,17 @@
 
 #include <c10/core/CPUAllocator.h>
 
-#include "store/arena.h"
-
 namespace drover {
 namespace {
 
-// LibTorch frees through a plain function, possibly while statics are being destroyed, so the arena is never deleted.
-Arena& process_arena() {
-  static auto* const arena = new Arena;
-  return *arena;
-}
-
 void release(void* pointer) {
-  if (pointer != nullptr) process_arena().release(pointer);
+  if (pointer != nullptr) tensor_arena().release(pointer);
 }
 
 class ArenaAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
-    void* data = bytes == 0 ? nullptr : process_arena().allocate(bytes);
+    void* data = bytes == 0 ? nullptr : tensor_arena().allocate(bytes);
     return {data, data, release, c10::DeviceType::CPU};
   }
   c10::DeleterFnPtr raw_deleter() const override { return release; }
@@ -28,6 +20,12 @@ class ArenaAllocator final : public c10::Allocator {
 };
 
 }  // namespace
+
+// LibTorch frees through a plain function, possibly while statics are being destroyed, so the arena is never deleted.
+Arena& tensor_arena() {
+  static auto* const arena = new Arena;
+  return *arena;
+}
 
 void use_arena_for_tensors() {
   static auto* const allocator = new ArenaAllocator;

@@ -1,9 +1,13 @@
 // Where LibTorch gets the memory of CPU tensors.
 #pragma once
 
+#include "store/arena.h"
+
 namespace drover {
 
-// From now on, in this process, CPU tensors come from one Arena.
+Arena& tensor_arena();
+
+// From now on, in this process, CPU tensors come from that arena.
 void use_arena_for_tensors();
 
 }  // namespace drover

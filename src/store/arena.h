@@ -1,18 +1,19 @@
-// A heap that never gives memory back to the system. A step frees and allocates gigabytes, and fresh pages would cost a
-// fault each; here every step after the first reuses the same pages, even as token counts vary.
+// A heap that keeps its pages. A step frees and allocates gigabytes, and fresh pages would cost a fault each; here
+// every step after the first reuses the same pages, even as token counts vary.
 #pragma once
 
-#include <cstddef>
-#include <map>
+#include <limits>
 #include <mutex>
-#include <set>
-#include <unordered_map>
+#include <vector>
+
+#include "store/extents.h"
 
 namespace drover {
 
 class Arena {
  public:
   static constexpr size_t alignment = 64;
+  static constexpr size_t page_bytes = size_t{2} << 20;  // A huge page: what is kept or given back at once.
 
   // Reserves addresses only: pages are touched as the heap grows.
   Arena();
@@ -23,23 +24,28 @@ class Arena {
   void* allocate(size_t bytes);  // Throws RunError when the system has no more.
   void release(void* pointer);
 
-  // The most that the heap has spanned, gaps included.
-  size_t extent() const { return extent_; }
+  // Past this, the pages of gaps go back to the system. So however blocks come to lie, a plan need only count them.
+  void keep_at_most(size_t bytes) { most_pages_ = bytes / page_bytes; }
+
+  size_t kept_bytes() const { return kept_pages_ * page_bytes; }
+  // The most that its blocks have taken at once, since the last call.
+  size_t take_peak_bytes();
 
  private:
-  size_t take_from_top(size_t bytes);
-  void add_gap(size_t offset, size_t bytes);
-  void remove_gap(size_t offset, size_t bytes);
+  bool make_writable(size_t end);
+  void return_spare_pages();
+  void return_pages_within(size_t begin, size_t end);
 
   std::mutex mutex_;
-  char* base_ = nullptr;
+  char* mapping_ = nullptr;
+  char* base_ = nullptr;  // At the start of a page.
   size_t reserved_ = 0;
-  size_t writable_ = 0;
-  size_t top_ = 0;
-  size_t extent_ = 0;
-  std::unordered_map<size_t, size_t> live_;           // Offset to size.
-  std::map<size_t, size_t> gaps_;                     // Offset to size; no two touch, and none touches the top.
-  std::set<std::pair<size_t, size_t>> gaps_by_size_;  // Size and offset.
+  Extents blocks_;
+  std::vector<bool> is_kept_;  // For each writable page.
+  size_t kept_pages_ = 0;
+  size_t most_pages_ = std::numeric_limits<size_t>::max();
+  size_t live_bytes_ = 0;
+  size_t peak_bytes_ = 0;
 };
 
 }  // namespace drover

@@ -1,77 +1,187 @@
 #include "store/store.h"
 
-#include <ATen/ops/empty.h>
+#include <utility>
 
 namespace drover {
 namespace {
 
-// One buffer for the parameters `ids`, as a view for each.
-std::vector<at::Tensor> flat_buffer(const ParameterTable& table, const std::vector<ParameterId>& ids,
-                                    const at::TensorOptions& options) {
-  int64_t total = 0;
-  for (const ParameterId id : ids) total += table[id].size();
-  const at::Tensor buffer = at::empty({total}, options);
-  std::vector<at::Tensor> views;
-  for (int64_t offset = 0; const ParameterId id : ids) {
-    views.push_back(buffer.narrow(0, offset, table[id].size()).view(table[id].shape));
-    offset += table[id].size();
+using Fill = Buffer::Fill;
+using Windows = std::vector<Window>;
+
+// Visits each piece while the next one arrives and the last one leaves.
+void sweep(const std::vector<Piece>& pieces, const std::function<Windows(const Piece&)>& open,
+           const std::function<void(const Piece&, Windows&)>& visit) {
+  Windows last;
+  Windows next = pieces.empty() ? Windows() : open(pieces.front());
+  for (size_t index = 0; index < pieces.size(); ++index) {
+    Windows current = std::exchange(next, index + 1 < pieces.size() ? open(pieces[index + 1]) : Windows());
+    visit(pieces[index], current);
+    for (Window& window : last) window.close();
+    last = std::move(current);
   }
-  return views;
+  for (Window& window : last) window.close();
 }
 
 }  // namespace
 
-Store::Store(const ParameterTable& table, const StoreOptions& options) : options_(options), entries_(table.size()) {
-  std::vector<std::vector<ParameterId>> units(table.units());
-  for (ParameterId id = 0; id < table.size(); ++id) units[table[id].unit].push_back(id);
-  for (const std::vector<ParameterId>& ids : units) allocate_unit(table, ids);
+Store::Store(const ModelShare& share, const Ranks& ranks, const StoreOptions& options)
+    : table_(share.table),
+      mesh_(share.mesh),
+      ranks_(ranks),
+      options_(options),
+      units_(table_.units()),
+      offsets_(table_.size()) {
+  std::vector<std::vector<ParameterId>> members(table_.units());
+  for (ParameterId id = 0; id < table_.size(); ++id) {
+    if (table_[id].placement.is_held) members[table_[id].unit].push_back(id);
+  }
+  for (int64_t unit = 0; unit < table_.units(); ++unit) allocate_unit(members[unit], units_[unit]);
 }
 
-void Store::allocate_unit(const ParameterTable& table, const std::vector<ParameterId>& ids) {
-  const at::TensorOptions fp32 = compute_options().dtype(at::kFloat);
-  const auto allocate = [&](const at::TensorOptions& options, const auto& wanted, const auto& keep) {
-    std::vector<ParameterId> chosen;
-    std::ranges::copy_if(ids, std::back_inserter(chosen), wanted);
-    const std::vector<at::Tensor> views = flat_buffer(table, chosen, options);
-    for (size_t index = 0; index < chosen.size(); ++index) keep(entries_[chosen[index]], views[index]);
-  };
-
-  const auto keep_weight = [](Entry& entry, const at::Tensor& view) { entry.weight = view; };
-  allocate(compute_options(), [&](ParameterId id) { return table[id].is_matrix(); }, keep_weight);
-  allocate(fp32, [&](ParameterId id) { return !table[id].is_matrix(); }, keep_weight);
-  if (!options_.optimizer_slots) return;
-
-  const auto is_trained = [&](ParameterId id) { return table[id].trainable; };
+void Store::allocate_unit(const std::vector<ParameterId>& ids, Unit& unit) {
+  unit.matrices.keeps_shards = unit.vectors.keeps_shards = mesh_.shards_weights();
+  unit.gradients.keeps_shards = mesh_.shards_gradients();
+  int64_t matrices = 0, vectors = 0, gradients = 0, trained = 0, masters = 0;
   for (const ParameterId id : ids) {
+    const Parameter& row = table_[id];
+    const auto place_own = [&](int64_t& filled) {
+      return std::exchange(filled, filled + row.placement.own.count * row.row_size());
+    };
+    const auto place = [&](Flat& flat, int64_t& filled) {
+      flat.members.push_back(id);
+      const int64_t whole = std::exchange(flat.whole_size, flat.whole_size + row.size());
+      return Position{whole, flat.keeps_shards ? place_own(filled) : whole + row.placement.own.first * row.row_size()};
+    };
+    offsets_[id].weight = row.is_matrix() ? place(unit.matrices, matrices) : place(unit.vectors, vectors);
     if (!is_trained(id)) continue;
-    trained_.push_back(id);
-    if (weight(id).scalar_type() == at::kFloat) entries_[id].master = weight(id);
+    offsets_[id].gradient = place(unit.gradients, gradients);
+    offsets_[id].state = place_own(trained);
+    if (row.is_matrix() && options_.compute_type != at::kFloat) offsets_[id].master = place_own(masters);
+    std::ranges::copy(pieces_of(table_, id), std::back_inserter(trained_pieces_));
   }
-  allocate(
-      fp32, [&](ParameterId id) { return is_trained(id) && !master(id).defined(); },
-      [](Entry& entry, const at::Tensor& view) { entry.master = view; });
-  allocate(fp32, is_trained, [](Entry& entry, const at::Tensor& view) { entry.gradient = view.zero_(); });
-  for (int64_t slot = 0; slot < *options_.optimizer_slots; ++slot) {
-    allocate(fp32, is_trained, [](Entry& entry, const at::Tensor& view) { entry.state.push_back(view.zero_()); });
+
+  const at::TensorOptions fp32 = compute_options().dtype(at::kFloat);
+  const auto allocate = [&](Flat& flat, int64_t shards_size, const at::TensorOptions& options) {
+    flat.buffer = Buffer(flat.keeps_shards ? shards_size : flat.whole_size, options, options_.parameter_tier);
+    if (!flat.buffer.is_offloaded()) flat.fetched = flat.buffer.open(0, flat.buffer.size());
+  };
+  allocate(unit.matrices, matrices, compute_options());
+  allocate(unit.vectors, vectors, fp32);
+  allocate(unit.gradients, gradients, fp32);
+  if (!unit.gradients.buffer.is_offloaded()) unit.gradients.buffer.zero();
+  unit.masters = Buffer(masters, fp32, options_.optimizer_tier);
+  for (int64_t slot = 0; slot < options_.optimizer_slots.value_or(0); ++slot) {
+    unit.state.emplace_back(trained, fp32, options_.optimizer_tier).zero();
   }
+}
+
+const Store::Flat& Store::weights_of(ParameterId id) const {
+  return table_[id].is_matrix() ? unit_of(id).matrices : unit_of(id).vectors;
 }
 
 at::Tensor Store::stacked_weight(const std::vector<ParameterId>& ids) const {
-  const at::Tensor& first = weight(ids.front());
-  std::vector<int64_t> shape = first.sizes().vec();
+  const ParameterId first = ids.front();
+  std::vector<int64_t> shape = table_[first].shape;
   shape[0] = 0;
+  int64_t size = 0;
   for (const ParameterId id : ids) {
-    const int64_t expected_offset = first.storage_offset() + shape[0] * first.stride(0);
-    TORCH_CHECK(weight(id).is_alias_of(first) && weight(id).storage_offset() == expected_offset,
-                "stacked_weight: parameter ", id, " does not follow the one before it");
-    shape[0] += weight(id).size(0);
+    TORCH_CHECK(
+        &weights_of(id) == &weights_of(first) && offsets_[id].weight.whole == offsets_[first].weight.whole + size,
+        "stacked_weight: parameter ", id, " does not follow the one before it");
+    shape[0] += table_[id].shape[0];
+    size += table_[id].size();
   }
-  return first.as_strided(shape, first.strides());
+  return weights_of(first).in_use().narrow(0, offsets_[first].weight.whole, size).view(shape);
 }
 
-void Store::assign(ParameterId id, const at::Tensor& value) {
-  weight(id).copy_(value);
-  if (master(id).defined() && !master(id).is_same(weight(id))) master(id).copy_(value);
+at::Tensor Store::gradient(ParameterId id) const {
+  if (!is_trained(id)) return {};
+  const at::Tensor& all = unit_of(id).gradients.in_use();
+  return all.narrow(0, offsets_[id].gradient.whole, table_[id].size()).view(table_[id].shape);
+}
+
+Window Store::open(const Buffer& buffer, int64_t offset, const Piece& piece, Fill fill) const {
+  const int64_t row_size = table_[piece.id].row_size();
+  return buffer.open(offset + (piece.first_row - table_[piece.id].placement.own.first) * row_size,
+                     piece.rows * row_size, fill);
+}
+
+Window Store::open_gradient(const Piece& piece) const {
+  const Unit& unit = unit_of(piece.id);
+  return open(unit.gradients.buffer, offsets_[piece.id].gradient.own, piece,
+              unit.gradients_are_zero ? Fill::zeros : Fill::content);
+}
+
+at::Tensor Store::shaped(const Window& window, const Piece& piece) const {
+  return table_[piece.id].is_matrix() ? window.tensor().view({piece.rows, -1}) : window.tensor();
+}
+
+void Store::write(const Buffer& buffer, int64_t offset, const Piece& piece, const at::Tensor& value) const {
+  Window window = open(buffer, offset, piece, Fill::anything);
+  shaped(window, piece).copy_(value);
+  window.put();
+  window.close();
+}
+
+at::Tensor Store::read(const Piece& piece) const {
+  const Offsets& at = offsets_[piece.id];
+  return shaped(at.master ? open(unit_of(piece.id).masters, *at.master, piece, Fill::content)
+                          : open(weights_of(piece.id).buffer, at.weight.own, piece, Fill::content),
+                piece);
+}
+
+at::Tensor Store::read_state(const Piece& piece, int64_t slot) const {
+  return shaped(open(unit_of(piece.id).state[slot], offsets_[piece.id].state, piece, Fill::content), piece);
+}
+
+void Store::assign(const Piece& piece, const at::Tensor& value) {
+  const Offsets& at = offsets_[piece.id];
+  write(weights_of(piece.id).buffer, at.weight.own, piece, value);
+  if (at.master) write(unit_of(piece.id).masters, *at.master, piece, value);
+}
+
+void Store::assign_state(const Piece& piece, int64_t slot, const at::Tensor& value) {
+  write(unit_of(piece.id).state[slot], offsets_[piece.id].state, piece, value);
+}
+
+void Store::for_each_gradient(const std::function<void(const at::Tensor&)>& visit) const {
+  const auto open_piece = [&](const Piece& piece) {
+    Windows windows;
+    windows.push_back(open_gradient(piece));
+    return windows;
+  };
+  std::vector<Piece> counted;
+  std::ranges::copy_if(trained_pieces_, std::back_inserter(counted), &Piece::is_in_charge);
+  sweep(counted, open_piece, [&](const Piece& piece, Windows& windows) { visit(shaped(windows[0], piece)); });
+}
+
+void Store::update(const std::function<void(const TrainedPiece&)>& change) {
+  // The gradient, the weight, the master if it is apart, and then the state.
+  const auto open_piece = [&](const Piece& piece) {
+    const Unit& unit = unit_of(piece.id);
+    const Offsets& at = offsets_[piece.id];
+    Windows windows;
+    windows.push_back(open_gradient(piece));
+    windows.push_back(
+        open(weights_of(piece.id).buffer, at.weight.own, piece, at.master ? Fill::anything : Fill::content));
+    if (at.master) windows.push_back(open(unit.masters, *at.master, piece, Fill::content));
+    for (const Buffer& state : unit.state) windows.push_back(open(state, at.state, piece, Fill::content));
+    return windows;
+  };
+  sweep(trained_pieces_, open_piece, [&](const Piece& piece, Windows& windows) {
+    TrainedPiece tensors{.id = piece.id, .weight = shaped(windows[1], piece), .gradient = shaped(windows[0], piece)};
+    size_t next = 2;
+    tensors.master = offsets_[piece.id].master ? shaped(windows[next++], piece) : tensors.weight;
+    while (next < windows.size()) tensors.state.push_back(shaped(windows[next++], piece));
+    change(tensors);
+    for (size_t index = 1; index < windows.size(); ++index) windows[index].put();
+  });
+  for (Unit& unit : units_) {
+    unit.gradients_are_zero = true;
+    const bool has_others_rows = mesh_.size.shard > 1 && !unit.gradients.keeps_shards;
+    if (has_others_rows && !unit.gradients.buffer.is_offloaded()) unit.gradients.buffer.zero();
+  }
+  share_weights();
 }
 
 }  // namespace drover

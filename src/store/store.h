@@ -1,13 +1,15 @@
-// Owns every weight, gradient and optimizer state, in flat buffers for each unit. Layers keep handles, and ask again
-// whenever they need a tensor.
+// Owns a rank's weights, gradients and optimizer state, in flat buffers for each unit: whole or sharded, on the device
+// or offloaded. Layers keep handles, and ask again whenever they need a tensor.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
+#include <functional>
 #include <optional>
 #include <vector>
 
-#include "plan/parameter_table.h"
+#include "comm/ranks.h"
+#include "plan/pieces.h"
+#include "plan/schedule.h"
+#include "store/buffer.h"
 
 namespace drover {
 
@@ -16,43 +18,106 @@ struct StoreOptions {
   at::ScalarType compute_type = at::kFloat;  // Of matrices. Vectors are always fp32.
   // Set for training: how many fp32 numbers the optimizer keeps for each weight.
   std::optional<int64_t> optimizer_slots;
+  LowerTier* parameter_tier = nullptr;  // For weights and gradients; null keeps them on the device.
+  LowerTier* optimizer_tier = nullptr;  // For its state, and for masters that are not the weights themselves.
+};
+
+// A piece of a trained parameter. All but the weight are fp32, and the master may be the weight itself.
+struct TrainedPiece {
+  ParameterId id;
+  at::Tensor weight, master, gradient;
+  std::vector<at::Tensor> state;
 };
 
 class Store {
  public:
-  // Weights start undefined; gradients and optimizer state start at zero.
-  Store(const ParameterTable& table, const StoreOptions& options);
+  // Weights start undefined; gradients and optimizer state start at zero. Keeps the references.
+  Store(const ModelShare& share, const Ranks& ranks, const StoreOptions& options);
 
   at::TensorOptions compute_options() const { return at::TensorOptions(options_.device).dtype(options_.compute_type); }
+  bool is_trained(ParameterId id) const { return options_.optimizer_slots && table_[id].trainable; }
 
-  // What layers compute with.
-  const at::Tensor& weight(ParameterId id) const { return entries_[id].weight; }
+  // For layers. What is offloaded or sharded must have been fetched; these wait for it.
+  at::Tensor weight(ParameterId id) const { return stacked_weight({id}); }
   // Neighbours in the table, stacked along their first dimension without a copy.
   at::Tensor stacked_weight(const std::vector<ParameterId>& ids) const;
+  at::Tensor gradient(ParameterId id) const;  // fp32; undefined unless the parameter is trained.
 
-  // These are fp32, and undefined unless the parameter is being trained. The master may be the weight itself.
-  const at::Tensor& master(ParameterId id) const { return entries_[id].master; }
-  const at::Tensor& gradient(ParameterId id) const { return entries_[id].gradient; }
-  const at::Tensor& optimizer_state(ParameterId id, int64_t slot) const { return entries_[id].state[slot]; }
+  // Carries out a fetch, put, reduce or release of weights or gradients.
+  void transfer(const Instruction& instruction);
 
-  const std::vector<ParameterId>& trained() const { return trained_; }
-
+  // The rest is for between schedules. Pieces have the parameter's number of dimensions.
+  at::Tensor read(const Piece& piece) const;  // The master if there is one, else the weight.
+  at::Tensor read_state(const Piece& piece, int64_t slot) const;
   // Sets the weight and its master from a tensor of any type.
-  void assign(ParameterId id, const at::Tensor& value);
+  void assign(const Piece& piece, const at::Tensor& value);
+  void assign_state(const Piece& piece, int64_t slot, const at::Tensor& value);
+  // Once each rank has set its own pieces: where ranks keep whole weights, gives each those of the others.
+  void share_weights();
+
+  // Both go through the same pieces of the trained parameters wherever they are kept, so offloading changes no bit.
+  // This one leaves out the pieces that another rank is in charge of.
+  void for_each_gradient(const std::function<void(const at::Tensor&)>& visit) const;
+  // Keeps what `change` does to the tensors. It must zero the gradient.
+  void update(const std::function<void(const TrainedPiece&)>& change);
 
  private:
-  struct Entry {
-    at::Tensor weight;
-    at::Tensor master;
-    at::Tensor gradient;
-    std::vector<at::Tensor> state;
+  struct Flat {
+    std::vector<ParameterId> members;
+    int64_t whole_size = 0;
+    bool keeps_shards = false;  // `buffer` then has only this rank's own rows of each member.
+    Buffer buffer;
+    Window fetched;    // All of `buffer`. Always open if that is on the device.
+    at::Tensor whole;  // For one that keeps shards, while it is in use.
+    mutable Pending pending;
+
+    const at::Tensor& in_use() const;
   };
 
-  void allocate_unit(const ParameterTable& table, const std::vector<ParameterId>& ids);
+  struct Unit {
+    Flat matrices, vectors, gradients;
+    Buffer masters;
+    std::vector<Buffer> state;
+    bool gradients_are_zero = true;  // Offloaded ones then need not be read.
+  };
 
+  // Of a parameter in a Flat.
+  struct Position {
+    int64_t whole = 0;  // Where it starts in what layers use.
+    int64_t own = 0;    // Where this rank's own rows start in the buffer.
+  };
+
+  // The last two are where its own rows start.
+  struct Offsets {
+    Position weight, gradient;
+    int64_t state = 0;
+    std::optional<int64_t> master;
+  };
+
+  void allocate_unit(const std::vector<ParameterId>& ids, Unit& unit);
+  const Unit& unit_of(ParameterId id) const { return units_[table_[id].unit]; }
+  const Flat& weights_of(ParameterId id) const;
+
+  // These are in store_transfers.cpp. `position` picks the member of Offsets that goes with `flat`.
+  at::Tensor own_rows(const Flat& flat, ParameterId id, Position Offsets::* position) const;
+  Group::Parts shards_of(const Flat& flat, const at::Tensor& whole, Position Offsets::* position) const;
+  void copy_own_rows(const Flat& flat, Position Offsets::* position, bool into_whole) const;
+  void fetch_weights(Flat& flat);
+  void transfer_gradients(Action action, Unit& unit);
+  void send_gradients(Flat& flat, bool is_last);
+
+  Window open(const Buffer& buffer, int64_t offset, const Piece& piece, Buffer::Fill fill) const;
+  Window open_gradient(const Piece& piece) const;
+  at::Tensor shaped(const Window& window, const Piece& piece) const;
+  void write(const Buffer& buffer, int64_t offset, const Piece& piece, const at::Tensor& value) const;
+
+  const ParameterTable& table_;
+  const Mesh& mesh_;
+  const Ranks& ranks_;
   StoreOptions options_;
-  std::vector<Entry> entries_;
-  std::vector<ParameterId> trained_;
+  std::vector<Unit> units_;
+  std::vector<Offsets> offsets_;
+  std::vector<Piece> trained_pieces_;
 };
 
 }  // namespace drover

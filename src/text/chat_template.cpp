@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <ctime>
 
 #include "base/digest.h"
 #include "base/json.h"
@@ -174,12 +173,9 @@ struct ChatTemplate::State {
   std::vector<Renderer> renderers;  // The default, then the one for tools if there is one.
 };
 
-ChatTemplate::ChatTemplate(TemplateSource source, const Json& variables) : state_(std::make_unique<State>()) {
+ChatTemplate::ChatTemplate(TemplateSource source, const Json& variables, const std::tm& now)
+    : state_(std::make_unique<State>()) {
   state_->source = std::move(source);
-  // One moment serves every rendering, so that all the samples of a run agree with the fingerprint.
-  const std::time_t clock = std::time(nullptr);
-  std::tm now{};
-  ::localtime_r(&clock, &now);
   try {
     const Value values = variables.is_object() ? to_value(variables) : Value(jinja::Dict());
     state_->variables = variables.dump(-1, ' ', false, Json::error_handler_t::replace);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/dates.h"
 #include "base/error.h"
 #include "base/json_fwd.h"
 #include "text/tokenizer/tokenizer.h"
@@ -43,7 +44,8 @@ class ChatTemplate {
  public:
   // `variables` is a JSON object that every rendering sees: the named tokens and chat_template_kwargs.
   // Throws InputError for bad syntax, and by name for Jinja that is not implemented.
-  ChatTemplate(TemplateSource source, const Json& variables);
+  // `now` is the moment that every rendering prints.
+  ChatTemplate(TemplateSource source, const Json& variables, const std::tm& now = local_time_now());
   ChatTemplate(ChatTemplate&&) noexcept;
   ChatTemplate& operator=(ChatTemplate&&) noexcept;
   ~ChatTemplate();

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <set>
@@ -61,24 +62,31 @@ PreparedData prepare_data_for(const Blueprint& blueprint) {
   ops::apply_thread_count(blueprint.config());
   PreparedData data = prepare_data(blueprint.config(), blueprint.codec(), blueprint.description().vocabulary);
   check_positions(blueprint.description(), data);
+  ::malloc_trim(0);  // What parsing left free would otherwise stay resident beside the tensors.
   return data;
 }
 
-std::string describe_batches(const BatchPlan& plan, const Config& config) {
-  return fmt::format("Rows: {}; rows in a step: {}, in micro-batches of {}; steps in an epoch: {}; steps: {}",
-                     format_count(std::ssize(plan.rows())), config.global_batch_size,
-                     std::min(config.micro_batch_size, config.global_batch_size), format_count(plan.steps_per_epoch()),
-                     format_count(plan.steps()));
+PreparedRun::PreparedRun(const Config& config, const Job& job) {
+  job.now_doing("preparing the data");
+  job.one_rank_first([&] { data = prepare_data_for(blueprint.emplace(config)); });
 }
 
-void warn_of_untrainable_tokens(const Blueprint& blueprint, const Store& store, const SampleSet& samples) {
+std::string describe_batches(const BatchPlan& plan, const Config& config) {
+  return fmt::format("Rows: {}; rows in a step: {}; steps in an epoch: {}; steps: {}",
+                     format_count(std::ssize(plan.rows())), config.global_batch_size,
+                     format_count(plan.steps_per_epoch()), format_count(plan.steps()));
+}
+
+void warn_of_untrainable_tokens(const Blueprint& blueprint, const InitialWeights& weights, const SampleSet& samples) {
   const ParameterTable& table = blueprint.table();
   const ModelDescription& model = blueprint.description();
   std::set<int64_t> untrainable;
   for (ParameterId id = 0; id < table.size(); ++id) {
     if (!table[id].has_row_per_token() || table[id].trainable) continue;
     for (int64_t token = blueprint.first_new_token(); token < model.vocabulary; ++token) untrainable.insert(token);
-    for (const int64_t token : blank_rows(store.weight(id))) untrainable.insert(token);
+    for (const Piece& piece : pieces_of(table, id)) {
+      for (const int64_t row : blank_rows(weights.read(piece))) untrainable.insert(piece.first_row + row);
+    }
   }
   if (untrainable.empty()) return;
   const std::vector<bool> used = tokens_used(samples, model.vocabulary);

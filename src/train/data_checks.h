@@ -2,9 +2,10 @@
 #pragma once
 
 #include "checkpoint/blueprint.h"
+#include "checkpoint/initial_weights.h"
+#include "comm/job.h"
 #include "data/batch_plan.h"
 #include "data/prepare.h"
-#include "store/store.h"
 
 namespace drover {
 
@@ -12,10 +13,18 @@ namespace drover {
 // otherwise a warning.
 PreparedData prepare_data_for(const Blueprint& blueprint);
 
+// A config's model and data, which one rank of each host downloads and tokenizes.
+struct PreparedRun {
+  PreparedRun(const Config& config, const Job& job);
+
+  std::optional<Blueprint> blueprint;  // Always set.
+  PreparedData data;
+};
+
 // The rows and steps of `plan` in one line.
 std::string describe_batches(const BatchPlan& plan, const Config& config);
 
 // Warns of the tokens in `samples` whose embedding is new or blank, and frozen.
-void warn_of_untrainable_tokens(const Blueprint& blueprint, const Store& store, const SampleSet& samples);
+void warn_of_untrainable_tokens(const Blueprint& blueprint, const InitialWeights& weights, const SampleSet& samples);
 
 }  // namespace drover

@@ -2,16 +2,19 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-
 #include "base/progress.h"
+#include "base/stop_signals.h"
 #include "objectives/language_model.h"
+#include "train/rank_batches.h"
 
 namespace drover {
 
-Evaluation evaluate(const LoadedModel& model, const SampleSet& samples) {
+std::optional<Evaluation> evaluate(const LoadedModel& model, const SampleSet& samples) {
   const Config& config = model.blueprint().config();
-  const Schedule schedule = evaluation_schedule(model.blueprint().table(), 1);
+  const Group& world = model.job().world();
+  const Mesh& mesh = model.choices().mesh;
+  // Ranks meet after each round, so a pipeline needs several micro-batches in one.
+  const int64_t rows_per_round = model.choices().micro_batch_size * mesh.data_ranks() * (4 * mesh.size.pipeline - 3);
   const std::vector<Row> rows = evaluation_rows(samples, config);
   const int64_t count = std::ssize(rows);
   constexpr double seconds_between_lines = 30;
@@ -20,30 +23,21 @@ Evaluation evaluate(const LoadedModel& model, const SampleSet& samples) {
   Evaluation result;
   double weighted_sum = 0;
   double total_weight = 0;
-  for (int64_t first = 0; first < count; first += config.micro_batch_size) {
-    const int64_t end = std::min(count, first + config.micro_batch_size);
-    const std::vector<MicroBatch> batch =
-        make_micro_batches(samples, {rows.begin() + first, rows.begin() + end}, config.micro_batch_size);
-    LanguageModelLoss loss(config, model.decoder(), batch);
-    run_schedule(schedule, model.decoder(), batch, std::nullopt, loss);
+  for (int64_t first = 0; first < count; first += rows_per_round) {
+    model.job().now_doing("evaluating");
+    if (world.any(pending_stop_signal() != 0)) return std::nullopt;
+    const int64_t end = std::min(count, first + rows_per_round);
+    const RankBatches own = share_rows(model, samples, std::span(rows).subspan(first, end - first));
+    LanguageModelLoss loss(config, model.decoder(), own.weight);
+    model.engine().run(planned_evaluation(model.share(), model.choices(), std::ssize(own.batches)), own.batches,
+                       std::nullopt, loss);
     weighted_sum += loss.weighted_sum();
-    total_weight += loss.total_weight();
-    result.tokens += count_targets(batch.front());
+    total_weight += own.weight;
+    result.tokens += own.targets;
     progress.update(end, fmt::format("{}/{} rows", end, count));
   }
-  result.loss = weighted_sum / total_weight;
+  result.loss = world.sum({weighted_sum}).front() / total_weight;
   return result;
-}
-
-bool is_evaluation_step(const Config& config, const BatchPlan& plan, int64_t step) {
-  if (step == 0) return config.eval_on_start;
-  if (!config.evaluate_in_training) return false;
-  if (step == plan.steps()) return true;
-  if (const std::optional<double> every = config.eval_steps) {
-    return std::fmod(step, *every < 1 ? std::ceil(*every * static_cast<double>(plan.steps())) : *every) == 0;
-  }
-  const int64_t per_epoch = std::min(config.evals_per_epoch.value_or(1), plan.steps_per_epoch());
-  return step * per_epoch / plan.steps_per_epoch() > (step - 1) * per_epoch / plan.steps_per_epoch();
 }
 
 }  // namespace drover

@@ -1,4 +1,4 @@
-// The loss on held-out data, and the steps after which a run measures it.
+// The loss on held-out data.
 #pragma once
 
 #include "report/metrics.h"
@@ -6,10 +6,7 @@
 
 namespace drover {
 
-// Every target weighs the same, whatever the batching. Dropout is off.
-Evaluation evaluate(const LoadedModel& model, const SampleSet& samples);
-
-// Step 0 is before training. Unless told otherwise, a run evaluates after each epoch, and always after its last step.
-bool is_evaluation_step(const Config& config, const BatchPlan& plan, int64_t step);
+// Every target weighs the same, whatever the batching. Dropout is off. Unset if a stop signal cut it short.
+std::optional<Evaluation> evaluate(const LoadedModel& model, const SampleSet& samples);
 
 }  // namespace drover

@@ -5,46 +5,95 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/words.h"
-#include "checkpoint/export.h"
-#include "optim/optimizer.h"
+#include "store/allocator.h"
+#include "train/job_setup.h"
 
 namespace drover {
 namespace {
 
-StoreOptions store_options(const Config& config, const ops::Backend& backend, LoadedModel::Use use) {
-  StoreOptions options{backend.device, backend.compute_type};
+WeightSources open_sources(Blueprint& blueprint, const Job& job, const Checkpoint* resumed) {
+  const ParameterTable& table = blueprint.table();
+  WeightSources sources;
+  if (resumed == nullptr || table.count_elements(true) < table.count_elements(false)) {
+    job.now_doing("opening the weights");
+    job.one_rank_first([&] { sources = blueprint.open_weights(); });
+  } else {
+    sources.base_type = resumed->manifest.base_type;
+    sources.tensors.resize(table.size());
+  }
+  return sources;
+}
+
+ModelShare own_share(const Blueprint& blueprint, const Job& job, const Mesh& mesh) {
+  const RuleMatches rules = match_partition_rules(blueprint.config().partition_rules, blueprint.table());
+  return share_of(blueprint.description(), blueprint.table(), rules.is_sharded, mesh,
+                  mesh.coordinates(job.world().rank()));
+}
+
+std::unique_ptr<LowerTier> make_tier(const Config& config, const ops::Backend& backend, const std::optional<Fit>& plan,
+                                     int64_t stage) {
+  if (!plan || !plan->choices.offloads()) return nullptr;
+  if (!backend.device.is_cpu()) return make_host_tier();
+  return make_file_tier(offload_folder(config), plan->memory.stages[stage].offloaded_bytes);
+}
+
+StoreOptions store_options(const Config& config, const ops::Backend& backend, LoadedModel::Use use,
+                           const Choices& choices, LowerTier* tier) {
+  StoreOptions options{.device = backend.device,
+                       .compute_type = backend.compute_type,
+                       .parameter_tier = choices.offload_params ? tier : nullptr,
+                       .optimizer_tier = choices.offload_optimizer ? tier : nullptr};
   if (use == LoadedModel::Use::training) options.optimizer_slots = optimizer_slots(config.optimizer);
   return options;
 }
 
 }  // namespace
 
-LoadedModel::LoadedModel(Blueprint& blueprint, Use use)
+fs::path offload_folder(const Config& config) { return config.offload_dir.value_or(config.output_dir); }
+
+LoadedModel::LoadedModel(Blueprint& blueprint, const Job& job, Use use, const std::optional<Fit>& plan,
+                         const Checkpoint* resumed)
     : blueprint_(blueprint),
+      job_(job),
+      use_(use),
+      resumed_(resumed),
+      choices_(plan ? plan->choices : Choices()),
+      share_(own_share(blueprint, job, choices_.mesh)),
+      ranks_(ranks_on(job, choices_.mesh, blueprint.description())),
       backend_(ops::start_backend(blueprint.config())),
-      initial_(blueprint.description(), blueprint.table(), blueprint.open_weights(), blueprint.config().seed),
-      store_(blueprint.table(), store_options(blueprint.config(), backend_, use)),
-      decoder_(blueprint.description(), blueprint.table(), *backend_.operations, store_) {
-  const ParameterTable& table = blueprint.table();
+      initial_(blueprint.description(), blueprint.table(), open_sources(blueprint, job, resumed),
+               blueprint.config().seed),
+      tier_(make_tier(blueprint.config(), backend_, plan, share_.at.pipeline)),
+      store_(share_, ranks_, store_options(blueprint.config(), backend_, use, choices_, tier_.get())),
+      state_(blueprint, share_.table, initial_, store_, ranks_.world),
+      decoder_(share_, *backend_.operations, store_, ranks_),
+      engine_(decoder_, store_, tier_.get(), job) {
+  if (plan) tensor_arena().keep_at_most(plan->memory.stages[share_.at.pipeline].heap_bytes);
+  if (job.world().size() > 1) require_same(job, initial_.fingerprint(false), "the base model");
+}
+
+void LoadedModel::load() {
+  const ParameterTable& table = blueprint_.table();
   const std::string trained =
-      use == Use::training ? fmt::format(", {} of them trained", format_count(table.count_elements(true))) : "";
-  log_info(fmt::format("Model: {}, {} parameters{}; {}", blueprint.description().family,
+      use_ == Use::training ? fmt::format(", {} of them trained", format_count(table.count_elements(true))) : "";
+  log_info(fmt::format("Model: {}, {} parameters{}; {}", blueprint_.description().family,
                        format_count(table.count_elements(false)), trained, backend_.summary));
 
+  job_.now_doing("loading");
   constexpr double seconds_between_lines = 10;
   Progress progress("Loading", table.size(), seconds_between_lines);
   for (ParameterId id = 0; id < table.size(); ++id) {
-    store_.assign(id, initial_.read(id));
+    if (resumed_ != nullptr && table[id].trainable) continue;
+    state_.start(id);
     progress.update(id + 1, fmt::format("{}/{} tensors", id + 1, table.size()));
   }
+  if (resumed_ != nullptr) state_.read(*resumed_);
+  store_.share_weights();
 }
 
 void LoadedModel::export_to(const fs::path& folder) const {
-  // The store may hold a frozen weight only rounded, so it is taken from its file again.
-  const WeightReader read = [&](ParameterId id) {
-    return store_.master(id).defined() ? store_.master(id) : initial_.read(id);
-  };
-  (blueprint_.lora() ? export_adapter : export_model)(blueprint_, read, initial_.sources().base_type, folder);
+  job_.now_doing("exporting");
+  export_weights(blueprint_, result_kind(blueprint_), state_.weights(), export_type(), folder);
 }
 
 }  // namespace drover

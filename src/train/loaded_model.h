@@ -1,34 +1,58 @@
-// A blueprint brought to life: its weights in a store, and a decoder that computes with them.
+// A blueprint brought to life: a rank's share of its weights in a store, and a decoder and an engine that compute with
+// them.
 #pragma once
 
-#include "checkpoint/blueprint.h"
-#include "checkpoint/initial_weights.h"
-#include "model/decoder.h"
+#include "checkpoint/training_state.h"
+#include "engine/engine.h"
 #include "ops/backend.h"
+#include "plan/fit.h"
 
 namespace drover {
+
+fs::path offload_folder(const Config& config);
 
 class LoadedModel {
  public:
   enum class Use { inference, training };
 
-  // Keeps a reference to `blueprint`.
-  LoadedModel(Blueprint& blueprint, Use use);
+  // Checks the files' headers and takes the memory, but reads no weight yet. Keeps the references. All ranks make each
+  // call. Without a plan, nothing is offloaded. A model that resumes from `resumed` needs its base only for what is
+  // frozen.
+  LoadedModel(Blueprint& blueprint, const Job& job, Use use, const std::optional<Fit>& plan = {},
+              const Checkpoint* resumed = nullptr);
+
+  void load();
 
   const Blueprint& blueprint() const { return blueprint_; }
+  const Job& job() const { return job_; }
+  const ModelShare& share() const { return share_; }
+  const Choices& choices() const { return choices_; }
+  const InitialWeights& initial_weights() const { return initial_; }
   const ops::Operations& operations() const { return *backend_.operations; }
-  const Store& store() const { return store_; }
+  Store& store() { return store_; }
   const Decoder& decoder() const { return decoder_; }
+  const Engine& engine() const { return engine_; }
 
+  FloatType export_type() const { return drover::export_type(blueprint_, initial_.sources().base_type); }
   // Writes the adapter if there is one, and otherwise the model.
   void export_to(const fs::path& folder) const;
+  void write_state(const fs::path& folder) const { state_.write(folder); }
 
  private:
   const Blueprint& blueprint_;
+  const Job& job_;
+  Use use_;
+  const Checkpoint* resumed_;
+  Choices choices_;
+  ModelShare share_;
+  Ranks ranks_;
   ops::Backend backend_;
   InitialWeights initial_;
+  std::unique_ptr<LowerTier> tier_;
   Store store_;
+  TrainingState state_;
   Decoder decoder_;
+  Engine engine_;
 };
 
 }  // namespace drover

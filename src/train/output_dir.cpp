@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <array>
 
+#include "base/disk.h"
 #include "base/log.h"
-#include "checkpoint/export.h"
+#include "checkpoint/checkpoint_folders.h"
+#include "checkpoint/staging.h"
 #include "report/metrics.h"
 
 namespace drover {
@@ -29,27 +31,49 @@ std::vector<std::string> files_of_a_run(const fs::path& folder) {
   return names;
 }
 
+InputError refusal(const fs::path& folder, const Place& place, std::string_view problem,
+                   std::string_view remedy = "Choose another") {
+  return {place, fmt::format("the output folder {} {}", folder.string(), problem), remedy};
+}
+
 }  // namespace
 
-void check_output_folder(const Config& config, const fs::path& folder, bool overwrite) {
-  const auto refuse = [&](std::string_view problem, std::string_view remedy) {
-    throw InputError(config.place_of("output_dir"), fmt::format("the output folder {} {}", folder.string(), problem),
-                     remedy);
-  };
-  constexpr std::string_view choose_another = "Choose another `output_dir`";
-
+void check_writable(const fs::path& folder, const Place& place) {
+  const fs::path existing = nearest_existing(folder);
   std::error_code error;
-  fs::path existing = fs::absolute(folder);
-  while (!fs::exists(fs::symlink_status(existing, error))) existing = existing.parent_path();
   if (!fs::is_directory(existing, error)) {
-    refuse(fmt::format("cannot be made, since {} is not a folder", existing.string()), choose_another);
+    throw refusal(folder, place, fmt::format("cannot be made, since {} is not a folder", existing.string()));
   }
-  if (::access(existing.c_str(), W_OK | X_OK) != 0) refuse("cannot be written", choose_another);
-  if (fs::equivalent(folder, config.base_model, error)) refuse("is the base model's own", choose_another);
+  if (::access(existing.c_str(), W_OK | X_OK) != 0) throw refusal(folder, place, "cannot be written");
+  if (fs::exists(folder / manifest_file_name, error) && fs::exists(folder / metrics_file_name, error) &&
+      !fs::exists(folder / settings_file_name, error)) {
+    throw refusal(folder, place, "is a checkpoint");
+  }
+}
 
-  if (const std::vector<std::string> earlier = files_of_a_run(folder); !earlier.empty() && !overwrite) {
-    refuse(fmt::format("already holds {}", earlier.front()),
-           "Choose another `output_dir`, or pass --overwrite to replace the earlier run");
+void check_holds_no_run(const fs::path& folder, const Place& place) {
+  if (const std::vector<int64_t> steps = checkpoint_steps(folder); !steps.empty()) {
+    throw refusal(folder, place, fmt::format("already holds {}", checkpoint_path("", steps.back()).string()),
+                  "Choose another, go on with that run by `train --auto-resume-from-checkpoints`, or pass --overwrite "
+                  "to replace it");
+  }
+  if (const std::vector<std::string> earlier = files_of_a_run(folder); !earlier.empty()) {
+    throw refusal(folder, place, fmt::format("already holds {}", earlier.front()),
+                  "Choose another, or pass --overwrite to replace the earlier run");
+  }
+}
+
+void check_output_folder(const Config& config, const fs::path& folder) {
+  const Place place = config.place_of("output_dir");
+  check_writable(folder, place);
+  std::error_code error;
+  if (fs::equivalent(folder, config.base_model, error)) throw refusal(folder, place, "is the base model's own");
+  for (const int64_t step : checkpoint_steps(folder)) {
+    for (const std::string& start : {config.base_model, config.lora_model_dir.value_or("")}) {
+      if (!fs::equivalent(checkpoint_path(folder, step), start, error)) continue;
+      throw refusal(folder, place, fmt::format("holds {}, which this run starts from and could remove", start),
+                    "Choose another, or go on from there with `resume_from_checkpoint`");
+    }
   }
 }
 
@@ -66,6 +90,10 @@ void set_earlier_records_aside(const fs::path& folder) {
 
 void remove_earlier_records(const fs::path& folder) {
   for (const char* name : record_names) fs::remove(folder / earlier_name(name));
+}
+
+bool holds_only_records(const fs::path& folder) {
+  return checkpoint_steps(folder).empty() && std::ranges::none_of(files_of_a_run(folder), is_export_file);
 }
 
 bool holds_weights(const fs::path& folder) {

@@ -9,13 +9,18 @@ namespace drover {
 constexpr const char* settings_file_name = "drover.yaml";
 constexpr const char* merged_folder_name = "merged";
 
-// Throws InputError if `folder` cannot be written, is the base model's, or without `overwrite` holds an earlier run.
-// Changes nothing.
-void check_output_folder(const Config& config, const fs::path& folder, bool overwrite);
+// The checks throw InputError, and change nothing.
+void check_writable(const fs::path& folder, const Place& place);
+void check_holds_no_run(const fs::path& folder, const Place& place);
+// Also that `folder` does not hold the weights that `config` starts from.
+void check_output_folder(const Config& config, const fs::path& folder);
 
 // An earlier export stays until the new one is whole. So do its settings and metrics, under names with `.earlier`.
 void set_earlier_records_aside(const fs::path& folder);
 void remove_earlier_records(const fs::path& folder);
+
+// Whether all that `folder` holds of a run is the records of one that was killed before its first checkpoint.
+bool holds_only_records(const fs::path& folder);
 
 // Whether `folder` holds the weights of a model or an adapter.
 bool holds_weights(const fs::path& folder);

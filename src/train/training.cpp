@@ -2,131 +2,128 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
+#include "base/dates.h"
 #include "base/log.h"
-#include "base/progress.h"
+#include "base/stop_signals.h"
 #include "base/words.h"
 #include "config/load.h"
-#include "objectives/language_model.h"
-#include "optim/optimizer.h"
-#include "optim/rate_schedule.h"
-#include "plan/flops.h"
 #include "report/memory.h"
 #include "train/data_checks.h"
-#include "train/evaluation.h"
-#include "train/output_dir.h"
+#include "train/job_setup.h"
+#include "train/plan_report.h"
+#include "train/resume.h"
+#include "train/run_folder.h"
+#include "train/trainer.h"
 
 namespace drover {
 namespace {
 
-class Trainer {
- public:
-  Trainer(const LoadedModel& model, const PreparedData& data, const BatchPlan& plan, const RateSchedule& rates)
-      : config_(model.blueprint().config()),
-        table_(model.blueprint().table()),
-        model_(model),
-        data_(data),
-        plan_(plan),
-        rates_(rates),
-        optimizer_(config_, table_, model.operations(), model.store()),
-        metrics_(config_.output_dir) {}
+bool prints_the_date(const Blueprint& blueprint) {
+  const TextCodec* codec = blueprint.codec();
+  return codec != nullptr && codec->chat && codec->chat->uses_variable("strftime_now");
+}
 
-  void run() {
-    evaluate_if_due(0);
-    Progress progress("Training", plan_.steps(), 0);
-    for (int64_t step = 1; step <= plan_.steps(); ++step) {
-      const StepMetrics metrics = take_step(step);
-      const bool logged = step % config_.logging_steps == 0 || step == plan_.steps();
-      if (logged) metrics_.add(metrics);
-      if (logged || stderr_is_terminal()) {
-        progress.update(step, fmt::format("{}/{}  loss {:.4f}  {:.0f} tokens/s", step, plan_.steps(), metrics.loss,
-                                          metrics.tokens_per_second()));
-      }
-      evaluate_if_due(step);
-    }
+// Settles the micro-batch size in `config`, which is the blueprint's. A resume keeps its size if that fits, since
+// another would round differently.
+RunPlan settle_plan(Config& config, const Blueprint& blueprint, const PlanRequest& request, bool keeps_size) {
+  if (keeps_size) config.micro_batch_is_open = false;
+  RunPlan plan = plan_training(blueprint, request);
+  if (!plan.fits() && keeps_size) {
+    config.micro_batch_is_open = true;
+    plan = plan_training(blueprint, request);
   }
+  require_fit(plan);
+  log_plan(plan);
+  config.micro_batch_is_open = false;
+  config.set_micro_batch_size(plan.fit.choices.micro_batch_size);
+  return plan;
+}
 
- private:
-  StepMetrics take_step(int64_t step) {
-    const Stopwatch clock;
-    const ModelDescription& description = model_.blueprint().description();
-    const std::vector<MicroBatch> batches =
-        make_micro_batches(data_.train, plan_.rows_of_step(step), config_.micro_batch_size);
-    const int64_t recomputed = config_.gradient_checkpointing == Toggle::on ? std::ssize(description.blocks) : 0;
-    LanguageModelLoss loss(config_, model_.decoder(), batches);
-    run_schedule(training_schedule(table_, std::ssize(batches), recomputed), model_.decoder(), batches,
-                 DropoutSeed{config_.seed, step}, loss);
+void check_not_past_the_end(const Checkpoint& checkpoint, const Config& config, int64_t steps) {
+  if (checkpoint.manifest.state.step <= steps) return;
+  throw InputError(config.place_of(config.max_steps ? "max_steps" : "num_epochs"),
+                   fmt::format("the run has {} steps, and {} is past them", steps, checkpoint.folder.string()),
+                   "Lengthen the run, or take the checkpoint's weights with `drover export`");
+}
 
-    StepMetrics metrics{.step = step,
-                        .epoch = static_cast<double>(step) / static_cast<double>(plan_.steps_per_epoch()),
-                        .loss = loss.mean(),
-                        .grad_norm = optimizer_.gradient_norm(),
-                        .learning_rate = rates_.rate(step)};
-    if (!std::isfinite(metrics.loss) || !std::isfinite(metrics.grad_norm)) {
-      throw RunError(fmt::format(
-          "Step {} has the loss {} and the gradient norm {}, so training stops. Lower `learning_rate`, or add a "
-          "warm-up.",
-          step, metrics.loss, metrics.grad_norm));
-    }
-    optimizer_.update(step, metrics.learning_rate, metrics.grad_norm);
-
-    for (const MicroBatch& batch : batches) {
-      const int64_t targets = count_targets(batch);
-      metrics.tokens += std::ssize(batch.ids);
-      metrics.trained_tokens += targets;
-      metrics.flops += training_flops(description, table_, batch.document_starts, targets);
-    }
-    metrics.step_time = clock.seconds();
-    return metrics;
+void require_same_run(const Job& job, const RunIdentity& identity, const SampleSet& samples) {
+  if (job.world().size() == 1) return;
+  for (const auto& [part, fingerprint] : identity.parts) {
+    std::string words = part;
+    std::ranges::replace(words, '_', ' ');
+    if (part != "row_order") require_same(job, fingerprint, "the " + words);
   }
-
-  void evaluate_if_due(int64_t step) {
-    if (data_.evaluation.size() == 0 || !is_evaluation_step(config_, plan_, step)) return;
-    const Evaluation evaluation = evaluate(model_, data_.evaluation);
-    metrics_.add(step, evaluation);
-    log_info(fmt::format("Evaluation at step {}: loss {:.4f} on {} tokens", step, evaluation.loss,
-                         format_count(evaluation.tokens)));
-  }
-
-  const Config& config_;
-  const ParameterTable& table_;
-  const LoadedModel& model_;
-  const PreparedData& data_;
-  const BatchPlan& plan_;
-  const RateSchedule& rates_;
-  Optimizer optimizer_;
-  MetricsFile metrics_;
-};
+  require_same(job, fingerprint_of(samples), "the training data");
+}
 
 }  // namespace
 
-void train(const Config& config, bool overwrite) {
+void train(Config config, const Job& job, bool overwrite) {
   const Stopwatch clock;
-  const fs::path folder = config.output_dir;
+  const Group& world = job.world();
+  handle_stop_signals();
   if (config.datasets.empty()) {
     throw InputError(config.place_of("datasets"), "there is no data to train on", "Add `datasets: [{path: FILE}]`");
   }
-  check_output_folder(config, folder, overwrite);
-  Blueprint blueprint(config);
-  const PreparedData data = prepare_data_for(blueprint);
-  const BatchPlan plan(data.train, config);
-  const RateSchedule rates(config, plan.steps());
-  log_info(describe_batches(plan, config));
+  settle_config(job, config);
+  const RunFolder folder(config, job, overwrite);
+  const std::optional<Checkpoint>& resumed = folder.resumed();
+  const bool keeps_micro_batch = resumed && adopt_settings(*resumed, config);
 
-  const LoadedModel model(blueprint, LoadedModel::Use::training);
-  warn_of_untrainable_tokens(blueprint, model.store(), data.train);
-  set_earlier_records_aside(folder);
-  write_file(folder / settings_file_name, config_to_yaml(config));
-  Trainer(model, data, plan, rates).run();
-  model.export_to(folder);
-  remove_earlier_records(folder);
-
-  if (holds_weights(folder / merged_folder_name)) {
-    log_warning(fmt::format("{} is from an earlier run", (folder / merged_folder_name).string()));
+  const bool date_is_open = !config.chat_template_date;
+  if (date_is_open) config.chat_template_date = world.from_leader(format_date(local_time_now()));
+  PreparedRun run(config, job);
+  Blueprint& blueprint = *run.blueprint;
+  if (date_is_open && !prints_the_date(blueprint)) config.chat_template_date.reset();
+  const BatchPlan batches(run.data.train, config);
+  const RateSchedule rates(config, batches.steps());
+  log_info(describe_batches(batches, config));
+  RunIdentity identity = identify_run(blueprint, run.data, batches);
+  require_same_run(job, identity, run.data.train);
+  if (resumed) {
+    check_same_run(*resumed, identity, config);
+    check_not_past_the_end(*resumed, config, batches.steps());
   }
-  log_info(fmt::format("Saved the {} to {} after {}, with at most {} of memory", blueprint.lora() ? "adapter" : "model",
-                       folder.string(), format_duration(clock.seconds()), format_bytes(peak_memory_bytes())));
+  const RunPlan plan = settle_plan(config, blueprint,
+                                   {.data = &run.data, .batches = &batches, .job = &job, .replaces_checkpoints = true},
+                                   keeps_micro_batch);
+  job.set_planned_bytes(plan.fit.memory.device.total());
+
+  LoadedModel model(blueprint, job, LoadedModel::Use::training, plan.fit, resumed ? &*resumed : nullptr);
+  identity.parts[frozen_weights_part] = model.initial_weights().fingerprint(true);
+  if (resumed) check_same_run(*resumed, identity, config);
+  model.load();
+  if (world.leads()) warn_of_untrainable_tokens(blueprint, model.initial_weights(), run.data.train);
+  const RunState start = resumed ? announce_resume(*resumed, identity, config) : RunState();
+
+  world.barrier();
+  defer_stop_signals(world.size() == 1);
+  folder.begin();
+  std::optional<MetricsFile> metrics;
+  if (world.leads()) metrics.emplace(config.output_dir, resumed ? std::optional(resumed->folder) : std::nullopt);
+  const auto write_files = [&](const fs::path& checkpoint) {
+    job.now_doing("saving a checkpoint");
+    model.write_state(checkpoint);
+    if (metrics) metrics->copy_to(checkpoint);
+  };
+  CheckpointKeeper checkpoints(config, {.manifest = {start, identity, config_to_json(config),
+                                                     model.initial_weights().sources().base_type, model.export_type()},
+                                        .start_is_saved = folder.holds_start(),
+                                        .bytes_needed = plan.disk.checkpoint_bytes + plan.disk.export_bytes,
+                                        .write_files = write_files,
+                                        .writers = world});
+  Trainer trainer({model, run.data, batches, rates, metrics ? &*metrics : nullptr, checkpoints, clock}, start);
+  const int64_t result_step = trainer.run();
+  folder.end(model, result_step, trainer.state().step);
+  checkpoints.remove_timed(trainer.state());
+
+  const int64_t peak = std::llround(world.max(static_cast<double>(peak_memory_bytes())));
+  log_info(fmt::format("Saved the {} to {} after {}, with at most {} of memory{}",
+                       blueprint.lora() ? "adapter" : "model", config.output_dir, format_duration(clock.seconds()),
+                       format_bytes(peak), world.size() > 1 ? " on a rank" : ""));
 }
 
 }  // namespace drover

@@ -1,12 +1,14 @@
-// The one training loop.
+// A training run from its config to its export.
 #pragma once
 
+#include "comm/job.h"
 #include "config/config.h"
 
 namespace drover {
 
-// Checks the settings, the data and the files' headers, and only then loads weights. Leaves the export, the metrics and
-// the resolved settings in `output_dir`. An earlier export there stays until the new one is whole.
-void train(const Config& config, bool overwrite);
+// Checks the settings, the data, the plan and the files' headers, and only then loads weights. Leaves the export, the
+// checkpoints, the metrics and the resolved settings in `output_dir`. An earlier export there stays until the new one
+// is whole.
+void train(Config config, const Job& job, bool overwrite);
 
 }  // namespace drover

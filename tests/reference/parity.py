@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from tiny_models import NOT_TRAINED, ROW_TOKENS, SAMPLES_PER_ROW, load_model, random_samples, trainable
+from tiny_models import NOT_TRAINED, ROW_TOKENS, SAMPLES_PER_ROW, load_model, random_samples, read_tensors, trainable
 from torch.nn.utils.rnn import pad_sequence
 from transformers import get_scheduler
 from transformers.trainer_pt_utils import LabelSmoother
@@ -59,7 +59,10 @@ class Training:
 @dataclass
 class Run:
     output: Path
-    stderr: str
+    stderr: str = ""
+
+    def checkpoints(self):
+        return sorted(int(folder.name.split("-")[1]) for folder in self.output.glob("checkpoint-*"))
 
     def metrics(self, field):
         """The lines of metrics.jsonl that have `field`."""
@@ -88,12 +91,18 @@ class Job:
         file.write_text("".join(json.dumps(row) + "\n" for row in rows))
         return [{"path": file, **options}]
 
-    def run(self, verb, *flags, code=0, **settings):
+    def config(self, **settings):
         settings = DEFAULTS | {"base_model": self.model, "datasets": self.dataset(SAMPLES)} | settings
         plain = json.loads(json.dumps(settings, default=str))
         config = self.new_path("config.yaml")
         config.write_text(yaml.safe_dump({key: value for key, value in plain.items() if value is not None}))
-        return self.drover(verb, config, *flags, code=code)
+        return config
+
+    def run(self, verb, *flags, code=0, **settings):
+        return self.drover(verb, self.config(**settings), *flags, code=code)
+
+    def plan(self, *flags, **settings):
+        return json.loads(self.run("plan", "--json", *flags, **settings).stdout)
 
     def train(self, *flags, **settings):
         output = settings.pop("output_dir", None) or self.new_path("out")
@@ -227,6 +236,13 @@ def assert_equal(actual, expected, tolerance=TOLERANCE):
 
 def assert_identical(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def assert_identical_runs(actual, expected):
+    """Bit for bit, and with each step once."""
+    assert_identical(read_tensors(actual.output), read_tensors(expected.output))
+    for field in ("step", "epoch", "loss", "grad_norm", "learning_rate", "tokens", "eval_loss"):
+        assert actual.column(field) == expected.column(field), field
 
 
 def assert_same_training(actual, expected, tolerance=TOLERANCE):

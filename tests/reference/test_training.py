@@ -21,6 +21,7 @@ from parity import (
     reference_training,
 )
 from tiny_models import (
+    DROPOUTS,
     FAMILIES,
     NOT_TRAINED,
     VOCABULARY,
@@ -35,7 +36,6 @@ from tiny_models import (
 from transformers import get_scheduler
 
 RECIPES = {"gradients": GRADIENT_STEP, "adamw": TEN_ADAMW_STEPS}
-DROPOUTS = {"llama": {"attention_dropout": 0.2}, "gpt2": {"attn_pdrop": 0.2, "embd_pdrop": 0.1, "resid_pdrop": 0.15}}
 
 
 @pytest.fixture(

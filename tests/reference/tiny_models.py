@@ -36,6 +36,7 @@ FAMILIES = {
     | {"model_type": "gpt2", "n_embd": 60, "n_inner": 76, "n_layer": 2, "n_head": 5, "n_positions": 64}
     | {"layer_norm_epsilon": 1e-3, "attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
 }
+DROPOUTS = {"llama": {"attention_dropout": 0.2}, "gpt2": {"attn_pdrop": 0.2, "embd_pdrop": 0.1, "resid_pdrop": 0.15}}
 
 TOKENIZER_SIZE = 30
 END_OF_TEXT, END_OF_TEXT_ID = "<|endoftext|>", 2

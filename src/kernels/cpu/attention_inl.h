@@ -161,7 +161,8 @@ struct HeadTiles {
     if (dropout.probability == 0) return;
     uint32_t row_keys[tile_queries] = {};
     for (int64_t query = 0; query < count; ++query) {
-      row_keys[query] = dropout_row_key(dropout.token_keys[head.start + first + query], dropout.site, head.index);
+      row_keys[query] = dropout_row_key(dropout.token_keys[head.start + first + query], dropout.site,
+                                        dropout.first_head + head.index);
     }
     std::memcpy(dropout_keys, row_keys, sizeof(row_keys));
   }

@@ -19,7 +19,9 @@ void add_row(const Matrix& x, const Matrix& residual, const Dropout& dropout, co
   const Words key = splat_word(drops ? dropout_row_key(dropout.token_keys[row], dropout.site, 0) : 0);
   for_each_vector(x.columns, [&](int64_t at, int64_t count) DROVER_INLINE {
     Floats values = input.get(at, count);
-    if (drops) values = hn::Mul(values, mask.factors(key, hn::Iota(WordTag(), static_cast<uint32_t>(at))));
+    if (drops)
+      values =
+          hn::Mul(values, mask.factors(key, hn::Iota(WordTag(), static_cast<uint32_t>(dropout.first_column + at))));
     if (addend.exists()) values = hn::Add(values, addend.get(at, count));
     output.set(at, count, values);
   });

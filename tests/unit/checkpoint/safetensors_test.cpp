@@ -1,3 +1,4 @@
+#include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
 #include <gmock/gmock.h>
 
@@ -42,19 +43,41 @@ TEST(Safetensors, ADamagedFileIsNamedWithItsCause) {
   }
 }
 
+TensorSource held(const TensorLayout& layout, const at::Tensor& value, bool transposed = false) {
+  return {layout, transposed, [value](const BlockVisitor& visit) {
+            visit({0, 0, value.slice(0, 0, 1)});
+            visit({1, 0, value.slice(0, 1).slice(1, 0, 2)});
+            visit({1, 2, value.slice(0, 1).slice(1, 2)});
+          }};
+}
+
+TEST(Safetensors, AMatrixInSeveralBlocksIsWrittenAndReadEitherWayRound) {
+  const testing::ScratchFolder folder;
+  const at::Tensor value = at::arange(1501 * 1000, at::kFloat).view({1501, 1000});
+  write_safetensors(folder.path() / "file",
+                    {held({"plain", {1501, 1000}}, value), held({"turned", {1000, 1501}}, value, true)});
+  const StoredTensors stored = open_safetensors(folder.path() / "file");
+  EXPECT_TRUE(read_rows(stored.at("plain"), 0, 1501).equal(value));
+  EXPECT_TRUE(read_rows(stored.at("turned"), 0, 1000).equal(value.t()));
+  EXPECT_TRUE(read_rows(stored.at("turned"), 700, 90, true).equal(value.narrow(0, 700, 90)));
+}
+
 TEST(Safetensors, LargeModelsAreWrittenInShardsAndReadBack) {
   const testing::ScratchFolder folder;
   const auto value_of = [](const std::string& name) { return at::full({2, 3}, static_cast<float>(name.size())); };
   const std::vector<TensorLayout> layouts = {
       {"a", {2, 3}, FloatType::float32}, {"bb", {2, 3}, FloatType::bfloat16}, {"ccc", {2, 3}, FloatType::float16}};
-  write_model_weights(folder.path(), layouts, value_of, 24);
+  std::vector<TensorSource> sources;
+  sources.reserve(layouts.size());
+  for (const TensorLayout& layout : layouts) sources.push_back(held(layout, value_of(layout.name)));
+  write_model_weights(folder.path(), sources, {}, 24);
 
   const StoredTensors stored = open_model_weights(folder.path());
   ASSERT_EQ(stored.size(), 3);
   EXPECT_EQ(stored.at("ccc").file->path().filename(), "model-00002-of-00002.safetensors");
   for (const TensorLayout& layout : layouts) {
     EXPECT_EQ(stored.at(layout.name).type, layout.type);
-    EXPECT_TRUE(read_tensor(stored.at(layout.name)).to(at::kFloat).equal(value_of(layout.name)));
+    EXPECT_TRUE(read_rows(stored.at(layout.name), 0, 2).to(at::kFloat).equal(value_of(layout.name)));
   }
 }
 

@@ -1,4 +1,6 @@
 // What each key means, alone and with others, and the texts that are made from the table.
+#include <fmt/format.h>
+
 #include "config/keys.h"
 
 #include <algorithm>
@@ -111,13 +113,70 @@ TEST(Keys, AdapterAndEvaluationKeysAreResolved) {
   EXPECT_EQ(load("val_set_size: 8\neval_strategy: steps\nlogging_steps: 7").config.eval_steps, 7.0);
 }
 
+TEST(Keys, AmountsHaveUnitsInAnyCase) {
+  for (const auto& [text, bytes] : std::vector<std::pair<std::string, int64_t>>{{"6GiB", 6LL << 30},
+                                                                                {"1.5 gib", 3LL << 29},
+                                                                                {"6g", 6LL << 30},
+                                                                                {"6GB", 6'000'000'000},
+                                                                                {"2000001", 2'000'001}}) {
+    const Config config = load("memory_limit: " + text).config;
+    EXPECT_EQ(config.memory_limit, bytes) << text;
+    EXPECT_EQ(load_file(config_to_yaml(config)).config.memory_limit, bytes) << text;
+  }
+  for (const auto& [text, seconds] : std::vector<std::pair<std::string, double>>{
+           {"7H", 25200}, {"180min", 10800}, {"1h 30m", 5400}, {"0.25s", 0.25}, {"2 days", 172800}}) {
+    const Config config = load("training_time: " + text).config;
+    EXPECT_EQ(config.training_time, seconds) << text;
+    EXPECT_EQ(load_file(config_to_yaml(config)).config.training_time, seconds) << text;
+  }
+}
+
+TEST(Keys, AnOpenMicroBatchStaysOpenInTheResolvedSettings) {
+  const Config open = load("global_batch_size: 8").config;
+  EXPECT_TRUE(load_file(config_to_yaml(open)).config.micro_batch_is_open);
+  EXPECT_FALSE(load("global_batch_size: 8\nmicro_batch_size: 1").config.micro_batch_is_open);
+  EXPECT_FALSE(load("gradient_accumulation_steps: 8").config.micro_batch_is_open);
+}
+
+TEST(Keys, AxolotlsOffloadedCheckpointingSetsBoth) {
+  const Config config = load("gradient_checkpointing: offload").config;
+  EXPECT_EQ(config.gradient_checkpointing, Toggle::on);
+  EXPECT_EQ(config.activation_offloading, Toggle::on);
+}
+
+TEST(Keys, FsdpAndDeepSpeedMapOntoStagesAndOffloading) {
+  const auto sharding = [](const std::string& text) {
+    const Config config = load_file(config_to_yaml(load(text).config)).config;
+    return fmt::format("{}{}{}{}", config.zero_stage.value_or(-1), config.shard_within_hosts ? " hybrid" : "",
+                       config.offload_optimizer == Toggle::on ? " optimizer" : "",
+                       config.offload_params == Toggle::on ? " params" : "");
+  };
+  const ScratchFolder folder;
+  const std::string file = folder.write("zero3.json", R"({"zero_optimization": {"stage": 1, "overlap_comm": true},
+                                                          "gradient_clipping": "auto", "fp16": {"enabled": "auto"}})");
+  for (const auto& [text, expected] : std::vector<Case>{
+           {"fsdp_config: {}\ndeepspeed:", "-1"},
+           {"fsdp_config: {auto_wrap_policy: TRANSFORMER_BASED_WRAP}", "3"},
+           {"fsdp_config: {reshard_after_forward: false, offload_params: true}", "2 optimizer params"},
+           {"fsdp: [hybrid_shard, auto_wrap]\nfsdp_config: {fsdp_sharding_strategy: HYBRID_SHARD}", "3 hybrid"},
+           {"fsdp: shard_grad_op offload", "2 optimizer params"},
+           {"deepspeed: deepspeed_configs/zero3_bf16_cpuoffload_params.json", "3 params"},
+           {"deepspeed: {zero_optimization: {stage: 2, offload_optimizer: {device: cpu}, offload_param: {device: "
+            "none}}}",
+            "2 optimizer"},
+           {"deepspeed: " + file, "1"},
+       }) {
+    EXPECT_EQ(sharding(text), expected) << text;
+  }
+}
+
 TEST(Keys, NotedKeysGetOneLine) {
   for (const auto& [text, message] : std::vector<Case>{
            {"flash_attention: true", "run.yaml:2: `flash_attention` has no effect: Drover uses its own kernels."},
            {"liger_rope: true", "`liger_rope` has no effect"},
            {"lora_mlp_kernel: true", "`lora_mlp_kernel` has no effect"},
            {"plugins: [axolotl.integrations.liger.LigerPlugin]", "`plugins` has no effect"},
-           {"save_safetensors: false", "always as safetensors"},
+           {"save_safetensors: false", "always saved as safetensors"},
            {"evals_per_epoch: 4", "without `val_set_size` or `test_datasets`"},
            {"early_stopping_patience: 3", "without `val_set_size` or `test_datasets`"},
            {"val_set_size: 4\neval_strategy: no\neval_steps: 3", "`eval_steps` has no effect"},
@@ -130,7 +189,11 @@ TEST(Keys, NotedKeysGetOneLine) {
            {"train_on_inputs: true\ndatasets: [{path: a, roles_to_train: user}]", ":3: `roles_to_train` has no effect"},
            {"lora_r: 8", "without `adapter: lora`"},
            {"lr_scheduler: constant\nwarmup_steps: 5", "`warmup_steps` has no effect"},
-           {"global_batch_size: 4\ngradient_accumulation_steps: 2", "is 4 and not 2"},
+           {"global_batch_size: 4\nmicro_batch_size: 1\ngradient_accumulation_steps: 2",
+            "has no effect with `global_batch_size`"},
+           {"global_batch_size: 4\ngradient_accumulation_steps: 2", "has no effect with `global_batch_size`"},
+           {"save_strategy: no\nsave_steps: 5", "`save_steps` has no effect with `save_strategy: no`"},
+           {"loss_watchdog_patience: 5", "without `loss_watchdog_threshold`"},
            {"some_future_feature: false", "is not a known key, and asks for nothing"},
        }) {
     EXPECT_THAT(load(text).notes, ElementsAre(HasSubstr(message))) << text;
@@ -177,11 +240,32 @@ TEST(Keys, BadSettingsAreRefusedWithPlaceAndRemedy) {
            {"device: cuda", "`device: cuda` is not supported"},
            {"chat_template: chatml", "give one in `chat_template_jinja`"},
            {"loss_weighting: turn", "is not supported"},
-           {"save_strategy: epoch", "is not supported"},
-           {"tensor_parallel_size: 2", ":2: `tensor_parallel_size` is not supported by this version. Remove it"},
+           {"save_strategy: epoch\nsave_steps: 5", "does not go with `save_steps`"},
+           {"save_steps: 5\nsaves_per_epoch: 1", "does not go with `saves_per_epoch`"},
+           {"save_strategy: best", "needs evaluations"},
+           {"deepspeed: {bf16: {enabled: false}}\nbf16: true", "contradicts `bf16`"},
+           {"deepspeed: {zero_optimization: {offload_param: {device: nvme, nvme_path: a}}}\noffload_dir: b",
+            "contradicts `offload_dir`"},
+           {"fsdp_config: {sharding_strategy: NO_SHARD, reshard_after_forward: true}", "contradicts"},
+           {"deepspeed: absent.json", "does not exist"},
+           {"deepspeed: {gradient_clipping: 0.5}", "set `max_grad_norm` in the config"},
+           {"deepspeed: {zero_optimization: {stage: 4}}", "Write 0, 1, 2 or 3"},
+           {"deepspeed: zero1.json\nfsdp: [full_shard]", "contradicts"},
+           {"fsdp_config: {offload_params: true}\noffload_params: false", "contradicts `offload_params`"},
+           {"fsdp_config: {ofload_params: true}", "Did you mean `offload_params`?"},
+           {"partition_rules: [{match: a}]", "needs `match` and `placement`"},
+           {"memory_limit: 6", "Write a size, such as `6GiB`"},
+           {"memory_limit: -1GiB", "Write a size"},
+           {"memory_limit: 6Gbit", "Write a size"},
+           {"training_time: 7", "Write a time, such as `7h`"},
+           {"training_time: 0s", "Write a time"},
+           {"chat_template_date: 2025-02-30", "Write a date"},
+           {"gradient_checkpointing: offload\nactivation_offloading: false", "does not go with"},
+           {"expert_parallel_size: 2", ":2: `expert_parallel_size` is not supported by this version. Remove it"},
            {"trl: {beta: 0.1}", "`trl` is not supported"},
            {"plugins: [my.KDPlugin]", "the plugin `my.KDPlugin` is not supported"},
-           {"val_set_size: 2\nearly_stopping_patience: 3", "is not supported"},
+           {"val_set_size: 2\nmetric_for_best_model: bleu", "is not supported"},
+           {"val_set_size: 2\nearly_stopping_patience: 3\neval_strategy: no", "it needs evaluations"},
            {"bf16: true\nbfloat16: false", ":3: `bfloat16` is the same key as `bf16` at "},
            {"datasets: [a.jsonl]", "Write `- path: FILE`"},
            {"datasets: [{type: alpaca}]", "the dataset has no `path`"},

@@ -1,9 +1,13 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "families/model_config.h"
 #include "plan/flops.h"
+#include "plan/pieces.h"
 #include "plan/schedule.h"
 #include "plan/trainable.h"
+#include "plan/transfers.h"
 #include "support/scratch.h"
 
 namespace drover {
@@ -18,6 +22,10 @@ ModelDescription described(const std::string& config) {
 ModelDescription two_blocks() {
   return described(R"({"model_type": "llama", "hidden_size": 8, "intermediate_size": 12, "num_attention_heads": 2,
                        "num_hidden_layers": 2, "vocab_size": 10, "tie_word_embeddings": true})");
+}
+
+ModelShare share(const ModelDescription& model, const ParameterTable& table, const Mesh& mesh = {}, int64_t rank = 0) {
+  return share_of(model, table, match_partition_rules({}, table).is_sharded, mesh, mesh.coordinates(rank));
 }
 
 TEST(ParameterTable, CountsGpt2AndLlama2AsPublished) {
@@ -35,7 +43,7 @@ TEST(Schedule, RecomputesABlockJustBeforeItsBackwardPass) {
                              {Action::forward_saving, 2}, {Action::loss_with_gradient, 3},
                              {Action::backward, 2},       {Action::recompute, 1},
                              {Action::backward, 1},       {Action::backward, 0}};
-  EXPECT_EQ(training_schedule(ParameterTable(two_blocks()), 1, 1), expected);
+  EXPECT_EQ(training_schedule(share(two_blocks(), ParameterTable(two_blocks())), 1, 1), expected);
 }
 
 TEST(Schedule, KeepsNothingBelowTheFirstTrainedUnit) {
@@ -46,7 +54,80 @@ TEST(Schedule, KeepsNothingBelowTheFirstTrainedUnit) {
                              {Action::forward_saving, 2},
                              {Action::loss_with_gradient, 3},
                              {Action::backward, 2}};
-  EXPECT_EQ(training_schedule(table, 1, 0), expected);
+  EXPECT_EQ(training_schedule(share(two_blocks(), table), 1, 0), expected);
+}
+
+TEST(Transfers, FetchOneInstructionAheadAndWriteBackOneBehind) {
+  using enum Action;
+  const ModelDescription model = described(R"({"model_type": "llama", "num_hidden_layers": 2})");
+  const ModelShare all = share(model, ParameterTable(model));
+  const auto only = [&](Cargo cargo, int64_t unit) {
+    Schedule schedule = with_transfers(training_schedule(all, 1, 0), all, {true, true});
+    std::erase_if(schedule, [&](const Instruction& it) {
+      return it.cargo != Cargo::none && (it.cargo != cargo || it.unit != unit);
+    });
+    std::vector<Action> actions;
+    std::ranges::transform(schedule, std::back_inserter(actions), &Instruction::action);
+    return actions;
+  };
+  EXPECT_EQ(only(Cargo::weights, 1), std::vector({fetch, forward_saving, forward_saving, release, forward_saving,
+                                                  loss_with_gradient, fetch, backward, backward, release, backward}));
+  EXPECT_EQ(only(Cargo::gradients, 2),
+            std::vector({forward_saving, forward_saving, forward_saving, fetch, loss_with_gradient, backward, reduce,
+                         backward, release, backward}));
+  EXPECT_EQ(only(Cargo::activations, 1), std::vector({forward_saving, forward_saving, put, forward_saving, release,
+                                                      loss_with_gradient, fetch, backward, backward, backward}));
+}
+
+TEST(Schedule, APipelineStageAlternatesOnceItIsFull) {
+  const ModelDescription model = described(R"({"model_type": "llama", "num_hidden_layers": 6})");
+  const auto order = [&](int64_t stage) {
+    std::string passes;
+    for (const Instruction& next :
+         training_schedule(share(model, ParameterTable(model), {{.pipeline = 3}}, stage), 4, 0)) {
+      if (next.action == (stage == 0 ? Action::send : Action::receive)) passes += 'F';
+      if (next.action == (stage == 0 ? Action::receive_gradient : Action::send_gradient)) passes += 'B';
+    }
+    return passes;
+  };
+  EXPECT_EQ(order(0), "FFFBFBBB");
+  EXPECT_EQ(order(1), "FFBFBFBB");
+  EXPECT_EQ(order(2), "FBFBFBFB");
+}
+
+TEST(Placement, SeventyOneHeadsOverOneKeyValueHeadSplitUnevenly) {
+  const ModelDescription model{.heads = 71, .key_value_heads = 1};
+  EXPECT_EQ(head_share(model, 4, 0).query, Range(0, 18));
+  EXPECT_EQ(head_share(model, 4, 3).query, Range(54, 17));
+  EXPECT_EQ(head_share(model, 4, 3).sharers, Range(0, 4));
+}
+
+TEST(Placement, ExactlyOneRankIsInChargeOfEachElement) {
+  for (const char* text :
+       {R"({"model_type": "gpt2", "n_embd": 15, "n_head": 5, "n_layer": 3, "vocab_size": 11, "n_positions": 4})",
+        R"({"model_type": "qwen3", "hidden_size": 5, "intermediate_size": 7, "num_attention_heads": 6, "head_dim": 2,
+                               "num_key_value_heads": 2, "num_hidden_layers": 3, "vocab_size": 11, "tie_word_embeddings": true})"}) {
+    const ModelDescription model = described(text);
+    ParameterTable table(model);
+    for (const Parameter& row : std::vector(table.rows())) {
+      if (row.is_block_linear()) table.add_lora(table.at(row.name), 2, {});
+    }
+    const Mesh mesh{{.pipeline = 3, .replicate = 2, .shard = 3, .context = 2, .tensor = 3}};
+    std::vector<std::vector<int>> counts;
+    for (const Parameter& row : table.rows()) counts.emplace_back(row.size());
+    for (int64_t rank = 0; rank < mesh.ranks(); ++rank) {
+      const ParameterTable own = share(model, table, mesh, rank).table;
+      for (const Piece& piece : all_pieces(own)) {
+        const int64_t columns = own[piece.id].row_size();
+        for (int64_t index = 0; piece.is_in_charge && index < piece.rows * columns; ++index) {
+          ++counts[piece.id].at((piece.whole_row + index / columns) * table[piece.id].row_size() +
+                                own[piece.id].placement.first_column + index % columns);
+        }
+      }
+    }
+    for (ParameterId id = 0; id < table.size(); ++id)
+      EXPECT_EQ(counts[id], std::vector(table[id].size(), 1)) << table[id].name;
+  }
 }
 
 TEST(Flops, AreSixForEachWeightAndTokenPlusAttention) {

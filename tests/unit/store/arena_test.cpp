@@ -20,7 +20,7 @@ TEST(Arena, JoinsFreedNeighboursAndReusesThem) {
   arena.release(first);
   arena.release(second);
   EXPECT_EQ(arena.allocate(2048), first);
-  EXPECT_EQ(arena.extent(), 2048 + 64);
+  EXPECT_EQ(arena.take_peak_bytes(), 2048 + 64);
 }
 
 TEST(Arena, LiveBlocksAreAlignedAndNeverOverlap) {
@@ -38,6 +38,22 @@ TEST(Arena, LiveBlocksAreAlignedAndNeverOverlap) {
     ASSERT_EQ(reinterpret_cast<uintptr_t>(blocks[slot].data()) % Arena::alignment, 0);
     std::ranges::fill(blocks[slot], slot);
   }
+}
+
+TEST(Arena, GivesBackThePagesOfGapsPastItsBoundAndNoOthers) {
+  constexpr size_t page = Arena::page_bytes;
+  Arena arena;
+  arena.keep_at_most(8 * page);
+  const std::span before(static_cast<char*>(arena.allocate(page / 2)), page / 2);
+  void* gap = arena.allocate(4 * page);
+  const std::span after(static_cast<char*>(arena.allocate(page / 2)), page / 2);
+  std::ranges::fill(before, 1);
+  std::ranges::fill(after, 1);
+  arena.release(gap);
+  EXPECT_EQ(arena.kept_bytes(), 5 * page);
+  arena.allocate(6 * page);
+  EXPECT_EQ(arena.kept_bytes(), 8 * page);
+  EXPECT_EQ(std::ranges::count(before, 1) + std::ranges::count(after, 1), page);
 }
 
 TEST(Arena, StaysUsableAfterRunningOut) {

@@ -1,0 +1,46 @@
+"""What the benchmarks train on: the processor, the models and seeded token ids."""
+
+import json
+import platform
+import random
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+LORA = {"adapter": "lora", "lora_r": 16, "lora_alpha": 32, "lora_dropout": 0.0, "lora_target_linear": True}
+BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
+MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+
+
+def cpu_field(*names: str) -> str:
+    fields = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    return next((value.strip() for name, _, value in fields if name.strip() in names), platform.machine())
+
+
+def cpu_has_bf16() -> bool:
+    return not BF16_FLAGS.isdisjoint(cpu_field("flags", "Features").split())
+
+
+def local_model(name: str) -> Path:
+    """Downloads the model and reads it once, so that no trainer waits for the network or the disk."""
+    folder = Path(name).resolve()
+    if not folder.is_dir():
+        folder = [Path(hf_hub_download(name, file)) for file in MODEL_FILES][0].parent
+    for weights in folder.glob("*.safetensors"):
+        with weights.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+    return folder
+
+
+def random_rows(model: Path, lengths: list[int], folder: Path) -> list[dict[str, Any]]:
+    """Writes a row of each length into `folder`, and gives the value of `datasets`."""
+    vocabulary = range(json.loads((model / "config.json").read_text())["vocab_size"])
+    generator = random.Random(0)
+    rows = (generator.choices(vocabulary, k=length) for length in lengths)
+    data = folder / "rows.jsonl"
+    data.write_text("".join(json.dumps({"input_ids": ids, "labels": ids}) + "\n" for ids in rows))
+    return [{"path": str(data)}]

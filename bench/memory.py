@@ -1,0 +1,148 @@
+"""Prints planned memory beside the measured peak resident size, and how activations grow with a row's length."""
+
+import argparse
+import json
+import random
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from inputs import GPT2, LORA, SMOLLM2, local_model, random_rows
+from measure import measure, print_row
+
+MIB = 2**20
+STEPS = 2
+TIME_LIMIT = 3600
+SIZE_KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
+
+
+def shape(family: str, sizes: tuple[int, ...], vocabulary: int, **more: Any) -> dict[str, Any]:
+    """The config.json of a model that is trained from scratch."""
+    common = {"model_type": family, "vocab_size": vocabulary, "max_position_embeddings": 32768}
+    return common | dict(zip(SIZE_KEYS, sizes, strict=True)) | more
+
+
+LLAMA_1B = shape("llama", (2048, 5632, 22, 32, 4), 32000)
+QWEN2 = shape("qwen2", (896, 4864, 24, 14, 2), 151936, tie_word_embeddings=True)
+QWEN3 = shape("qwen3", (1024, 3072, 28, 16, 8), 151936, tie_word_embeddings=True, head_dim=128)
+MISTRAL = shape("mistral", (768, 2688, 8, 12, 4), 32000, sliding_window=512)
+LLAMA_500M = shape("llama", (2048, 5504, 9, 16, 4), 32000)
+FOUR_BLOCKS = shape("llama", (576, 1536, 4, 9, 3), 8192)
+RECOMPUTE = {"gradient_checkpointing": True}
+NO_OFFLOAD = dict.fromkeys(("offload_optimizer", "offload_params", "activation_offloading"), False)
+SAVING = RECOMPUTE | NO_OFFLOAD | {"save_steps": STEPS, "global_batch_size": 4}
+BF16 = {"bf16": True}
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str | dict[str, Any]
+    rows: int  # Of a micro-batch.
+    tokens: int  # Of a row.
+    settings: dict[str, Any] = field(default_factory=dict)
+    uneven: bool = False  # Rows are from a tenth of that length to all of it.
+    ranks: int = 1
+
+
+CASES = {
+    "SmolLM2-135M, with a checkpoint": Case(SMOLLM2, 2, 512, {"save_steps": 2}),
+    "SmolLM2-135M, bf16, recompute": Case(SMOLLM2, 1, 2048, BF16 | RECOMPUTE),
+    "SmolLM2-135M, LoRA, uneven rows": Case(SMOLLM2, 4, 512, LORA | {"lora_dropout": 0.1, "max_steps": 4}, uneven=True),
+    "SmolLM2-135M, LoRA, within 1.25 GiB": Case(SMOLLM2, 2, 1024, LORA | {"memory_limit": "1.25GiB"}),
+    "GPT-2 124M, dropout on": Case(GPT2, 1, 1024),
+    "GPT-2 124M, plain kernels": Case(GPT2, 1, 512, {"fused_kernels": False}),
+    "Mistral 111M, activations offloaded": Case(MISTRAL, 1, 4096, {"activation_offloading": True}),
+    "Qwen2 0.5B, bf16, optimizer offloaded": Case(QWEN2, 1, 512, BF16 | {"offload_optimizer": True}),
+    "Qwen3 0.6B, SGD, parameters offloaded": Case(QWEN3, 1, 256, {"optimizer": "sgd", "offload_params": True}),
+    "Llama 1.1B, within 6 GiB": Case(LLAMA_1B, 1, 512, {"memory_limit": "6GiB"}),
+    "Llama 530M, 1 rank, with a checkpoint": Case(LLAMA_500M, 1, 256, SAVING),
+    "The same on 4 ranks, fully sharded": Case(LLAMA_500M, 1, 256, SAVING | {"dp_shard_size": 4}, ranks=4),
+    "SmolLM2-135M, 2 ranks, tensor": Case(SMOLLM2, 1, 512, {"tensor_parallel_size": 2}, ranks=2),
+    "SmolLM2-135M, LoRA, 2 ranks, context": Case(SMOLLM2, 1, 2048, LORA | {"context_parallel_size": 2}, ranks=2),
+    "GPT-2 124M, 2 ranks, pipeline": Case(GPT2, 1, 512, {"pipeline_parallel_size": 2, "global_batch_size": 4}, ranks=2),
+}
+
+
+def prepare(case: Case, folder: Path) -> dict[str, Any]:
+    if isinstance(case.model, str):
+        model = local_model(case.model)
+    else:
+        model = folder / "model"
+        model.mkdir()
+        (model / "config.json").write_text(json.dumps(case.model))
+    settings: dict[str, Any] = {
+        "bf16": False,
+        "max_steps": STEPS,
+        "learning_rate": 1e-5,
+        "threads": max(1, 2 // case.ranks),
+    } | case.settings
+    generator = random.Random(0)
+    shortest = case.tokens // 10 if case.uneven else case.tokens
+    lengths = [
+        generator.randint(shortest, case.tokens)
+        for _ in range(settings.get("global_batch_size", case.rows) * settings["max_steps"])
+    ]
+    return settings | {
+        "base_model": str(model),
+        "reinit_weights": not isinstance(case.model, str),
+        "datasets": random_rows(model, lengths, folder),
+        "sequence_len": case.tokens,
+        "micro_batch_size": case.rows,
+    }
+
+
+def run(case: Case, options: argparse.Namespace) -> tuple[dict[str, Any], int]:
+    """Gives the plan, and the peak of the largest process, loading and export included."""
+    with tempfile.TemporaryDirectory(dir=options.folder) as name:
+        folder = Path(name)
+        peak = measure(
+            [str(options.drover), "train", f"--nproc={case.ranks}"], prepare(case, folder), folder, TIME_LIMIT
+        ).peak_bytes
+        command = [options.drover, "plan", folder / "config.yaml", "--json"]
+        return json.loads(subprocess.run(command, check=True, capture_output=True).stdout), peak
+
+
+def print_heading(*columns: str) -> None:
+    print()
+    print_row(*columns)
+    print_row("---", *["---:"] * (len(columns) - 1))
+
+
+def compare_with_plans(options: argparse.Namespace) -> None:
+    print_heading("Run", "Tokens", "Recomputed", "Offloaded (MiB)", "Planned (MiB)", "Measured (MiB)", "Ratio")
+    for name, case in CASES.items():
+        if options.only not in name:
+            continue
+        plan, peak = run(case, options)
+        planned = plan["peak_memory_bytes"]
+        sizes = (f"{size / MIB:.0f}" for size in (sum(plan["offloaded"].values()), planned, peak))
+        blocks = str(plan["layout"]["recomputed_blocks"])
+        print_row(name, f"{case.rows} x {case.tokens}", blocks, *sizes, f"{planned / peak:.3f}")
+
+
+def show_growth(options: argparse.Namespace) -> None:
+    print_heading("Tokens", "Planned (MiB)", "Measured (MiB)", "Growth for each added token (KiB)")
+    last = 0
+    for tokens in (1024, 2048, 4096, 8192, 16384):
+        plan, peak = run(Case(FOUR_BLOCKS, 1, tokens, {"max_steps": 1}), options)
+        growth = f"{(peak - last) / (tokens / 2) / 1024:.0f}" if last else ""
+        print_row(str(tokens), f"{plan['peak_memory_bytes'] / MIB:.0f}", f"{peak / MIB:.0f}", growth)
+        last = peak
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--drover", type=Path, default="build/release/bin/drover", help="the program")
+    parser.add_argument("--folder", default="build", help="where the runs write: on a disk with 25 GiB free")
+    parser.add_argument("--only", default="", help="only the runs with this in their name, or `growth`")
+    options = parser.parse_args()
+    if options.only != "growth":
+        compare_with_plans(options)
+    if options.only in ("", "growth"):
+        show_growth(options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+#include "base/stop_signals.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <string_view>
+
+namespace drover {
+namespace {
+
+std::atomic<bool> is_deferred = false;
+std::atomic<bool> is_alone = false;
+std::atomic<bool> was_interrupted = false;
+std::atomic<int> pending = 0;
+
+void on_stop_signal(int signal) {
+  if (!is_deferred || (is_alone && signal == SIGINT && was_interrupted.exchange(true))) ::_exit(128 + signal);
+  if (int none = 0; pending.compare_exchange_strong(none, signal) && is_alone) announce_stop(signal);
+}
+
+}  // namespace
+
+void announce_stop(int signal) {
+  const std::string_view line = signal == SIGINT
+                                    ? "\nStopping after this step, with a checkpoint. Ctrl-C again stops at once.\n"
+                                    : "\nStopping after this step, with a checkpoint.\n";
+  const int interrupted_errno = errno;
+  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, line.data(), line.size());
+  errno = interrupted_errno;
+}
+
+void handle_stop_signals() {
+  struct sigaction action{};
+  action.sa_handler = on_stop_signal;
+  action.sa_flags = SA_RESTART;
+  for (const int signal : {SIGTERM, SIGINT, SIGUSR1}) ::sigaction(signal, &action, nullptr);
+  // Under nohup it is ignored, and stays so.
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) ::sigaction(SIGHUP, &action, nullptr);
+  sigset_t none;
+  ::sigemptyset(&none);
+  ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  // Ctrl-C also ends a `tee` that takes the log.
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+void defer_stop_signals(bool alone) {
+  is_alone = alone;
+  is_deferred = true;
+}
+
+int pending_stop_signal() { return pending; }
+
+}  // namespace drover

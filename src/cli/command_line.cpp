@@ -1,0 +1,141 @@
+#include "cli/command_line.h"
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <iostream>
+
+#include "base/words.h"
+#include "config/load.h"
+
+namespace drover::cli {
+namespace {
+
+void add_overwrite(CLI::App& app, Arguments& arguments) {
+  app.add_flag("--overwrite", arguments.overwrite, "Replace what an earlier run left in the output folder");
+}
+
+void add_json(CLI::App& app, Arguments& arguments) { app.add_flag("--json", arguments.json, "Print one JSON object"); }
+
+void add_nproc(CLI::App& app, Arguments& arguments) {
+  constexpr int64_t most = 4096;
+  app.add_option("--nproc", arguments.nproc, "Start this many ranks on this machine")
+      ->check(CLI::Range(int64_t{1}, most));
+}
+
+void add_config_flags(CLI::App& app, Arguments& arguments) {
+  add_json(app, arguments);
+  app.add_flag("--reference", arguments.reference, "Print the reference of all keys, as Markdown");
+}
+
+void add_plan_flags(CLI::App& app, Arguments& arguments) {
+  constexpr int64_t most = 1'000'000;
+  add_json(app, arguments);
+  app.add_option("--nproc", arguments.nproc, "Plan for this many ranks on each host")
+      ->check(CLI::Range(int64_t{1}, most));
+  app.add_option("--nnodes", arguments.nnodes, "Plan for this many hosts")->check(CLI::Range(int64_t{1}, most));
+  app.add_option("--device", arguments.device, "Plan for this kind of device")
+      ->transform(CLI::IsMember({"auto", "cpu", "cuda", "rocm"}, CLI::ignore_case));
+  app.add_option("--host-memory-limit,--host_memory_limit", arguments.host_memory_limit,
+                 "The memory of each host. --memory-limit is that of each rank")
+      ->type_name("SIZE");
+}
+
+void add_export_flags(CLI::App& app, Arguments& arguments) {
+  app.add_option("DIR", arguments.destination, "The folder to write")->required();
+  app.add_option("--save-dtype,--save_dtype", arguments.save_dtype, "Unset: the type that the run would export")
+      ->transform(CLI::Transformer({{"fp32", "float32"}, {"fp16", "float16"}, {"bf16", "bfloat16"}}).description(""))
+      ->check(CLI::IsMember({"float32", "float16", "bfloat16"}));
+  add_overwrite(app, arguments);
+}
+
+void add_preprocess_flags(CLI::App& app, Arguments& arguments) {
+  CLI::Option* debug = app.add_flag("--debug", arguments.debug, "Show samples with their trained tokens marked");
+  app.add_option("--debug-num-examples", arguments.debug_samples, "How many to show")
+      ->capture_default_str()
+      ->needs(debug);
+  app.add_option("--dump", arguments.dump, "Write a JSON line for each training sample")->type_name("FILE");
+}
+
+void add_generate_flags(CLI::App& app, Arguments& arguments) {
+  app.add_option("--prompt", arguments.prompt, "Without it, each line of standard input is a prompt");
+  app.add_flag("--chat", arguments.chat, "Put prompts in the chat template, and remember the turns");
+  app.add_option("--temperature", arguments.temperature, "0 is greedy")->capture_default_str();
+  app.add_option("--max-new-tokens,--max_new_tokens", arguments.max_new_tokens, "The longest answer")
+      ->capture_default_str();
+}
+
+constexpr auto verbs = std::to_array<Verb>({
+    {"train", "CONFIG", "Train a model or an adapter", add_overwrite, run_train},
+    {"config", "CONFIG", "Check a config and print its resolved settings", add_config_flags, run_config},
+    {"plan", "CONFIG", "Print the steps, memory and disk that a run needs", add_plan_flags, run_plan},
+    {"preprocess", "CONFIG", "Tokenize and cache the data", add_preprocess_flags, run_preprocess},
+    {"evaluate", "CONFIG", "Print the loss on the evaluation data", add_json, run_evaluate},
+    {"generate", "MODEL_OR_CONFIG", "Continue a prompt, or chat", add_generate_flags, run_generate},
+    {"inference", "MODEL_OR_CONFIG", "The same as generate", add_generate_flags, run_generate},
+    {"merge-lora", "CONFIG", "Write the model with its adapter merged in to output_dir/merged", add_overwrite,
+     run_merge_lora},
+    {"export", "CHECKPOINT", "Turn a checkpoint into a Hugging Face folder", add_export_flags, run_export, false},
+});
+
+void check(const Arguments& arguments, const Verb& verb, const std::vector<std::string>& words) {
+  const std::string usage = fmt::format("Write `drover {} {} [--key value]...`", verb.name, verb.target);
+  if (arguments.target.empty() && !arguments.reference)
+    throw InputError({}, fmt::format("{} is missing", verb.target), usage);
+  if (!arguments.keys.empty() &&
+      std::ranges::find(words, arguments.keys.front()) < std::ranges::find(words, arguments.target)) {
+    throw InputError({}, fmt::format("{} must come before the flags that set keys", verb.target), usage);
+  }
+  if (!std::isfinite(arguments.temperature) || arguments.temperature < 0) {
+    throw InputError({"--temperature"}, "the value is not a number of at least 0",
+                     "Give 0 for greedy text, or such as 0.7");
+  }
+  for (const auto& [flag, count] : {std::pair{"--max-new-tokens", arguments.max_new_tokens},
+                                    std::pair{"--debug-num-examples", arguments.debug_samples}}) {
+    if (count < 1) throw InputError({flag}, "the value is below 1", "Raise it");
+  }
+}
+
+}  // namespace
+
+std::string overview() {
+  std::string text = "Drover trains language models.\n\nUsage: drover VERB CONFIG [--key value]...\n\n";
+  for (const Verb& verb : verbs) text += fmt::format("  {:<12}{}\n", verb.name, verb.summary);
+  return text + "\n`drover VERB --help` shows a verb's flags, and `drover config --help` every key.\n";
+}
+
+const Verb& find_verb(const std::string& name) {
+  if (const auto* found = std::ranges::find(verbs, name, &Verb::name); found != verbs.end()) return *found;
+  std::vector<std::string> names;
+  std::ranges::transform(verbs, std::back_inserter(names), [](const Verb& verb) { return std::string(verb.name); });
+  throw InputError({}, fmt::format("`{}` is not a verb", name.substr(0, name.find('='))),
+                   fmt::format("Did you mean `{}`? `drover --help` lists them all", nearest_name(name, names)));
+}
+
+std::optional<Arguments> parse(const Verb& verb, const std::vector<std::string>& words) {
+  Arguments arguments;
+  CLI::App app(std::string(verb.summary), fmt::format("drover {}", verb.name));
+  app.allow_extras(verb.takes_keys);
+  app.add_option(std::string(verb.target), arguments.target);
+  verb.add_flags(app, arguments);
+  if (verb.runs_on_ranks()) add_nproc(app, arguments);
+  try {
+    app.parse(std::vector(words.rbegin(), words.rend()));
+  } catch (const CLI::CallForHelp&) {
+    std::cout << app.help();
+    if (!verb.takes_keys) return std::nullopt;
+    std::cout << "\nAny key can follow as a flag, such as --learning-rate 1e-4.\n"
+              << (verb.run == run_config ? "\n" + config_help() : "`drover config --help` lists the keys.\n");
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw InputError({}, error.what(), fmt::format("See `drover {} --help`", verb.name));
+  }
+  arguments.keys = app.remaining();
+  check(arguments, verb, words);
+  return arguments;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,29 @@
+// The verbs and their flags.
+#pragma once
+
+#include "cli/verbs.h"
+
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}
+
+namespace drover::cli {
+
+struct Verb {
+  std::string_view name;
+  std::string_view target;
+  std::string_view summary;
+  void (*add_flags)(CLI::App&, Arguments&);
+  void (*run)(const Arguments&);
+  bool takes_keys = true;
+
+  bool runs_on_ranks() const { return run == run_train || run == run_evaluate; }
+};
+
+std::string overview();
+const Verb& find_verb(const std::string& name);
+
+// `words` follow the verb. Unset if they only asked for help, which is printed.
+std::optional<Arguments> parse(const Verb& verb, const std::vector<std::string>& words);
+
+}  // namespace drover::cli

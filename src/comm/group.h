@@ -1,0 +1,70 @@
+// Some ranks, and the collectives among them. All must make the same calls in the same order. Sums are fp32 and in a
+// fixed order, so a layout repeats its bits. A group of one needs no transport, and its calls cost nothing.
+#pragma once
+
+#include <string>
+
+#include "comm/transport.h"
+
+namespace drover {
+
+// Work in the background. Its tensors must not be used until it has been waited for.
+class Pending {
+ public:
+  Pending() = default;
+
+  bool is_under_way() const { return exchange_ != nullptr; }
+  void wait();
+
+ private:
+  friend class Group;
+  explicit Pending(std::shared_ptr<Exchange> exchange) : exchange_(std::move(exchange)) {}
+
+  std::shared_ptr<Exchange> exchange_;
+};
+
+class Group {
+ public:
+  // For each member, the tensors that are its part.
+  using Parts = std::vector<std::vector<at::Tensor>>;
+  static constexpr int channels = 4;
+
+  Group() = default;
+  // `members` are ranks of the job. Two groups that share two ranks need different channels.
+  Group(Transport* transport, std::vector<int64_t> members, int64_t own_rank, int channel);
+
+  int64_t size() const { return std::ssize(members_); }
+  int64_t rank() const { return rank_; }  // Within the group.
+  bool leads() const { return rank_ == 0; }
+
+  // Peers are ranks within the group, and never this one.
+  Pending exchange(std::vector<Parcel> sends, std::vector<Parcel> receives, Pending after = {}) const;
+
+  // Each fills in the others' parts with what their owners have.
+  Pending all_gather(const Parts& parts, Pending after = {}) const;
+  // Each adds to `sums` what the others have for its part.
+  Pending reduce_scatter(const Parts& parts, const std::vector<at::Tensor>& sums, Pending after = {}) const;
+  // In place. All get the same bits.
+  Pending all_reduce(const std::vector<at::Tensor>& tensors, Pending after = {}) const;
+
+  // These wait, and give every member the same.
+  std::vector<std::vector<double>> gather(const std::vector<double>& numbers) const;
+  std::vector<double> sum(const std::vector<double>& numbers) const;
+  double max(double number) const;
+  bool any(bool truth) const { return max(truth ? 1 : 0) > 0; }
+  void barrier() const { gather(std::vector{0.0}); }
+  std::vector<std::string> gather(const std::string& text) const;
+  std::string from_leader(const std::string& text) const { return gather(leads() ? text : "").front(); }
+
+ private:
+  // Starts after this rank, so that the members do not all turn to the same one first.
+  std::vector<int64_t> others() const;
+
+  Transport* transport_ = nullptr;
+  std::vector<int64_t> members_ = {0};
+  int64_t rank_ = 0;
+  int channel_ = 0;
+  std::shared_ptr<std::vector<int>> parcels_so_far_;  // To and from each member. Copies of the group share it.
+};
+
+}  // namespace drover

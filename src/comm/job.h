@@ -1,0 +1,50 @@
+// This process's place among those of one command. Alone, it starts no MPI.
+#pragma once
+
+#include <functional>
+
+#include "comm/group.h"
+#include "comm/mpi_session.h"
+
+namespace drover {
+
+class Job {
+ public:
+  Job() = default;
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  // Joins the MPI job in which this process has that rank. From then on only rank 0 logs. A rank that is silent for
+  // `timeout` seconds ends the job.
+  void join(int64_t rank, double timeout);
+
+  const Group& world() const { return world_; }
+  const Group& host() const { return host_; }
+  // `channel` is from 2 up, as Group asks.
+  Group group(std::vector<int64_t> members, int channel) const {
+    return {session_, std::move(members), world_.rank(), channel};
+  }
+  bool has_own_launcher() const { return status_ != &own_status_; }
+
+  // For the message about a rank that is lost.
+  void now_doing(std::string_view operation) const;
+  void set_step(int64_t step) const { status_->step = step; }
+  void set_planned_bytes(int64_t bytes) const { status_->planned_bytes = bytes; }
+
+  // One rank of each host runs `work` first, so that the others find its downloads and caches.
+  void one_rank_first(const std::function<void()>& work) const;
+
+  // Meets the other ranks. Of those that failed, the lowest calls `report`, with its name unless it is rank 0.
+  // Returns the job's exit code; where ranks were left in mid-exchange, it exits with it.
+  // `code` is MpiSession::gave_up after AnotherRankEnded.
+  int finish(int code, const std::function<void(const std::string& who)>& report);
+
+ private:
+  MpiSession* session_ = nullptr;
+  RankStatus own_status_;
+  RankStatus* status_ = &own_status_;
+  Group world_;
+  Group host_;
+};
+
+}  // namespace drover

@@ -1,0 +1,224 @@
+#include "comm/mpi_session.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <csignal>
+#include <list>
+#include <mutex>
+#include <thread>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/progress.h"
+#include "base/stop_signals.h"
+#include "base/words.h"
+#include "comm/mpi_exchange.h"
+
+namespace drover {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr double seconds_between_beats = 0.05;
+
+// Travels apart from tensors, on a communicator of its own.
+struct Notice {
+  bool is_outcome = false;  // Otherwise a heartbeat.
+  int outcome = 0;
+  RankStatus status;
+};
+
+class Session final : public MpiSession {
+ public:
+  Session(RankStatus& status, double timeout, bool is_supervised)
+      : status_(status), timeout_(std::max(timeout, 10 * seconds_between_beats)), is_supervised_(is_supervised) {
+    int level = 0;
+    mpi().init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
+    if (level < MPI_THREAD_SERIALIZED) throw RunError("This MPI library cannot be called from two threads in turn.");
+    mpi().comm_rank(mpi().world, &rank_);
+    mpi().comm_size(mpi().world, &size_);
+    mpi().comm_dup(mpi().world, &notices_);
+    find_neighbours();
+    outcomes_.resize(size_);
+    thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+  }
+
+  int64_t rank() const override { return rank_; }
+  int64_t size() const override { return size_; }
+  std::vector<int64_t> ranks_on_this_host() const override { return {neighbours_.begin(), neighbours_.end()}; }
+
+  std::shared_ptr<Exchange> start(std::vector<Parcel> sends, std::vector<Parcel> receives,
+                                  std::shared_ptr<Exchange> after) override {
+    const auto exchange = std::make_shared<MpiExchange>(std::move(sends), std::move(receives),
+                                                        std::static_pointer_cast<MpiExchange>(std::move(after)),
+                                                        [this](MpiExchange& awaited) { wait_for(awaited); });
+    const std::scoped_lock lock(mutex_);
+    active_.push_back(exchange);
+    exchange->advance();
+    if (is_idle_) has_work_.notify_one();
+    return exchange;
+  }
+
+  std::vector<int> share_outcome(int outcome) override {
+    std::unique_lock lock(mutex_);
+    const size_t round = outcomes_[rank_].size();
+    outcomes_[rank_].push_back(outcome);
+    for (int peer = 0; peer < size_; ++peer) {
+      if (peer != rank_) send({true, outcome, status_}, peer);
+    }
+    const auto is_missing = [&](const std::vector<int>& said) { return said.size() <= round; };
+    const auto is_unsent = [](const auto& entry) { return entry.second.is_outcome; };
+    while (std::ranges::any_of(outcomes_, is_missing) || std::ranges::any_of(outgoing_, is_unsent)) {
+      if (!advance_all()) std::this_thread::sleep_for(200us);
+      keep_in_touch();
+    }
+    std::vector<int> all;
+    all.reserve(size_);
+    for (const std::vector<int>& said : outcomes_) all.push_back(said[round]);
+    return all;
+  }
+
+  void finalize() override {
+    thread_ = {};
+    mpi().finalize();
+  }
+
+ private:
+  void find_neighbours() {
+    MPI_Comm host = nullptr;
+    mpi().comm_split_type(mpi().world, MPI_COMM_TYPE_SHARED, rank_, mpi().no_info, &host);
+    int count = 0;
+    mpi().comm_size(host, &count);
+    neighbours_.resize(count);
+    mpi().allgather(&rank_, sizeof rank_, mpi().byte, neighbours_.data(), sizeof rank_, mpi().byte, host);
+    mpi().comm_free(&host);
+  }
+
+  bool advance_all() {
+    bool advanced = false;
+    for (const auto& exchange : active_) advanced = (!exchange->is_done() && exchange->advance()) || advanced;
+    return advanced;
+  }
+
+  // Exchanges leave `active_` here, so that tensors are freed where the plan counts on it.
+  void wait_for(MpiExchange& awaited) {
+    constexpr double spinning_seconds = 0.002;
+    constexpr double seconds_for_last_messages = 0.3;
+    const std::scoped_lock lock(mutex_);
+    const auto has_ended = [&](int peer) { return !outcomes_[peer].empty(); };
+    Stopwatch stalled;
+    std::optional<Stopwatch> deserted;
+    while (!awaited.is_done()) {
+      if (advance_all()) {
+        stalled = {};
+        deserted.reset();
+      } else if (stalled.seconds() < spinning_seconds) {
+        std::this_thread::yield();
+      } else {
+        std::this_thread::sleep_for(stalled.seconds() < 0.1 ? 50us : 1000us);
+        if (!deserted && std::ranges::any_of(awaited.awaited_ranks(), has_ended)) deserted.emplace();
+        if (deserted && deserted->seconds() > seconds_for_last_messages) throw AnotherRankEnded();
+      }
+      if (since_contact_.seconds() > 0.01) keep_in_touch();
+    }
+    for (MpiExchange* done = &awaited; done != nullptr; done = done->predecessor()) {
+      std::erase_if(active_, [&](const auto& exchange) { return exchange.get() == done; });
+    }
+  }
+
+  void serve(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    while (!stop.stop_requested()) {
+      // In short bursts, so that the main thread is not kept from the lock.
+      for (const Stopwatch burst; advance_all() && burst.seconds() < 0.005;) {
+      }
+      keep_in_touch();
+      is_idle_ = std::ranges::all_of(active_, &MpiExchange::is_done);
+      has_work_.wait_for(lock, is_idle_ ? 30ms : 1ms);
+    }
+  }
+
+  void send(const Notice& notice, int peer) {
+    auto& [request, kept] = outgoing_.emplace_back(nullptr, notice);
+    mpi().isend(&kept, sizeof kept, mpi().byte, peer, 0, notices_, &request);
+  }
+
+  void read_notices() {
+    for (MPI_Status envelope;;) {
+      int has_one = 0;
+      mpi().iprobe(MPI_ANY_SOURCE, 0, notices_, &has_one, &envelope);
+      if (has_one == 0) return;
+      Notice notice;
+      mpi().recv(&notice, sizeof notice, mpi().byte, envelope.MPI_SOURCE, 0, notices_, MPI_STATUS_IGNORE);
+      if (notice.is_outcome) outcomes_[envelope.MPI_SOURCE].push_back(notice.outcome);
+      if (envelope.MPI_SOURCE != watched()) continue;
+      watched_status_ = notice.status;
+      silence_ = 0;
+    }
+  }
+
+  // Ranks watch each other in a ring, so one of them speaks for a rank that is lost.
+  int watched() const { return (rank_ + 1) % size_; }
+
+  void keep_in_touch() {
+    // Time in which this rank was itself stopped, as when a whole job is suspended, says nothing of the other.
+    silence_ += std::min(std::exchange(since_contact_, {}).seconds(), 2 * seconds_between_beats);
+    read_notices();
+    while (!outgoing_.empty() && mpi().is_complete(outgoing_.front().first)) outgoing_.pop_front();
+    if (outgoing_.empty() && since_beat_.seconds() >= seconds_between_beats && outcomes_[rank_].size() < 2) {
+      send({.status = status_}, (rank_ + size_ - 1) % size_);
+      since_beat_ = {};
+    }
+    if (outcomes_[watched()].size() < 2) check_watched();
+  }
+
+  void check_watched() {
+    // Another launcher sends SIGTERM to the rest when a rank dies, and kills them soon after.
+    if (!is_supervised_ && !has_told_of_loss_ && outcomes_[watched()].empty() && pending_stop_signal() == SIGTERM &&
+        silence_ > 5 * seconds_between_beats) {
+      has_told_of_loss_ = true;
+      log_error(fmt::format("Rank {} seems to have died {}; the launcher names its signal. {}", watched(),
+                            watched_status_.where(), watched_status_.memory_hint()));
+    }
+    if (silence_ < timeout_) return;
+    log_error(
+        fmt::format("Rank {} has shown no sign of life for {} (`ddp_timeout`). It was last heard {}. Check its host "
+                    "and the network, and resume from the last checkpoint.",
+                    watched(), format_duration(silence_), watched_status_.where()));
+    send({true, 1, status_}, (rank_ + size_ - 1) % size_);  // Or this rank would be reported as lost too.
+    status_.exit_code = 1;
+    ::_exit(1);
+  }
+
+  RankStatus& status_;
+  double timeout_;
+  bool is_supervised_;
+  int rank_ = 0;
+  int size_ = 1;
+  std::vector<int> neighbours_;
+  MPI_Comm notices_ = nullptr;
+
+  std::mutex mutex_;  // Over all below, and every call to MPI.
+  std::condition_variable has_work_;
+  bool is_idle_ = false;
+  std::list<std::shared_ptr<MpiExchange>> active_;
+  std::list<std::pair<MPI_Request, Notice>> outgoing_;
+  std::vector<std::vector<int>> outcomes_;  // Of each rank, round by round.
+  RankStatus watched_status_;
+  double silence_ = 0;
+  bool has_told_of_loss_ = false;
+  Stopwatch since_contact_;
+  Stopwatch since_beat_;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+MpiSession* start_mpi(RankStatus& status, double timeout, bool is_supervised) {
+  return new Session(status, timeout, is_supervised);
+}
+
+}  // namespace drover

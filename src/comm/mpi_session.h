@@ -1,0 +1,29 @@
+// This process as a rank of an MPI job. A thread of its own moves exchanges on while the rank computes, and sends the
+// heartbeat that tells a slow rank from a dead one.
+#pragma once
+
+#include "comm/rank_status.h"
+#include "comm/transport.h"
+
+namespace drover {
+
+class MpiSession : public Transport {
+ public:
+  virtual int64_t rank() const = 0;
+  virtual int64_t size() const = 0;
+  virtual std::vector<int64_t> ranks_on_this_host() const = 0;
+
+  static constexpr int gave_up = -1;  // The outcome of a rank that ends only because another did.
+  // Tells every rank how this one ended, and waits to hear the same from all. Call it twice: once with the outcome, and
+  // again when all has been said, since the first rank to exit may have the others killed.
+  virtual std::vector<int> share_outcome(int outcome) = 0;
+  // Only after a job in which all ranks succeeded.
+  virtual void finalize() = 0;
+};
+
+// The session is never destroyed: after a failure, MPI may still be writing to its tensors. `status` must last as long.
+// A rank that is silent for `timeout` seconds ends the job. `is_supervised` says that a launcher of ours reports ranks
+// that die.
+MpiSession* start_mpi(RankStatus& status, double timeout, bool is_supervised);
+
+}  // namespace drover

@@ -1,0 +1,32 @@
+#include "comm/ranks.h"
+
+namespace drover {
+
+Ranks ranks_on(const Job& job, const Mesh& mesh, const ModelDescription& model) {
+  const Axes here = mesh.coordinates(job.world().rank());
+  // The ranks that differ from this one only along `axes`. There are more groups than channels, so those that can share
+  // no two ranks take the same one.
+  const auto along = [&](std::initializer_list<int64_t Axes::*> axes, int channel, const auto& admits) {
+    std::vector<int64_t> members;
+    for (int64_t rank = 0; rank < mesh.ranks(); ++rank) {
+      Axes there = mesh.coordinates(rank);
+      if (rank != job.world().rank() && !(admits(here) && admits(there))) continue;
+      for (const auto axis : axes) there.*axis = here.*axis;
+      if (there == here) members.push_back(rank);
+    }
+    return job.group(std::move(members), channel);
+  };
+  const auto all = [](const Axes&) { return true; };
+  const Range sharers = head_share(model, mesh.size.tensor, here.tensor).sharers;
+  return {.world = job.world(),
+          .pipeline = along({&Axes::pipeline}, 2, all),
+          .shard = along({&Axes::shard}, 2, all),
+          .context = along({&Axes::context}, 2, all),
+          .tensor = along({&Axes::tensor}, 2, all),
+          .replicas = along({&Axes::replicate, &Axes::context}, 3, all),
+          .key_value_sharers = along({&Axes::tensor}, 3, [&](const Axes& at) { return sharers.contains(at.tensor); }),
+          .ends = along({&Axes::pipeline}, 3,
+                        [&](const Axes& at) { return at.pipeline == 0 || at.pipeline == mesh.size.pipeline - 1; })};
+}
+
+}  // namespace drover

@@ -1,0 +1,176 @@
+#include "plan/layouts.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <array>
+#include <cmath>
+#include <numeric>
+
+namespace drover {
+namespace {
+
+struct AxisKey {
+  const char* name;
+  std::optional<int64_t> Config::* written;
+  int64_t Axes::* size;
+};
+
+constexpr auto axis_keys = std::to_array<AxisKey>({
+    {"dp_replicate_size", &Config::dp_replicate_size, &Axes::replicate},
+    {"dp_shard_size", &Config::dp_shard_size, &Axes::shard},
+    {"tensor_parallel_size", &Config::tensor_parallel_size, &Axes::tensor},
+    {"context_parallel_size", &Config::context_parallel_size, &Axes::context},
+    {"pipeline_parallel_size", &Config::pipeline_parallel_size, &Axes::pipeline},
+});
+
+Axes written_sizes(const Config& config) {
+  constexpr int64_t most_ranks = int64_t{1} << 24;
+  Axes size;
+  for (int64_t product = 1; const AxisKey& key : axis_keys) {
+    size.*key.size = (config.*key.written).value_or(1);
+    if (size.*key.size > most_ranks / product) {
+      throw InputError(config.place_of(key.name), fmt::format("`{}` makes over {} ranks", key.name, most_ranks),
+                       "Lower it");
+    }
+    product *= size.*key.size;
+  }
+  return size;
+}
+
+// Ranks that share a key/value head need it in a tensor of its own.
+int64_t most_tensor_ranks(const ModelDescription& model) {
+  const int64_t heads = model.names.query_key_value.size() == 1 ? model.key_value_heads : model.heads;
+  return std::min({heads, model.mlp_width, model.vocabulary});
+}
+
+bool suits(const Axes& size, const ModelDescription& model) {
+  return size.tensor <= most_tensor_ranks(model) && size.pipeline <= std::ssize(model.blocks);
+}
+
+std::vector<Mesh> all_meshes(int64_t ranks, const ModelDescription& model) {
+  std::vector<Mesh> meshes;
+  for (const int64_t pipeline : divisors(ranks)) {
+    for (const int64_t tensor : divisors(ranks / pipeline)) {
+      if (!suits({.pipeline = pipeline, .tensor = tensor}, model)) continue;
+      for (const int64_t context : divisors(ranks / pipeline / tensor)) {
+        const int64_t data = ranks / pipeline / tensor / context;
+        for (const int64_t shard : divisors(data)) meshes.push_back({{pipeline, data / shard, shard, context, tensor}});
+      }
+    }
+  }
+  return meshes;
+}
+
+[[noreturn]] void refuse(const Workload& work, int64_t ranks, const char* key, const std::string& problem) {
+  const Config& config = work.config;
+  const Axes written = written_sizes(config);
+  const auto distance = [&](const Mesh& mesh) {
+    double sum = 0;
+    for (const AxisKey& axis : axis_keys) {
+      const bool is_data = axis.size == &Axes::replicate || axis.size == &Axes::shard;
+      const double weight = config.*axis.written ? 1 : is_data ? 0.01 : 0.5;
+      sum += weight *
+             std::abs(std::log(static_cast<double>(mesh.size.*axis.size) / static_cast<double>(written.*axis.size)));
+    }
+    return sum;
+  };
+  std::vector<Mesh> nearest = all_meshes(ranks, work.model);
+  std::erase_if(nearest, [&](const Mesh& mesh) { return config.zero_stage == 0 && mesh.size.shard > 1; });
+  std::ranges::stable_sort(nearest, {}, distance);
+  nearest.resize(std::min<size_t>(nearest.size(), 3));
+  std::vector<std::string> lines;
+  std::ranges::transform(nearest, std::back_inserter(lines), describe_mesh);
+  const std::string launch = suits(written, work.model)
+                                 ? fmt::format("Start {0} ranks with `--nproc {0}`, or use", written_ranks(config))
+                                 : "Use";
+  throw InputError(config.place_of(key), problem,
+                   fmt::format("{} one of the nearest layouts that work: {}", launch, fmt::join(lines, "; or ")));
+}
+
+void check_written_layout(const Workload& work, int64_t ranks) {
+  const Config& config = work.config;
+  const Axes size = written_sizes(config);
+  if (size.tensor > most_tensor_ranks(work.model)) {
+    refuse(work, ranks, "tensor_parallel_size",
+           fmt::format("`tensor_parallel_size` is {}, and this model's heads and widths allow at most {}", size.tensor,
+                       most_tensor_ranks(work.model)));
+  }
+  if (!suits(size, work.model)) {
+    refuse(work, ranks, "pipeline_parallel_size",
+           fmt::format("`pipeline_parallel_size` is {}, and the model has {} blocks", size.pipeline,
+                       work.model.blocks.size()));
+  }
+  const int64_t written = written_ranks(config);
+  const bool is_complete = config.dp_replicate_size && (config.dp_shard_size || config.zero_stage == 0);
+  if (is_complete ? ranks == written : ranks % written == 0) return;
+  const auto* first =
+      std::ranges::find_if(axis_keys, [&](const AxisKey& key) { return (config.*key.written).has_value(); });
+  refuse(work, ranks, first->name,
+         fmt::format("the layout ({}) takes {}{} ranks, and the job has {}", describe_mesh({size}),
+                     is_complete ? "" : "a multiple of ", written, ranks));
+}
+
+// Fills the data-parallel axes beside `size`'s others.
+std::vector<Mesh> data_parallel_options(const Config& config, const Machine& machine, Axes size) {
+  const int64_t data = machine.ranks / (size.tensor * size.context * size.pipeline);
+  const int64_t within_host =
+      std::gcd(data, std::max<int64_t>(1, machine.ranks_per_host / (size.tensor * size.context)));
+  const auto sharded = [&](int64_t shard, int64_t stage) {
+    size.shard = shard;
+    size.replicate = data / shard;
+    return Mesh{size, stage};
+  };
+  const int64_t stage = config.zero_stage.value_or(3);
+  if (config.dp_shard_size) return {sharded(*config.dp_shard_size, stage)};
+  if (config.dp_replicate_size) return {sharded(data / *config.dp_replicate_size, stage)};
+  if (config.zero_stage) return {sharded(stage == 0 ? 1 : config.shard_within_hosts ? within_host : data, stage)};
+  if (data == 1) return {sharded(1, 0)};
+  std::vector<Mesh> options = {sharded(1, 0), sharded(data, 1)};
+  if (within_host > 1 && within_host < data) options.push_back(sharded(within_host, 3));
+  options.push_back(sharded(data, 3));
+  return options;
+}
+
+}  // namespace
+
+int64_t written_ranks(const Config& config) { return Mesh{written_sizes(config)}.ranks(); }
+
+void scale_batch_to_ranks(int64_t ranks, Config& config) {
+  if (config.is_set("global_batch_size")) return;
+  const Axes size = written_sizes(config);
+  const int64_t data_ranks = std::max<int64_t>(1, ranks / (size.tensor * size.context * size.pipeline));
+  if (config.global_batch_size > (int64_t{1} << 40) / data_ranks) {
+    throw InputError({config.file}, "a step would have too many rows", "Set `global_batch_size`");
+  }
+  config.global_batch_size *= data_ranks;
+}
+
+LayoutOptions layout_options(const Workload& work, const Machine& machine) {
+  const Config& config = work.config;
+  check_written_layout(work, machine.ranks);
+  LayoutOptions options{data_parallel_options(config, machine, written_sizes(config))};
+  if (std::ranges::any_of(axis_keys, [&](const AxisKey& key) { return (config.*key.written).has_value(); }) ||
+      config.zero_stage) {
+    return options;
+  }
+  // Sharding leaves a rank a whole micro-batch's activations, and a whole block's weights while it runs.
+  for (const int64_t count : divisors(std::gcd(machine.ranks, machine.ranks_per_host))) {
+    for (const Axes& size : {Axes{.tensor = count}, Axes{.context = count}}) {
+      if (count > 1 && suits(size, work.model))
+        options.lean.push_back(data_parallel_options(config, machine, size).back());
+    }
+  }
+  return options;
+}
+
+std::string describe_mesh(const Mesh& mesh) {
+  std::vector<std::string> parts;
+  for (const AxisKey& key : axis_keys) {
+    if (mesh.size.*key.size > 1) parts.push_back(fmt::format("{}: {}", key.name, mesh.size.*key.size));
+  }
+  if (mesh.size.shard > 1 && mesh.zero_stage < 3) parts.push_back(fmt::format("zero_stage: {}", mesh.zero_stage));
+  return parts.empty() ? "every size 1" : fmt::format("{}", fmt::join(parts, ", "));
+}
+
+}  // namespace drover

@@ -1,0 +1,181 @@
+#include "plan/memory_plan.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "plan/memory_walk.h"
+#include "plan/pieces.h"
+
+namespace drover {
+namespace {
+
+constexpr int64_t mebibyte = int64_t{1} << 20;
+constexpr int64_t gpu_runtime = 1024 * mebibyte;  // An allowance on the device and on the host; not measured.
+
+void add(Breakdown& sum, const Breakdown& more, int64_t times = 1) {
+  sum.weights += times * more.weights;
+  sum.gradients += times * more.gradients;
+  sum.optimizer += times * more.optimizer;
+  sum.activations += times * more.activations;
+  sum.workspace += times * more.workspace;
+}
+
+std::vector<UnitStore> stored_bytes(const Workload& work, const ModelShare& share, int64_t element_bytes) {
+  std::vector<UnitStore> units(share.table.units());
+  for (const Parameter& row : share.table.rows()) {
+    if (!row.placement.is_held) continue;
+    const int64_t weight_bytes = row.is_matrix() ? element_bytes : 4;
+    const int64_t own = row.placement.own.count * row.row_size();
+    UnitStore& unit = units[row.unit];
+    unit.kept.weights += weight_bytes * (share.mesh.shards_weights() ? own : row.size());
+    unit.fetched.weights += weight_bytes * row.size();
+    if (!row.trainable || !work.trains()) continue;
+    unit.kept.gradients += 4 * (share.mesh.shards_gradients() ? own : row.size());
+    unit.fetched.gradients += 4 * row.size();
+    unit.kept.optimizer += 4 * own * (optimizer_slots(work.config.optimizer) + (weight_bytes < 4 ? 1 : 0));
+  }
+  return units;
+}
+
+// Loading and saving hold a piece in two forms. The update has three pieces of what is offloaded under way.
+int64_t streaming_bytes(const Workload& work, const ParameterTable& table, const Choices& choices,
+                        int64_t element_bytes) {
+  int64_t bytes_per_weight = choices.offload_params ? element_bytes + 4 : 0;
+  if (choices.offload_optimizer) {
+    bytes_per_weight += 4 * optimizer_slots(work.config.optimizer) + (element_bytes < 4 ? 4 : 0);
+  }
+  const int64_t updating = work.trains() ? bytes_per_weight * largest_run_of_pieces(table, 3, true) : 0;
+  return std::max(2 * 4 * largest_run_of_pieces(table, 1, false), updating);
+}
+
+// Measured on x86-64 Linux, apart from the kernels' scratch, which follows from their code.
+int64_t program_bytes(const Workload& work, const Machine& machine, const Choices& choices, bool bf16) {
+  constexpr int64_t code_and_libraries = 180 * mebibyte;
+  constexpr int64_t for_each_thread = 4 * mebibyte;
+  constexpr int64_t widening_panels = 20 * mebibyte;
+  constexpr int64_t for_each_batched_token = 20;
+  const BatchShape& batch = work.main_shapes().at(choices.micro_batch_size);
+  const int64_t step_tokens =
+      batch.tokens / choices.micro_batch_size *
+      std::min<int64_t>(work.config.global_batch_size / choices.mesh.data_ranks(), int64_t{1} << 24);
+  constexpr int64_t message_passing = 24 * mebibyte;
+  const int64_t bytes = code_and_libraries + (machine.ranks > 1 ? message_passing : 0) + work.data_bytes +
+                        for_each_batched_token * step_tokens;
+  if (machine.device != DeviceKind::cpu) return bytes;
+  const int64_t attention = 4 * (5 * machine.threads + 2) * batch.longest_document * work.model.head_size;
+  return bytes + machine.threads * for_each_thread +
+         std::max(attention, bf16 && !machine.fast_bf16 ? widening_panels : 0);
+}
+
+// The tensor-parallel rank with the most heads has about the most of everything.
+int64_t widest_rank(const ModelDescription& model, int64_t ranks) {
+  return std::ranges::max(std::views::iota(int64_t{0}, ranks), {},
+                          [&](int64_t rank) { return head_share(model, ranks, rank).query.count; });
+}
+
+void add_to_host(const MemoryPlan& rank, int64_t ranks, const Machine& machine, MemoryPlan& plan) {
+  add(plan.host,
+      machine.device == DeviceKind::cpu ? rank.device : Breakdown{.workspace = rank.program_bytes + gpu_runtime},
+      ranks);
+  if (machine.offloads_to_disk()) {
+    plan.disk_bytes += ranks * rank.offloaded.total();
+  } else {
+    add(plan.host, rank.offloaded, ranks);
+  }
+}
+
+}  // namespace
+
+Schedule planned_training(const ModelShare& share, const Choices& choices, int64_t micro_batches) {
+  return with_transfers(training_schedule(share, micro_batches, choices.recomputed_blocks), share,
+                        choices.offloading());
+}
+
+Schedule planned_evaluation(const ModelShare& share, const Choices& choices, int64_t micro_batches) {
+  return with_transfers(evaluation_schedule(share, micro_batches), share, choices.offloading());
+}
+
+// The largest rank of a pipeline stage.
+struct MemoryPlanner::Stage {
+  ModelShare share;
+  Arithmetic arithmetic;
+  std::vector<UnitStore> stored;
+  std::map<const BatchShape*, WorkingBytes> working;
+
+  const WorkingBytes& working_for(const BatchShape& batch) {
+    if (!working.contains(&batch)) working[&batch] = working_bytes(share, batch, arithmetic);
+    return working[&batch];
+  }
+};
+
+MemoryPlanner::MemoryPlanner(const Workload& work, const Machine& machine) : work_(work), machine_(machine) {}
+MemoryPlanner::~MemoryPlanner() = default;
+
+MemoryPlanner::Stage& MemoryPlanner::stage_of(const Mesh& mesh, int64_t index) {
+  for (const std::unique_ptr<Stage>& known : stages_) {
+    if (known->share.mesh == mesh && known->share.at.pipeline == index) return *known;
+  }
+  const Axes at{index, 0, 0, 0, widest_rank(work_.model, mesh.size.tensor)};
+  Stage& stage = *stages_.emplace_back(
+      std::make_unique<Stage>(share_of(work_.model, work_.table, work_.rules.is_sharded, mesh, at),
+                              Arithmetic{machine_.computes_in_bf16(work_.config) ? 2 : 4, work_.config.fused_kernels}));
+  stage.stored = stored_bytes(work_, stage.share, stage.arithmetic.element_bytes);
+  return stage;
+}
+
+// Leaves out what is of a host.
+MemoryPlan MemoryPlanner::plan_rank(Stage& stage, const Choices& choices, bool follows_schedule) const {
+  const ModelShare& share = stage.share;
+  MemoryPlan plan;
+  Breakdown resident;
+  for (const auto& [kept, fetched] : stage.stored) {
+    add(choices.offload_params ? plan.offloaded : resident, {.weights = kept.weights, .gradients = kept.gradients});
+    (choices.offload_optimizer ? plan.offloaded : resident).optimizer += kept.optimizer;
+  }
+
+  MemoryWalk walk(resident, stage.stored, choices);
+  const auto working = [&](const BatchShapes& shapes) -> const WorkingBytes& {
+    return stage.working_for(shapes.at(choices.micro_batch_size));
+  };
+  if (follows_schedule) {
+    walk.add_moment(streaming_bytes(work_, share.table, choices, stage.arithmetic.element_bytes));
+    // Once the pipeline is full, each further micro-batch repeats the last.
+    const int64_t followed = std::min(choices.micro_batches(work_.config.global_batch_size),
+                                      share.mesh.size.pipeline - share.at.pipeline + 1);
+    if (work_.trains()) walk.follow(planned_training(share, choices, followed), working(work_.training));
+    if (!work_.evaluation.empty()) walk.follow(planned_evaluation(share, choices, 2), working(work_.evaluation));
+  } else {
+    walk.glance(share, working(work_.main_shapes()), work_.trains());
+  }
+  plan.offloaded.activations = walk.most_activations_away();
+
+  plan.device = walk.peak();
+  plan.tensor_bytes = plan.device.total();
+  const int64_t gaps = 16 * mebibyte + (plan.tensor_bytes - resident.total()) / 32;
+  plan.stages = {{plan.tensor_bytes + gaps, plan.offloaded.total()}};
+  plan.program_bytes = program_bytes(work_, machine_, choices, stage.arithmetic.element_bytes < 4);
+  plan.device.workspace += gaps + (machine_.device == DeviceKind::cpu ? plan.program_bytes : gpu_runtime);
+  return plan;
+}
+
+MemoryPlan MemoryPlanner::add_up(const Choices& choices, bool follows_schedule) {
+  const Machine& machine = machine_;
+  const int64_t stages = choices.mesh.size.pipeline;
+  std::vector<MemoryPlan> ranks;
+  ranks.reserve(stages);
+  for (int64_t stage = 0; stage < stages; ++stage)
+    ranks.push_back(plan_rank(stage_of(choices.mesh, stage), choices, follows_schedule));
+  const MemoryPlan& largest =
+      *std::ranges::max_element(ranks, {}, [](const MemoryPlan& it) { return it.device.total(); });
+  MemoryPlan plan = largest;
+  plan.stages.clear();
+  for (const MemoryPlan& rank : ranks) {
+    plan.stages.push_back(rank.stages.front());
+    if (machine.hosts == 1) add_to_host(rank, machine.ranks_per_host / stages, machine, plan);
+  }
+  if (machine.hosts > 1) add_to_host(largest, machine.ranks_per_host, machine, plan);
+  return plan;
+}
+
+}  // namespace drover

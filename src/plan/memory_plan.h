@@ -1,0 +1,71 @@
+// Adds up a run's memory by following its schedule without a tensor.
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "plan/workload.h"
+
+namespace drover {
+
+struct Breakdown {
+  int64_t weights = 0;  // Those that layers compute with.
+  int64_t gradients = 0;
+  int64_t optimizer = 0;  // Its state, and fp32 masters of bf16 weights.
+  int64_t activations = 0;
+  int64_t workspace = 0;
+
+  int64_t total() const { return weights + gradients + optimizer + activations + workspace; }
+  std::array<std::pair<const char*, int64_t>, 5> items() const {
+    return {{{"weights", weights},
+             {"gradients", gradients},
+             {"optimizer", optimizer},
+             {"activations", activations},
+             {"workspace", workspace}}};
+  }
+};
+
+// Of the largest rank, unless stated.
+struct MemoryPlan {
+  int64_t tensor_bytes = 0;   // The most that its tensors take at once.
+  int64_t program_bytes = 0;  // Code, kernels' scratch and data, which are part of a workspace below.
+  Breakdown device;           // At its peak, as the system would report it.
+  Breakdown offloaded;        // The most that the lower tier holds.
+  Breakdown host;             // Of all the ranks of a host. On a CPU it includes `device`.
+  int64_t disk_bytes = 0;     // What those ranks offload to disk.
+
+  struct Stage {
+    int64_t heap_bytes = 0;  // A rank's tensors, and the room that the allocator may keep between them.
+    int64_t offloaded_bytes = 0;
+  };
+  std::vector<Stage> stages;
+};
+
+// Remembers what plans for one workload have in common, since a search makes hundreds.
+class MemoryPlanner {
+ public:
+  // Keeps the references.
+  MemoryPlanner(const Workload& work, const Machine& machine);
+  ~MemoryPlanner();
+
+  MemoryPlan plan(const Choices& choices) { return add_up(choices, true); }
+  // Far quicker, and in no figure above the plan.
+  MemoryPlan lower_bound(const Choices& choices) { return add_up(choices, false); }
+
+ private:
+  struct Stage;
+
+  MemoryPlan add_up(const Choices& choices, bool follows_schedule);
+  Stage& stage_of(const Mesh& mesh, int64_t index);
+  MemoryPlan plan_rank(Stage& stage, const Choices& choices, bool follows_schedule) const;
+
+  const Workload& work_;
+  const Machine& machine_;
+  std::vector<std::unique_ptr<Stage>> stages_;
+};
+
+// What the engine runs.
+Schedule planned_training(const ModelShare& share, const Choices& choices, int64_t micro_batches);
+Schedule planned_evaluation(const ModelShare& share, const Choices& choices, int64_t micro_batches);
+
+}  // namespace drover

@@ -1,0 +1,151 @@
+#include "plan/working_bytes.h"
+
+#include <algorithm>
+
+namespace drover {
+namespace {
+
+// What a linear layer needs beside its input and its result.
+struct LinearBytes {
+  int64_t forward = 0;
+  int64_t backward = 0;
+};
+
+class Counter {
+ public:
+  Counter(const ModelShare& share, const BatchShape& batch, const Arithmetic& arithmetic)
+      : model_(share.model), table_(share.table), mesh_(share.mesh.size), batch_(batch), arithmetic_(arithmetic) {}
+
+  int64_t wide(int64_t columns) const { return 4 * batch_.tokens * columns; }
+  int64_t stream() const { return wide(model_.width); }
+
+  UnitBytes embedding() const {
+    const int64_t dropping = plain_dropout(model_.width, model_.embedding_dropout);
+    return {0, stream() + std::max(narrow(model_.width) + (model_.rotary ? 0 : stream()), dropping), dropping};
+  }
+
+  UnitBytes block(int64_t index) const {
+    const UnitBytes first = branch(attention(index));
+    const UnitBytes second = branch(mlp(index));
+    const int64_t saved_by_second = stream() + second.saved;  // With its input.
+    return {first.saved + saved_by_second, std::max(first.forward, first.saved + stream() + second.forward),
+            std::max(second.backward, first.backward - saved_by_second)};
+  }
+
+  UnitBytes head() const {
+    const int64_t chunk = batch_.head_chunk;
+    const int64_t logits = 4 * chunk * model_.vocabulary;
+    const int64_t inputs = 4 * chunk * model_.width;
+    constexpr int64_t bytes_per_target = 32;  // Its row, token, weights and loss.
+    const int64_t both = bytes_per_target * batch_.targets + inputs + inputs / 4 * arithmetic_.element_bytes + logits;
+    const int64_t plain_extra = plain(std::max(logits, widened(model_.vocabulary * (model_.width + chunk))));
+    return {0, both + plain_extra, both + plain_extra + stream() + inputs + (is_bf16() ? logits / 2 : 0)};
+  }
+
+ private:
+  bool is_bf16() const { return arithmetic_.element_bytes == 2; }
+  int64_t narrow(int64_t columns) const { return arithmetic_.element_bytes * batch_.tokens * columns; }
+  int64_t plain(int64_t bytes) const { return arithmetic_.fused ? 0 : bytes; }
+  // The plain forms compute on fp32 copies, and draw dropout masks in several int64 tensors.
+  int64_t widened(int64_t elements) const { return is_bf16() ? plain(4 * elements) : 0; }
+  int64_t plain_dropout(int64_t columns, float chance) const { return plain(wide(columns) * (chance > 0 ? 11 : 2)); }
+
+  // x + dropout(layer(norm(x))), for a layer whose figures include its result.
+  UnitBytes branch(const UnitBytes& layer) const {
+    const int64_t normalised = narrow(model_.width);
+    const int64_t dropped = is_bf16() || model_.residual_dropout > 0 ? normalised : 0;
+    // Tensor-parallel ranks sum a layer's result in fp32, which then stands in its place.
+    const int64_t adding =
+        (mesh_.tensor > 1 ? stream() : normalised) + stream() + plain_dropout(model_.width, model_.residual_dropout);
+    return {layer.saved, std::max(normalised + layer.forward, layer.saved + adding),
+            normalised + dropped + std::max(layer.backward, plain(4 * stream()))};
+  }
+
+  LinearBytes linear(int64_t block, const std::vector<std::string>& modules) const {
+    int64_t inputs = 0;
+    int64_t outputs = 0;
+    int64_t rank = 0;
+    for (const std::string& module : model_.names.in_block(block, modules)) {
+      const Parameter& weight = table_[table_.at(module + ".weight")];
+      inputs = weight.shape[1];
+      outputs += weight.shape[0];
+      if (const auto a = table_.find(lora_a_name(module))) rank = table_[*a].shape[0];
+    }
+    const int64_t copies = widened(inputs * outputs + batch_.tokens * (inputs + outputs));
+    const float chance = rank > 0 ? table_.lora().dropout : 0;
+    const int64_t dropped = chance > 0 ? narrow(inputs) : 0;
+    const int64_t rest = narrow(rank) + std::max(copies, chance > 0 ? plain_dropout(inputs, chance) : 0);
+    return {dropped + rest, 2 * dropped + rest};
+  }
+
+  UnitBytes attention(int64_t block) const {
+    const LinearBytes input = linear(block, model_.names.query_key_value);
+    const LinearBytes output = linear(block, {model_.names.attention_output});
+    const int64_t projected = narrow(model_.query_width() + 2 * model_.key_width());
+    const int64_t normed_copy = model_.query_key_norm ? projected : 0;
+    const int64_t mixed = narrow(model_.query_width());
+    const int64_t saved = projected + mixed + wide(model_.heads);
+    const int64_t result = narrow(model_.width);
+
+    constexpr int64_t queries_per_band = 128;
+    const int64_t band = 4 * model_.heads * batch_.longest_document * (queries_per_band + model_.head_size);
+    const int64_t scores = plain(band * (model_.attention_dropout > 0 ? 10 : 3) + 3 * wide(model_.query_width()));
+    // Context-parallel ranks hold their own heads of all tokens, and a copy of what they send.
+    const int64_t heads = divide_rounding_up(model_.heads, mesh_.context);
+    const int64_t key_heads = divide_rounding_up(heads * model_.key_value_heads, model_.heads);
+    const int64_t queries = mesh_.context > 1 ? mesh_.context * narrow(heads * model_.head_size) : 0;
+    const int64_t keys = mesh_.context > 1 ? mesh_.context * narrow(key_heads * model_.head_size) : 0;
+    const int64_t attending = 2 * queries + 2 * keys + std::max(scores, queries);
+    const int64_t deriving = 4 * queries + 4 * keys + std::max(scores, queries);
+    return {saved,
+            std::max(projected + input.forward, saved + normed_copy + std::max(attending, result + output.forward)),
+            normed_copy + projected + std::max(mixed + std::max(deriving, output.backward), result + input.backward)};
+  }
+
+  UnitBytes mlp(int64_t block) const {
+    const LinearBytes input = linear(block, model_.names.mlp_input);
+    const LinearBytes output = linear(block, {model_.names.mlp_output});
+    const int64_t columns = model_.mlp_width * (model_.gated_mlp ? 2 : 1);
+    const int64_t projected = narrow(columns);
+    const int64_t activated = narrow(model_.mlp_width);
+    const int64_t result = narrow(model_.width);
+    const int64_t activating = plain(wide(columns)) + widened(batch_.tokens * columns);
+    const int64_t deriving =
+        plain(wide(columns) * (model_.gated_mlp ? 3 : 1)) + widened(batch_.tokens * (columns + model_.mlp_width));
+    return {projected, projected + std::max(input.forward, activated + std::max(activating, result + output.forward)),
+            activated + std::max({activated + output.backward, result + input.backward, deriving})};
+  }
+
+  const ModelDescription& model_;
+  const ParameterTable& table_;
+  Axes mesh_;
+  BatchShape batch_;
+  Arithmetic arithmetic_;
+};
+
+}  // namespace
+
+WorkingBytes working_bytes(const ModelShare& share, BatchShape batch, const Arithmetic& arithmetic) {
+  batch.tokens = divide_rounding_up(batch.tokens, share.mesh.size.context);
+  batch.targets = std::min(batch.targets, batch.tokens);
+  batch.head_chunk = std::min(batch.head_chunk, batch.tokens);
+  const Counter counter(share, batch, arithmetic);
+  constexpr int64_t words_per_token = 5;  // An int64 id and position, and a dropout key.
+  WorkingBytes bytes{counter.wide(words_per_token + (share.model.rotary ? share.model.head_size : 0)),
+                     counter.stream()};
+  bytes.units.resize(share.table.units());
+  // Blocks differ only in their adapters, and counting each would be most of a large model's planning time.
+  std::vector<int64_t> weights(share.table.units());
+  for (const Parameter& row : share.table.rows()) weights[row.unit] += row.size();
+  for (int64_t unit = share.units.first; unit < share.units.end(); ++unit) {
+    if (unit == 0 || unit == share.table.units() - 1) {
+      bytes.units[unit] = unit == 0 ? counter.embedding() : counter.head();
+    } else {
+      const bool repeats = unit > std::max<int64_t>(share.units.first, 1) && weights[unit] == weights[unit - 1];
+      bytes.units[unit] = repeats ? bytes.units[unit - 1] : counter.block(unit - 1);
+    }
+  }
+  return bytes;
+}
+
+}  // namespace drover

@@ -1,0 +1,35 @@
+// Where offloaded tensors wait: a file below a CPU's memory, and host memory below a GPU's.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <future>
+#include <memory>
+
+#include "base/files.h"
+
+namespace drover {
+
+// Room in a lower tier. Transfers happen in the order in which they were started. They take contiguous tensors, which
+// the caller keeps until the future is ready; the future throws RunError if the transfer failed.
+class Shelf {
+ public:
+  virtual ~Shelf() = default;
+
+  virtual std::future<void> read(int64_t offset, const at::Tensor& into) = 0;  // Offsets are in bytes.
+  virtual std::future<void> write(int64_t offset, const at::Tensor& from) = 0;
+};
+
+class LowerTier {
+ public:
+  virtual ~LowerTier() = default;
+
+  // Its content is undefined. The tier must outlive it.
+  virtual std::unique_ptr<Shelf> reserve(int64_t bytes) = 0;
+};
+
+// One nameless file in `folder`, served by a thread of its own. It claims `expected_bytes` of the disk at once.
+std::unique_ptr<LowerTier> make_file_tier(const fs::path& folder, int64_t expected_bytes);
+std::unique_ptr<LowerTier> make_host_tier();
+
+}  // namespace drover

@@ -1,0 +1,86 @@
+#include "train/job_setup.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <random>
+#include <thread>
+
+#include "base/json.h"
+#include "base/progress.h"
+#include "config/load.h"
+#include "ops/backend.h"
+#include "plan/layouts.h"
+
+namespace drover {
+namespace {
+
+void require_same_config(const Job& job, const Config& config) {
+  Json own = Json::parse(config_to_json(config));
+  for (const char* of_one_host : {"threads", "offload_dir", "dataset_prepared_path"}) own.erase(of_one_host);
+  const Json first = Json::parse(job.world().from_leader(own.dump()));
+  std::vector<std::string> keys;
+  for (const Json& change : Json::diff(first, own)) keys.push_back(change.at("path").get<std::string>().substr(1));
+  const std::vector<std::string> differences = job.world().gather(fmt::format("{}", fmt::join(keys, "`, `")));
+  for (size_t rank = 0; rank < differences.size(); ++rank) {
+    if (differences[rank].empty()) continue;
+    throw InputError({config.file},
+                     fmt::format("the config of rank {} differs from rank 0's in `{}`", rank, differences[rank]),
+                     "Give every rank the same file and flags");
+  }
+}
+
+// Those on this host that may run on the same cores, this one included.
+int64_t ranks_on_these_cores(const Job& job) {
+  cpu_set_t cores{};
+  ::sched_getaffinity(0, sizeof cores, &cores);
+  const std::string own(reinterpret_cast<const char*>(&cores), sizeof cores);
+  return std::ranges::count(job.host().gather(own), own);
+}
+
+}  // namespace
+
+void settle_config(const Job& job, Config& config) {
+  if (job.world().size() == 1) return;
+  job.now_doing("comparing configs");
+  require_same_config(job, config);
+  ops::share_cores(ranks_on_these_cores(job));
+  if (job.world().any(!ops::local_machine(config).fast_bf16) && config.bf16 == Toggle::automatic) {
+    if (job.world().any(ops::local_machine(config).fast_bf16)) config.bf16 = Toggle::off;
+  }
+  scale_batch_to_ranks(job.world().size(), config);
+}
+
+void require_same(const Job& job, const std::string& fingerprint, std::string_view what) {
+  const std::vector<std::string> all = job.world().gather(fingerprint);
+  const auto other = std::ranges::find_if(all, [&](const std::string& theirs) { return theirs != all.front(); });
+  if (other == all.end()) return;
+  throw InputError({}, fmt::format("{} of rank {} differs from rank 0's", what, other - all.begin()),
+                   "Give every host the same files, or put them on a shared file system");
+}
+
+void require_shared_output_dir(const Job& job, const Config& config) {
+  const Group& world = job.world();
+  if (world.size() == 1) return;
+  job.now_doing("checking `output_dir`");
+  const std::string name = world.from_leader(fmt::format(".checkpoint-probe-{:08x}.partial", std::random_device()()));
+  const fs::path probe = fs::path(config.output_dir) / name;
+  if (world.leads()) write_file(probe, "");
+  world.barrier();
+  constexpr double patience = 3;  // A network file system may take a moment.
+  std::error_code ignored;
+  for (const Stopwatch clock; !fs::exists(probe, ignored) && clock.seconds() < patience;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+  const double blind_rank = world.max(fs::exists(probe, ignored) ? 0 : static_cast<double>(world.rank()));
+  if (world.leads()) fs::remove(probe);
+  if (blind_rank == 0) return;
+  throw InputError(config.place_of("output_dir"),
+                   fmt::format("rank {} does not see the `output_dir` that rank 0 does, {}", blind_rank,
+                               fs::absolute(config.output_dir).string()),
+                   "Put it on a file system that all hosts share, at the same path");
+}
+
+}  // namespace drover

@@ -1,0 +1,17 @@
+// A plan in words and as JSON.
+#pragma once
+
+#include "train/run_plan.h"
+
+namespace drover {
+
+std::string plan_as_text(const RunPlan& plan);
+std::string plan_as_json(const RunPlan& plan);
+
+// The choices and the planned memory in a few lines, with warnings.
+void log_plan(const RunPlan& plan);
+
+// Throws NoRoomError, with the largest items and the settings that would fit.
+void require_fit(const RunPlan& plan);
+
+}  // namespace drover

@@ -1,0 +1,234 @@
+#include "train/resume.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/digest.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "checkpoint/checkpoint_folders.h"
+#include "config/load.h"
+
+namespace drover {
+namespace {
+
+constexpr const char* evaluation_part = "evaluation_data";
+
+// The parts that a resume must not change, as messages name them.
+constexpr auto fixed_parts = std::to_array<std::pair<const char*, const char*>>({
+    {"model_config", "the model's config"},
+    {"trained_parameters", "the set of trained parameters, or the adapter's shape"},
+    {frozen_weights_part, "the base model's weights"},
+    {"optimizer", "the optimizer"},
+    {"tokenizer", "the tokenizer"},
+    {"chat_template", "the chat template"},
+});
+constexpr const char* order_part = "row_order";
+
+template <typename Value>
+Digest& add_values(Digest& digest, std::span<const Value> values) {
+  return digest.add_field({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+}
+
+std::vector<DataFingerprint> fingerprint_by_file(const SampleSet& samples) {
+  std::vector<DataFingerprint> files;
+  for (int64_t index = 0; index < samples.size();) {
+    const std::string file = samples[index].place.file;
+    Digest digest;
+    for (; index < samples.size() && samples[index].place.file == file; ++index) {
+      add_values(add_values(digest, samples[index].ids), samples[index].labels);
+    }
+    files.push_back({file, digest.hex()});
+  }
+  return files;
+}
+
+std::string trained_fingerprint(const ParameterTable& table) {
+  Digest digest;
+  digest.add_field(fmt::format("{}", table.lora().scale));
+  for (const Parameter& row : table.rows()) {
+    if (row.trainable) digest.add_field(fmt::format("{} {}", row.name, fmt::join(row.shape, "x")));
+  }
+  return digest.hex();
+}
+
+std::string order_fingerprint(const BatchPlan& batches) {
+  Digest digest;
+  for (int64_t step = 1; step <= batches.steps_per_epoch(); ++step) {
+    digest.add_field("step");
+    for (const int64_t row : batches.row_indices_of_step(step)) add_values<int64_t>(digest, batches.rows()[row]);
+  }
+  return digest.hex();
+}
+
+std::string template_fingerprint(const Blueprint& blueprint) {
+  if (blueprint.codec() == nullptr || !blueprint.codec()->chat) return "";
+  const TemplateSource& source = blueprint.codec()->chat->source();
+  return Digest().add_field(source.text).add_field(source.tool_use_text.value_or("")).hex();
+}
+
+bool part_differs(const Checkpoint& checkpoint, const RunIdentity& identity, const char* part) {
+  const auto& stored = checkpoint.manifest.identity.parts;
+  return identity.parts.contains(part) && stored.contains(part) && identity.parts.at(part) != stored.at(part);
+}
+
+// Files are compared by their place in the list, so data may move.
+std::optional<std::string> changed_data_file(const std::vector<DataFingerprint>& before,
+                                             const std::vector<DataFingerprint>& now) {
+  const auto [old, current] =
+      std::ranges::mismatch(before, now, {}, &DataFingerprint::samples, &DataFingerprint::samples);
+  if (current != now.end()) return current->file;
+  return old != before.end() ? std::optional(old->file) : std::nullopt;
+}
+
+// "`key` from a to b" for each setting that may bear on the run.
+std::vector<std::string> changed_settings(const Checkpoint& checkpoint, const Config& config) {
+  const Json before = Json::parse(checkpoint.manifest.settings);
+  const Json now = Json::parse(config_to_json(config));
+  std::set<std::string> keys;
+  for (const Json* settings : {&before, &now}) {
+    for (const auto& [key, value] : settings->items()) keys.insert(key);
+  }
+  for (const char* key : {"output_dir", "resume_from_checkpoint", "auto_resume_from_checkpoints"}) keys.erase(key);
+
+  // A key that only one version of Drover knows is at its default in the other.
+  const Json defaults = Json::parse(config_to_json(Config()));
+  std::vector<std::string> changes;
+  for (const std::string& key : keys) {
+    const Json from = before.value(key, defaults.value(key, Json()));
+    const Json to = now.value(key, Json());
+    if (from == to || to == "auto") continue;
+    const auto shown = [](const Json& value) { return value.is_null() ? "unset" : value.dump(); };
+    constexpr size_t longest_shown = 60;
+    const std::string values = fmt::format(" from {} to {}", shown(from), shown(to));
+    changes.push_back(fmt::format("`{}`{}", key, values.size() <= longest_shown ? values : ""));
+  }
+  return changes;
+}
+
+std::optional<Checkpoint> choose_checkpoint(const Config& config) {
+  const std::optional<std::string>& named = config.resume_from_checkpoint;
+  const Place place = config.place_of("resume_from_checkpoint");
+  if (named && named != newest_checkpoint) return open_named_checkpoint(*named, place);
+  if (!named && !config.auto_resume_from_checkpoints) return std::nullopt;
+  std::optional<Checkpoint> newest = open_newest_checkpoint(config.output_dir);
+  if (newest) return newest;
+  if (named) {
+    throw InputError(place, fmt::format("{} holds no checkpoint to resume from", config.output_dir),
+                     "Check `output_dir`, or use `auto_resume_from_checkpoints`, which starts afresh without one");
+  }
+  log_note(fmt::format("{} holds no checkpoint, so the run starts from step 0", config.output_dir));
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Checkpoint> find_checkpoint_to_resume(const Config& config, const Group& world) {
+  std::optional<Checkpoint> chosen = world.leads() ? choose_checkpoint(config) : std::nullopt;
+  const std::string folder = world.from_leader(chosen ? chosen->folder.string() : "");
+  if (!world.leads() && !folder.empty()) chosen = open_checkpoint(folder, /*is_checked=*/true);
+  return chosen;
+}
+
+// Either may be a link to the other.
+bool is_in_output_dir(const Checkpoint& checkpoint, const Config& config) {
+  std::error_code missing;
+  const auto is_it = [&](int64_t step) {
+    return fs::equivalent(checkpoint_path(config.output_dir, step), checkpoint.folder, missing);
+  };
+  return fs::equivalent(checkpoint.folder / "..", config.output_dir, missing) ||
+         std::ranges::any_of(checkpoint_steps(config.output_dir), is_it);
+}
+
+bool adopt_settings(const Checkpoint& checkpoint, Config& config) {
+  const Json stored = Json::parse(checkpoint.manifest.settings);
+  if (!config.chat_template_date && stored.contains("chat_template_date")) {
+    config.chat_template_date = stored.at("chat_template_date");
+  }
+  const int64_t rows = stored.at("global_batch_size");
+  if (rows != config.global_batch_size) {
+    if (config.is_set("global_batch_size")) {
+      throw InputError(config.place_of("global_batch_size"),
+                       fmt::format("`global_batch_size` is {}, and was {} in {}", config.global_batch_size, rows,
+                                   checkpoint.folder.string()),
+                       "Set it back, since other steps would repeat or skip data");
+    }
+    log_note(fmt::format("a step keeps the checkpoint's {} rows, and not the {} of micro-batch times accumulation",
+                         rows, config.global_batch_size));
+    config.global_batch_size = rows;
+  }
+  const bool keeps_size = config.micro_batch_is_open &&
+                          stored.value("pipeline_parallel_size", 1) == config.pipeline_parallel_size.value_or(1);
+  config.set_micro_batch_size(
+      std::min(rows, keeps_size ? stored.at("micro_batch_size").get<int64_t>() : config.micro_batch_size));
+  return keeps_size;
+}
+
+std::string fingerprint_of(const SampleSet& samples) {
+  Digest digest;
+  for (const DataFingerprint& file : fingerprint_by_file(samples)) digest.add_field(file.samples);
+  return digest.hex();
+}
+
+RunIdentity identify_run(const Blueprint& blueprint, const PreparedData& data, const BatchPlan& batches) {
+  Digest evaluation;
+  evaluation.add_field(std::to_string(blueprint.config().max_eval_tokens.value_or(0)));
+  for (const DataFingerprint& file : fingerprint_by_file(data.evaluation)) evaluation.add_field(file.samples);
+  return {{{"model_config", Digest().add(nlohmann::json(blueprint.model_settings().json()).dump()).hex()},
+           {"trained_parameters", trained_fingerprint(blueprint.table())},
+           {"optimizer", blueprint.config().optimizer == OptimizerKind::adamw ? "adamw" : "sgd"},
+           {"tokenizer", blueprint.codec() != nullptr ? blueprint.codec()->tokenizer.fingerprint() : ""},
+           {"chat_template", template_fingerprint(blueprint)},
+           {order_part, order_fingerprint(batches)},
+           {evaluation_part, evaluation.hex()}},
+          fingerprint_by_file(data.train)};
+}
+
+void check_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, const Config& config) {
+  std::vector<std::string> changes;
+  for (const auto& [part, words] : fixed_parts) {
+    if (part_differs(checkpoint, identity, part)) changes.emplace_back(words);
+  }
+  // Those can change the samples, and the samples the rows: only causes are named.
+  if (changes.empty()) {
+    if (const auto file = changed_data_file(checkpoint.manifest.identity.data, identity.data)) {
+      changes.push_back("the training data from " + *file);
+    } else if (part_differs(checkpoint, identity, order_part)) {
+      changes.emplace_back("the order of the rows");
+    }
+  }
+  if (changes.empty()) return;
+  const std::vector<std::string> settings = changed_settings(checkpoint, config);
+  throw InputError(
+      {checkpoint.folder.string()},
+      fmt::format("cannot be resumed, since {} changed{}", fmt::join(changes, " and "),
+                  settings.empty() ? "" : fmt::format(" (changed settings: {})", fmt::join(settings, ", "))),
+      fmt::format("Undo the change, or start a new run in another `output_dir` with this folder as `{}`",
+                  checkpoint.holds_adapter() ? "lora_model_dir" : "base_model"));
+}
+
+RunState announce_resume(const Checkpoint& checkpoint, const RunIdentity& identity, const Config& config) {
+  RunState state = checkpoint.manifest.state;
+  log_info(fmt::format("Resuming from {}, after step {}", checkpoint.folder.string(), state.step));
+  if (const std::vector<std::string> settings = changed_settings(checkpoint, config); !settings.empty()) {
+    log_note(fmt::format("changed since the checkpoint: {}", fmt::join(settings, ", ")));
+  }
+  if (part_differs(checkpoint, identity, evaluation_part)) {
+    log_warning("the evaluation data changed, so earlier evaluation losses no longer count");
+    state = {.step = state.step, .is_evaluated = state.is_evaluated, .high_losses = state.high_losses};
+  }
+  const std::vector<int64_t> steps = checkpoint_steps(config.output_dir);
+  if (config.resume_from_checkpoint && is_in_output_dir(checkpoint, config) && !steps.empty() &&
+      steps.back() > state.step) {
+    log_note(
+        fmt::format("the checkpoints after step {} stay until the run passes them, but no automatic resume takes them",
+                    state.step));
+  }
+  return state;
+}
+
+}  // namespace drover

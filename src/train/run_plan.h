@@ -1,0 +1,58 @@
+// A run's plan on a machine: memory, the choices that make it fit, and disk.
+#pragma once
+
+#include "checkpoint/blueprint.h"
+#include "comm/job.h"
+#include "data/prepare.h"
+#include "plan/fit.h"
+
+namespace drover {
+
+// A machine other than this one, of whose memory and disks only this is known. `memory_limit` is each rank's.
+struct OtherMachine {
+  DeviceKind device = DeviceKind::cpu;
+  int64_t ranks_per_host = 1;
+  int64_t hosts = 1;
+  std::optional<int64_t> host_memory;
+  bool has_these_disks = false;  // It is this machine, with more ranks.
+};
+
+// In `output_dir`.
+struct DiskPlan {
+  int64_t export_bytes = 0;
+  int64_t checkpoint_bytes = 0;      // Of one.
+  int64_t checkpoints = 0;           // The most at once that the config asks for.
+  int64_t optional_checkpoints = 0;  // Those that are skipped when there is no room.
+  std::optional<int64_t> free_bytes;
+
+  int64_t required() const { return export_bytes + checkpoints * checkpoint_bytes; }
+  int64_t total() const { return required() + optional_checkpoints * checkpoint_bytes; }
+  bool fits() const { return required() <= free_bytes.value_or(required()); }
+};
+
+struct RunPlan {
+  Workload work;
+  Machine machine;
+  std::string memory_source;  // What sets the host's memory, for messages.
+  int64_t steps = 0;
+  DiskPlan disk;
+  Fit fit;
+
+  bool fits() const { return fit.fits() && disk.fits(); }
+};
+
+struct PlanRequest {
+  const PreparedData* data = nullptr;   // Null: every row is taken as full, and the config has `max_steps`.
+  const BatchPlan* batches = nullptr;   // Of that data.
+  const Job* job = nullptr;             // Whose ranks all make the call, and get the same plan.
+  std::optional<OtherMachine> machine;  // In place of the job's.
+  bool replaces_checkpoints = false;    // Whether those in `output_dir` count as room.
+};
+
+RunPlan plan_training(const Blueprint& blueprint, const PlanRequest& request);
+RunPlan plan_evaluation(const Blueprint& blueprint, const SampleSet& samples, const Job& job);
+
+// The size of the config's data files. Those that cannot be found count as empty.
+int64_t data_file_bytes(const Config& config);
+
+}  // namespace drover

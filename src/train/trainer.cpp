@@ -1,0 +1,177 @@
+#include "train/trainer.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "base/log.h"
+#include "base/stop_signals.h"
+#include "base/words.h"
+#include "objectives/language_model.h"
+#include "report/memory.h"
+#include "train/evaluation.h"
+#include "train/rank_batches.h"
+
+namespace drover {
+
+using Reason = CheckpointKeeper::Reason;
+
+Trainer::Trainer(const Parts& parts, const RunState& start)
+    : parts_(parts),
+      config_(parts.model.blueprint().config()),
+      job_(parts.model.job()),
+      cadence_(config_, parts.batches.steps(), parts.batches.steps_per_epoch()),
+      optimizer_(config_, parts.model.blueprint().table(), parts.model.operations(), parts.model.store()),
+      state_(start),
+      first_step_(start.step),
+      progress_("Training", parts.batches.steps(), 0, start.step) {}
+
+int64_t Trainer::run() {
+  for (;; take_step()) {
+    evaluate_if_due();
+    save_if_due();
+    stop_if_signalled();
+    if (const std::optional<std::string> reason = ending()) {
+      if (!reason->empty()) log_info(fmt::format("Stopping after step {}: {}", state_.step, *reason));
+      return finish();
+    }
+    parts_.checkpoints.save_if_overdue(state_);
+  }
+}
+
+void Trainer::take_step() {
+  const Stopwatch clock;
+  const int64_t step = state_.step + 1;
+  const LoadedModel& model = parts_.model;
+  job_.set_step(step);
+  job_.now_doing("starting the step");
+  const RankBatches own = share_rows(model, parts_.data.train, parts_.batches.rows_of_step(step));
+  LanguageModelLoss loss(config_, model.decoder(), own.weight);
+  model.engine().run(planned_training(model.share(), model.choices(), std::ssize(own.batches)), own.batches,
+                     DropoutSeed{config_.seed, step}, loss);
+
+  job_.now_doing("updating the weights");
+  const std::vector<double> sums = job_.world().sum({loss.weighted_sum(), optimizer_.sum_of_squares()});
+  StepMetrics metrics{.step = step,
+                      .epoch = static_cast<double>(step) / static_cast<double>(parts_.batches.steps_per_epoch()),
+                      .loss = sums[0] / own.weight,
+                      .grad_norm = std::sqrt(sums[1]),
+                      .learning_rate = parts_.rates.rate(step),
+                      .tokens = own.tokens,
+                      .trained_tokens = own.targets,
+                      .flops = own.training_flops / static_cast<double>(job_.world().size())};
+  if (!std::isfinite(metrics.loss) || !std::isfinite(metrics.grad_norm)) {
+    fail(fmt::format("Step {} is not finite, with the loss {} and the gradient norm {}, and was not applied", step,
+                     metrics.loss, metrics.grad_norm));
+  }
+  optimizer_.update(step, metrics.learning_rate, metrics.grad_norm);
+  state_.step = step;
+  state_.is_evaluated = false;
+
+  metrics.peak_memory_bytes = std::llround(job_.world().max(static_cast<double>(peak_memory_bytes())));
+  metrics.step_time = clock.seconds();
+  if (parts_.metrics != nullptr) report(metrics);
+  watch_loss(metrics.loss);
+}
+
+void Trainer::report(const StepMetrics& metrics) {
+  const int64_t step = metrics.step;
+  const bool logged = step % config_.logging_steps == 0 || step == parts_.batches.steps();
+  unlogged_ = logged ? std::nullopt : std::optional(metrics);
+  if (logged) parts_.metrics->add(metrics);
+  if (logged || stderr_is_terminal()) {
+    progress_.update(step, fmt::format("{}/{}  loss {:.4f}  {:.0f} tokens/s", step, parts_.batches.steps(),
+                                       metrics.loss, metrics.tokens_per_second()));
+  }
+}
+
+void Trainer::watch_loss(double loss) {
+  state_.high_losses = loss > config_.loss_watchdog_threshold.value_or(loss) ? state_.high_losses + 1 : 0;
+  if (state_.high_losses < config_.loss_watchdog_patience) return;
+  state_.high_losses = 0;
+  fail(fmt::format(
+      "The loss is {:.4f} at step {}, and has been above `loss_watchdog_threshold` for {} in a row", loss, state_.step,
+      config_.loss_watchdog_patience == 1 ? "1 step" : fmt::format("{} steps", config_.loss_watchdog_patience)));
+}
+
+void Trainer::fail(const std::string& problem) {
+  std::string saved;
+  try {
+    saved = fmt::format("The run is saved in {}.", parts_.checkpoints.save(state_, Reason::failure).string());
+  } catch (const RunError& error) {
+    saved = fmt::format("Saving failed too: {}", error.what());
+  }
+  throw RunError(fmt::format("{}. {} Lower `learning_rate` or add a warm-up, and check the data.", problem, saved));
+}
+
+std::optional<double> Trainer::evaluate_step() {
+  if (state_.is_evaluated || parts_.data.evaluation.size() == 0) return std::nullopt;
+  const std::optional<Evaluation> evaluation = evaluate(parts_.model, parts_.data.evaluation);
+  if (!evaluation) return std::nullopt;
+  state_.is_evaluated = true;
+  if (parts_.metrics != nullptr) parts_.metrics->add(state_.step, *evaluation);
+  log_info(fmt::format("Evaluation at step {}: loss {:.4f} on {} tokens", state_.step, evaluation->loss,
+                       format_count(evaluation->tokens)));
+  return evaluation->loss;
+}
+
+void Trainer::evaluate_if_due() {
+  const std::optional<double> loss = cadence_.evaluates_after(state_.step) ? evaluate_step() : std::nullopt;
+  if (!loss) return;
+  ++state_.evaluations_since_best;
+  if (!(*loss < state_.best_eval_loss.value_or(INFINITY))) return;
+  state_.best_eval_loss = loss;
+  state_.best_step = state_.step;
+  state_.evaluations_since_best = 0;
+}
+
+void Trainer::save_if_due() {
+  const bool is_best = state_.best_eval_loss && state_.best_step == state_.step;
+  if ((state_.step > first_step_ && cadence_.saves_after(state_.step)) ||
+      (is_best && config_.save_strategy == SaveStrategy::best)) {
+    parts_.checkpoints.save(state_, Reason::asked);
+  } else if (is_best && config_.load_best_model_at_end) {
+    parts_.checkpoints.save(state_, Reason::best);
+  }
+}
+
+void Trainer::stop_if_signalled() {
+  const auto signal = static_cast<int>(job_.world().max(pending_stop_signal()));
+  if (signal == 0) return;
+  const fs::path folder = parts_.checkpoints.save(state_, Reason::asked);
+  throw StoppedBySignal(signal, fmt::format("Stopped by signal {} ({}) after step {}. To go on from {}, add "
+                                            "--auto-resume-from-checkpoints.",
+                                            signal, ::strsignal(signal), state_.step, folder.string()));
+}
+
+std::optional<std::string> Trainer::ending() {
+  if (state_.step == parts_.batches.steps()) return "";
+  if (config_.target_eval_loss && state_.best_eval_loss && *state_.best_eval_loss <= *config_.target_eval_loss) {
+    return "the evaluation loss has reached `target_eval_loss`";
+  }
+  if (config_.early_stopping_patience && state_.evaluations_since_best >= *config_.early_stopping_patience) {
+    return fmt::format("`early_stopping_patience` has run out, and the evaluation loss was lowest at step {}",
+                       state_.best_step);
+  }
+  // Each launch takes a step, or a run whose loading takes all the time would never advance.
+  is_out_of_time_ = config_.training_time && state_.step > first_step_ &&
+                    job_.world().any(parts_.since_launch.seconds() >= *config_.training_time);
+  return is_out_of_time_ ? std::optional<std::string>("`training_time` is over") : std::nullopt;
+}
+
+int64_t Trainer::finish() {
+  if (unlogged_) parts_.metrics->add(*unlogged_);
+  // Without this checkpoint, another launch would take the run for unfinished and replace its result.
+  const bool may_be_resumed = config_.auto_resume_from_checkpoints && config_.save_strategy != SaveStrategy::no;
+  // Time may be short, so it comes first. It then resumes as if this evaluation had never been.
+  if (is_out_of_time_ || cadence_.saves_periodically() || may_be_resumed || parts_.checkpoints.keeps_any()) {
+    parts_.checkpoints.save(state_, Reason::asked);
+  }
+  const std::optional<double> loss = config_.evaluate_in_training ? evaluate_step() : std::nullopt;
+  stop_if_signalled();
+  const bool earlier_is_better = state_.best_eval_loss && !(loss && *loss < *state_.best_eval_loss);
+  return config_.load_best_model_at_end && earlier_is_better ? state_.best_step : state_.step;
+}
+
+}  // namespace drover

@@ -1,0 +1,58 @@
+// The one training loop. Every rank runs it, and decides only on what all of them know.
+#pragma once
+
+#include "data/prepare.h"
+#include "optim/optimizer.h"
+#include "optim/rate_schedule.h"
+#include "report/metrics.h"
+#include "train/cadence.h"
+#include "train/checkpoint_keeper.h"
+#include "train/loaded_model.h"
+
+namespace drover {
+
+class Trainer {
+ public:
+  struct Parts {
+    LoadedModel& model;
+    const PreparedData& data;
+    const BatchPlan& batches;
+    const RateSchedule& rates;
+    MetricsFile* metrics;  // Null on all ranks but the one that reports.
+    CheckpointKeeper& checkpoints;
+    const Stopwatch& since_launch;
+  };
+
+  Trainer(const Parts& parts, const RunState& start);
+
+  // Trains until the run ends, and returns the step whose weights are its result. After a stop signal, a step that is
+  // not finite or the watchdog's alarm, it saves and throws.
+  int64_t run();
+  const RunState& state() const { return state_; }
+
+ private:
+  void take_step();
+  void report(const StepMetrics& metrics);
+  void watch_loss(double loss);
+  [[noreturn]] void fail(const std::string& problem);
+  std::optional<double> evaluate_step();
+  void evaluate_if_due();
+  void save_if_due();
+  void stop_if_signalled();
+  // Empty at the last step, and otherwise the reason to end early. Unset if the run goes on.
+  std::optional<std::string> ending();
+  int64_t finish();
+
+  Parts parts_;
+  const Config& config_;
+  const Job& job_;
+  Cadence cadence_;
+  Optimizer optimizer_;
+  RunState state_;
+  int64_t first_step_;
+  Progress progress_;
+  std::optional<StepMetrics> unlogged_;
+  bool is_out_of_time_ = false;
+};
+
+}  // namespace drover

@@ -1,0 +1,19 @@
+"""Layouts as tests write them: "shard2 tensor2" is four ranks."""
+
+import math
+import re
+
+KEYS = {
+    "replicate": "dp_replicate_size",
+    "shard": "dp_shard_size",
+    "tensor": "tensor_parallel_size",
+    "context": "context_parallel_size",
+    "pipeline": "pipeline_parallel_size",
+    "zero": "zero_stage",
+}
+
+
+def flags(layout):
+    sizes = {axis: int(size) for axis, size in re.findall(r"([a-z]+)(\d)", layout)}
+    ranks = math.prod(size for axis, size in sizes.items() if axis != "zero")
+    return ["--nproc", ranks, *(f"--{KEYS[axis]}={size}" for axis, size in sizes.items())]
