@@ -22,5 +22,10 @@ dependencies:
   - openssl >=3,<4
   - oniguruma >=6.9.10,<7
   - libutf8proc >=2.10,<3
+  - libarrow >=21,<26
+  - libparquet >=21,<26
+  - zlib >=1.3,<2
+  - zstd >=1.5,<2
+  - rapidcheck >=2023.4
   - gtest >=1.15,<2
   - gmock >=1.15,<2

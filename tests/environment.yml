@@ -8,6 +8,7 @@ dependencies:
   - pytorch >=2.10,<2.15 cpu_*
   - transformers >=5.17,<5.18
   - peft >=0.18,<0.19
+  - datasets >=4,<6
   - jinja2 >=3.1,<4
   - pyyaml >=6,<7
   - pytest >=8
@@ -18,3 +19,5 @@ dependencies:
   - clang-format >=22,<23
   - clang-tools >=22,<23
   - clang >=22,<23 # clang-tidy reads its built-in headers
+  - clangxx >=22,<23 # builds the fuzzers
+  - compiler-rt >=22,<23
