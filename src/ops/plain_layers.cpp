@@ -98,8 +98,8 @@ void Operations::norm_backward(const at::Tensor& x, const Norm& norm, const at::
                                const at::Tensor& bias_grad) const {
   const auto [values, inverse_scale] = normalise(x, norm);
   const at::Tensor incoming = fp32(out_grad).unflatten(1, {-1, norm.weight.size(0)});
-  if (weight_grad.defined()) weight_grad.add_((incoming * values).sum({0, 1}));
-  if (bias_grad.defined()) bias_grad.add_(incoming.sum({0, 1}));
+  if (weight_grad.defined()) weight_grad.add_((incoming * values).sum(at::IntArrayRef{0, 1}));
+  if (bias_grad.defined()) bias_grad.add_(incoming.sum(at::IntArrayRef{0, 1}));
 
   const at::Tensor values_grad = incoming * norm.weight;
   const at::Tensor result = values_grad - values * (values_grad * values).mean(-1, true);
