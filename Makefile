@@ -17,7 +17,7 @@ export DROVER_BIN := $(CURDIR)/$(BUILD_DIR)/bin
 export CCACHE_DIR ?= $(CACHE)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: build demo test lint format bench bench-memory docs configure build-env test-env
+.PHONY: build demo test lint format bench bench-data bench-memory docs configure build-env test-env
 
 build: configure
 	$(CMAKE) --build --preset $(PRESET) --parallel $(JOBS)
@@ -44,9 +44,13 @@ format: test-env
 	@$(TEST_ENV)/bin/clang-format -i $(CXX_FILES)
 	$(TEST_ENV)/bin/ruff format .
 
-bench: build test-env
+bench: bench-data
 	$(PYTHON) bench/compare.py --drover "$(DROVER_BIN)/drover" $(ARGS)
 	$(PYTHON) bench/ranks.py --drover "$(DROVER_BIN)/drover" $(ARGS)
+
+bench-data: build test-env
+	$(CMAKE) --build --preset $(PRESET) --target data_probe
+	$(PYTHON) bench/data.py --drover "$(DROVER_BIN)/drover" $(ARGS)
 
 bench-memory: build test-env
 	$(PYTHON) bench/memory.py --drover "$(DROVER_BIN)/drover" $(ARGS)

@@ -35,8 +35,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--sequence-len", type=int, default=1024, help="tokens of each row")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="threads of each run")
     parser.add_argument("--time-limit", type=float, default=300, help="seconds after which a run is stopped")
-    parser.add_argument("--rounds", help="for ranks.py, which `make bench` gives the same options")
-    options = parser.parse_args()
+    options, _ = parser.parse_known_args()  # `make bench` gives all its scripts the same options.
     if options.steps < 2:
         parser.error("--steps must be at least 2")
     if not options.drover.is_file():

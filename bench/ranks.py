@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3, help="steps of each run; the first is not in tokens/s")
     parser.add_argument("--sequence-len", type=int, default=1024, help="tokens of each rank in a step")
     parser.add_argument("--rounds", type=int, default=1, help="how often each trainer runs")
-    options, _ = parser.parse_known_args()  # `make bench` gives this and compare.py the same options.
+    options, _ = parser.parse_known_args()  # `make bench` gives all its scripts the same options.
 
     speeds: dict[str, list[float]] = {}
     losses = {}

@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+find_package(rapidcheck CONFIG REQUIRED)
 add_custom_target(tests)
 
 # Optimising test code would cost more time than it saves.
@@ -12,7 +13,7 @@ foreach(folder IN LISTS folders)
     add_executable(${name}_test ${sources})
     target_include_directories(${name}_test PRIVATE unit)
     target_compile_definitions(${name}_test PRIVATE DROVER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-    target_link_libraries(${name}_test PRIVATE drover_${name} GTest::gmock GTest::gtest_main)
+    target_link_libraries(${name}_test PRIVATE drover_${name} GTest::gmock GTest::gtest_main rapidcheck)
     add_test(NAME ${name} COMMAND ${name}_test)
     add_dependencies(tests ${name}_test)
   endif()

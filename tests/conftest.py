@@ -64,6 +64,31 @@ def job(drover, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def folders(tmp_path_factory):
+    from preprocessing import write_folders
+
+    return write_folders(tmp_path_factory.mktemp)
+
+
+@pytest.fixture
+def data(drover, tmp_path, folders):
+    from preprocessing import Data
+
+    return Data(drover, tmp_path, folders["bytes"])
+
+
+@pytest.fixture
+def hub(programs, tmp_path):
+    from stand_in_hub import Hub
+
+    hub = Hub(programs, tmp_path)
+    yield hub
+    for server in hub.servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture(scope="session")
 def hub_model():
     """Gives back the id of a real model, or skips the test when the Hub does not serve it."""
     import httpx

@@ -35,6 +35,29 @@ Place place_of_overrides(const Config& config, const std::optional<fs::path>& ad
   return !adapter || config.is_set(key) ? config.place_of(key) : Place{*adapter / adapter_overrides_file_name};
 }
 
+// PoSE's context joins `overrides`, so that an export and an adapter both carry it.
+ModelConfig read_model(const Config& config, const fs::path& folder, const Place& place, std::string& overrides) {
+  ModelConfig model = read_model_config(folder, overrides, place);
+  const ModelDescription& base = model.description;
+  if (!config.use_pose || config.pose_max_context_len <= base.max_positions) return model;
+  if (!base.rotary) {
+    throw InputError(config.place_of("use_pose"),
+                     fmt::format("the model has learned {} positions, and `pose_max_context_len` is {}",
+                                 base.max_positions, config.pose_max_context_len),
+                     "Lower it, or use a model with rotary positions");
+  }
+  Json raised = Json::parse(overrides);
+  raised["max_position_embeddings"] = config.pose_max_context_len;
+  overrides = raised.dump();
+  ModelConfig longer = read_model_config(folder, overrides, place);
+  if (longer.description.rotary->inverse_frequencies != base.rotary->inverse_frequencies) {
+    throw InputError(config.place_of("use_pose"),
+                     "raising `max_position_embeddings` would change the model's rotary scaling",
+                     "State its `factor` and `original_max_position_embeddings` in `overrides_of_model_config`");
+  }
+  return longer;
+}
+
 std::set<std::string> trained_names(const LoraSettings& lora, ParameterTable table) {
   apply_lora(lora, table);
   std::set<std::string> names;
@@ -78,11 +101,11 @@ Blueprint::Blueprint(const Config& config, Text text)
       folder_(source_.fetch(ModelPart::config)),
       adapter_folder_(fetch_adapter(config)),
       overrides_(combined_overrides(config, adapter_folder_)),
-      model_(read_model_config(folder_, overrides_, place_of_overrides(config, adapter_folder_))),
+      model_(read_model(config, folder_, place_of_overrides(config, adapter_folder_), overrides_)),
       stored_vocabulary_(model_.description.vocabulary),
       generation_(read_generation_settings(folder_)),
       tokenizer_folder_(text == Text::wanted ? find_tokenizer() : fs::path()),
-      codec_(text == Text::wanted ? load_text_codec(config, tokenizer_folder_) : std::nullopt),
+      codec_(text == Text::wanted ? load_text_codec(config, tokenizer_folder_, description().family) : std::nullopt),
       table_(build_table()) {}
 
 // An adapter that was trained with added tokens or its own template carries them in its folder.

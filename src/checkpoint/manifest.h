@@ -5,12 +5,13 @@
 #include <map>
 
 #include "checkpoint/safetensors.h"
+#include "data/fingerprint.h"
 
 namespace drover {
 
 constexpr const char* manifest_file_name = "manifest.json";
 
-// All that a run remembers besides tensors. Rows, rates and dropout follow from the step.
+// All that a run remembers besides tensors. Rates, dropout and rows that are not streamed follow from the step.
 struct RunState {
   int64_t step = 0;           // The last that was applied.
   bool is_evaluated = false;  // Whether this step's evaluation is in the metrics.
@@ -18,11 +19,6 @@ struct RunState {
   std::optional<double> best_eval_loss;
   int64_t best_step = 0;
   int64_t evaluations_since_best = 0;
-};
-
-struct DataFingerprint {
-  std::string file;
-  std::string samples;
 };
 
 // Digests of what a run was made from.

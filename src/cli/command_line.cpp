@@ -57,7 +57,16 @@ void add_preprocess_flags(CLI::App& app, Arguments& arguments) {
   app.add_option("--debug-num-examples", arguments.debug_samples, "How many to show")
       ->capture_default_str()
       ->needs(debug);
-  app.add_option("--dump", arguments.dump, "Write a JSON line for each training sample")->type_name("FILE");
+  CLI::Option* dump =
+      app.add_option("--dump", arguments.dump, "Write a JSON line for each training sample")->type_name("FILE");
+  CLI::Option* shards = app.add_option("--shards", arguments.shards, "Write the data as llm.c token shards instead")
+                            ->type_name("DIR")
+                            ->excludes(dump, debug);
+  app.add_option("--shard-tokens,--shard_tokens", arguments.shard_tokens, "The tokens in each shard")
+      ->capture_default_str()
+      ->check(CLI::Range(int64_t{2}, int64_t{INT32_MAX}))
+      ->needs(shards);
+  app.add_flag("--overwrite", arguments.overwrite, "Replace the shards in that folder")->needs(shards);
 }
 
 void add_generate_flags(CLI::App& app, Arguments& arguments) {
@@ -72,7 +81,7 @@ constexpr auto verbs = std::to_array<Verb>({
     {"train", "CONFIG", "Train a model or an adapter", add_overwrite, run_train},
     {"config", "CONFIG", "Check a config and print its resolved settings", add_config_flags, run_config},
     {"plan", "CONFIG", "Print the steps, memory and disk that a run needs", add_plan_flags, run_plan},
-    {"preprocess", "CONFIG", "Tokenize and cache the data", add_preprocess_flags, run_preprocess},
+    {"preprocess", "CONFIG", "Tokenize and cache the data, and report on it", add_preprocess_flags, run_preprocess},
     {"evaluate", "CONFIG", "Print the loss on the evaluation data", add_json, run_evaluate},
     {"generate", "MODEL_OR_CONFIG", "Continue a prompt, or chat", add_generate_flags, run_generate},
     {"inference", "MODEL_OR_CONFIG", "The same as generate", add_generate_flags, run_generate},

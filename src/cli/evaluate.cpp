@@ -1,9 +1,11 @@
 // drover evaluate
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <iostream>
 
+#include "base/json.h"
 #include "cli/settings.h"
 #include "cli/verbs.h"
 #include "train/data_checks.h"
@@ -13,32 +15,63 @@
 #include "train/resume.h"
 
 namespace drover::cli {
+namespace {
 
-void run_evaluate(const Arguments& arguments) {
-  Config config = load_inference_settings(arguments.target, arguments.keys);
-  if (!config.test_datasets.empty()) {
-    config.datasets.clear();
-  } else if (config.datasets.empty()) {
+// Leaves only what is evaluated. A stream's training data is read as test data is, once and in order.
+void choose_data(Config& config) {
+  if (config.test_datasets.empty() && config.training_datasets().empty()) {
     throw InputError(config.place_of("test_datasets"), "there is no data to evaluate on",
                      "Add `test_datasets: [{path: FILE}]`");
   }
+  if (config.val_set_size > 0) return;
+  if (config.test_datasets.empty()) {
+    config.places["test_datasets"] = config.place_of(config.datasets.empty() ? "pretraining_dataset" : "datasets");
+    config.test_datasets = config.training_datasets();
+    for (DatasetConfig& entry : config.test_datasets) {
+      const bool is_text = entry.type == DatasetType::automatic || entry.type == DatasetType::completion;
+      if (is_text && !config.pretraining_dataset.empty()) entry.type = DatasetType::pretrain;
+    }
+  }
+  config.datasets.clear();
+  config.pretraining_dataset.clear();
+  config.streaming = false;
+}
+
+void print(const Evaluation& evaluation, bool as_json) {
+  const Json fields = evaluation.fields();
+  std::vector<std::string> entries;
+  for (const auto& [name, value] : fields.items()) {
+    const std::string label = as_json ? Json(name).dump(-1, ' ', false, Json::error_handler_t::replace) : name;
+    entries.push_back(fmt::format("{}: {}", label, value.dump()));
+  }
+  std::cout << (as_json ? fmt::format("{{{}}}\n", fmt::join(entries, ", "))
+                        : fmt::format("{}\n", fmt::join(entries, "\n")));
+}
+
+}  // namespace
+
+void run_evaluate(const Arguments& arguments) {
+  Config config = load_inference_settings(arguments.target, arguments.keys);
+  choose_data(config);
   const Job& job = *arguments.job;
   settle_config(job, config);
   PreparedRun run(config, job);
   Blueprint& blueprint = *run.blueprint;
-  const PreparedData& data = run.data;
-  const SampleSet& samples = data.evaluation.size() > 0 ? data.evaluation : data.train;
-  require_same(job, fingerprint_of(samples), "the data");
-  const RunPlan plan = plan_evaluation(blueprint, samples, job);
+  const std::vector<EvaluationSet>& sets = run.data.evaluation;
+  if (job.world().size() > 1) {
+    for (const EvaluationSet& set : sets)
+      require_same(job, fingerprint_of(fingerprint_by_file(set.samples)), "the data");
+  }
+  const RunPlan plan = plan_evaluation(blueprint, sets, job);
   require_fit(plan);
   log_plan(plan);
   LoadedModel model(blueprint, job, LoadedModel::Use::inference, plan.fit);
   model.load();
-  const auto [loss, tokens] = evaluate(model, samples).value();
+  const Evaluation evaluation = evaluate(model, sets).value();
   if (!job.world().leads()) return;
-  if (!std::isfinite(loss)) throw RunError(fmt::format("The loss is {}. Check the model's weights.", loss));
-  std::cout << (arguments.json ? fmt::format("{{\"eval_loss\": {}, \"eval_tokens\": {}}}\n", loss, tokens)
-                               : fmt::format("eval_loss: {}\neval_tokens: {}\n", loss, tokens));
+  if (!std::isfinite(evaluation.loss))
+    throw RunError(fmt::format("The loss is {}. Check the model's weights.", evaluation.loss));
+  print(evaluation, arguments.json);
 }
 
 }  // namespace drover::cli

@@ -5,6 +5,7 @@
 #include "cli/settings.h"
 #include "cli/verbs.h"
 #include "config/amounts.h"
+#include "data/batch_plan.h"
 #include "plan/layouts.h"
 #include "train/data_checks.h"
 #include "train/plan_report.h"
@@ -32,15 +33,16 @@ std::optional<OtherMachine> other_machine(const Arguments& arguments, const Conf
 }
 
 RunPlan plan_with_data(const Config& config, PlanRequest request) {
-  if (config.datasets.empty()) {
+  if (config.training_datasets().empty()) {
     throw InputError(config.place_of("datasets"), "there is no data to count steps from",
                      "Add `datasets: [{path: FILE}]`, or set `max_steps` to plan without data");
   }
   const Blueprint blueprint(config);
   const PreparedData data = prepare_data_for(blueprint);
-  const BatchPlan batches(data.train, config);
+  const std::optional<BatchPlan> batches =
+      config.streams() ? std::nullopt : std::optional(BatchPlan(data.train, config));
   request.data = &data;
-  request.batches = &batches;
+  request.batches = batches ? &*batches : nullptr;
   return plan_training(blueprint, request);
 }
 
@@ -49,7 +51,7 @@ RunPlan make_plan(const Config& config, const PlanRequest& request) {
   if (!config.max_steps) return plan_with_data(config, request);
   constexpr int64_t quickly_read = int64_t{16} << 20;
   std::string failure;
-  if (const int64_t bytes = data_file_bytes(config); bytes > 0 && bytes <= quickly_read) {
+  if (const int64_t bytes = data_file_bytes(config).value_or(0); bytes > 0 && bytes <= quickly_read) {
     try {
       return plan_with_data(config, request);
     } catch (const InputError& error) {
@@ -59,7 +61,7 @@ RunPlan make_plan(const Config& config, const PlanRequest& request) {
   RunPlan plan = plan_training(Blueprint(config, Blueprint::Text::left_out), request);
   if (!failure.empty()) log_warning("the data could not be prepared: " + failure);
   log_note("planned without the data and the tokenizer, as if every row had `sequence_len` tokens");
-  if (config.saves_per_epoch && !config.save_total_limit) {
+  if (config.saves_per_epoch && !config.save_total_limit && !config.streams()) {
     log_warning("the run is taken for one epoch. If it has more, it writes more checkpoints than are counted here");
   }
   return plan;

@@ -6,42 +6,99 @@
 #include "base/log.h"
 #include "cli/settings.h"
 #include "cli/verbs.h"
-#include "data/data_files.h"
 #include "data/inspect.h"
+#include "data/row_source.h"
+#include "data/shard_writing.h"
+#include "data/summary.h"
+#include "data/training_rows.h"
+#include "ops/backend.h"
 #include "train/data_checks.h"
 
 namespace drover::cli {
 namespace {
 
 void refuse_to_overwrite_input(const Config& config, const fs::path& dump) {
-  std::vector<fs::path> inputs = {config.file, config.chat_template_jinja.value_or("")};
-  for (const auto* datasets : {&config.datasets, &config.test_datasets}) {
+  std::vector<std::string> inputs = {config.file, config.chat_template_jinja.value_or("")};
+  for (const auto* datasets : {&config.training_datasets(), &config.test_datasets}) {
     for (const DatasetConfig& dataset : *datasets) {
-      for (const DataFile& file : find_data_files(dataset)) inputs.push_back(file.path);
+      if (is_on_hub(dataset)) continue;
+      for (const DataFile& file : all_files(find_data_files(dataset))) inputs.push_back(file.name);
     }
   }
-  for (const fs::path& input : inputs) {
-    if (std::error_code missing; fs::equivalent(input, dump, missing)) {
-      throw InputError({"--dump"}, dump.string() + " is one of the run's inputs", "Name another file");
-    }
+  if (fs::is_regular_file(dump) && is_among(dump, inputs)) {
+    throw InputError({"--dump"}, dump.string() + " is one of the run's inputs", "Name another file");
   }
 }
+
+// Dumps, shows and sums up the training samples as they come.
+class Survey {
+ public:
+  Survey(const Arguments& arguments, const DataContext& context)
+      : context_(context), summary_(context.config), to_show_(arguments.debug ? arguments.debug_samples : 0) {
+    if (arguments.dump) dump_.emplace(*arguments.dump, context.config);
+  }
+
+  int64_t add_prepared(const PreparedData& data) {
+    const TrainingRows rows(context_, data.train, std::nullopt);
+    add(data.train, std::ssize(rows.plan()->rows()));
+    summary_.add(data.tally);
+    log_info(rows.describe());
+    return rows.steps();
+  }
+
+  // A stream may be all but endless, so only a dump reads it whole.
+  int64_t add_stream() {
+    const Config& config = context_.config;
+    for (const DatasetConfig& entry : config.training_datasets()) {
+      constexpr int64_t most_windows = 10;
+      int64_t windows = 0;
+      summary_.add(read_one_pass(context_, entry, training_row_options(config), [&](const RowWindow& window) {
+        add(window.set.samples, std::ssize(window.set.rows));
+        if (dump_ || ++windows < most_windows || window.ends_pass) return true;
+        log_note(entry.path + " is streamed, so only its start is read and counted. --dump reads it all");
+        return false;
+      }));
+    }
+    return config.max_steps.value();
+  }
+
+  void report(int64_t steps) const {
+    if (to_show_ > 0) std::cout << show_samples(shown_, context_.codec, to_show_, ::isatty(STDOUT_FILENO) == 1) << '\n';
+    // A dump to standard output stays plain JSON lines.
+    (dump_ && dump_->is_standard_output() ? std::cerr : std::cout) << summary_.text(steps);
+  }
+
+ private:
+  void add(const SampleSet& samples, int64_t rows) {
+    summary_.add(samples, rows);
+    if (dump_) dump_->add(samples);
+    for (int64_t index = 0; index < samples.size() && shown_.size() < to_show_; ++index) shown_.add(samples[index]);
+  }
+
+  const DataContext& context_;
+  DataSummary summary_;
+  std::optional<SampleDump> dump_;
+  int64_t to_show_;
+  SampleSet shown_;
+};
 
 }  // namespace
 
 void run_preprocess(const Arguments& arguments) {
   const Config config = load_settings(arguments.target, arguments.keys);
-  if (config.datasets.empty()) {
+  if (config.training_datasets().empty()) {
     throw InputError(config.place_of("datasets"), "there is no data to prepare", "Add `datasets: [{path: FILE}]`");
   }
   if (arguments.dump) refuse_to_overwrite_input(config, *arguments.dump);
   const Blueprint blueprint(config);
-  const PreparedData data = prepare_data_for(blueprint);
-  if (arguments.dump) dump_samples(data.train, *arguments.dump);
-  if (arguments.debug) {
-    std::cout << show_samples(data.train, blueprint.codec(), arguments.debug_samples, ::isatty(STDOUT_FILENO) == 1);
+  const DataContext context = data_context(blueprint);
+  if (arguments.shards) {
+    ops::apply_thread_count(config);
+    return write_shards(context, {*arguments.shards, arguments.shard_tokens, arguments.overwrite});
   }
-  log_info(describe_batches(BatchPlan(data.train, config), config));
+  const PreparedData data = prepare_data_for(blueprint);
+  Survey survey(arguments, context);
+  survey.report(config.streams() ? survey.add_stream() : survey.add_prepared(data));
 }
 
 }  // namespace drover::cli

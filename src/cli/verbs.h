@@ -24,6 +24,8 @@ struct Arguments {
   bool debug = false;
   int64_t debug_samples = 3;
   std::optional<std::string> dump;
+  std::optional<std::string> shards;
+  int64_t shard_tokens = 100'000'000;
   std::optional<std::string> prompt;
   bool chat = false;
   double temperature = 0;

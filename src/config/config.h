@@ -19,10 +19,11 @@ struct JsonText {
 };
 
 enum class Toggle { automatic, on, off };
-enum class DatasetType { automatic, chat_template, alpaca, completion, input_output, custom };
-enum class DatasetFileType { automatic, json, text };
+enum class DatasetType { automatic, chat_template, alpaca, completion, input_output, pretrain, tokens, custom };
+enum class DatasetFileType { automatic, json, text, csv, tsv, parquet, arrow };
 enum class ExcessLength { drop, truncate, raise };
 enum class TrainOnEos { turn, last, all, none };
+enum class LossWeighting { token, turn };
 enum class OptimizerKind { adamw, sgd };
 enum class SchedulerKind { cosine, linear, constant, constant_with_warmup, warmup_stable_decay };
 enum class DecayKind { cosine, linear, one_minus_sqrt };
@@ -47,10 +48,15 @@ struct DatasetConfig {
   std::string path;
   DatasetType type = DatasetType::automatic;
   CustomPrompt custom;
+  std::optional<std::string> name;
+  std::optional<std::string> split;  // As config/split.h reads it.
+  std::optional<std::string> revision;
+  std::optional<std::string> data_dir;
   std::vector<std::string> data_files;
   DatasetFileType ds_type = DatasetFileType::automatic;
   int64_t skip = 0;
   std::optional<int64_t> max_samples;
+  double weight = 1;
   std::string field = "text";  // Also spelt `text_column`.
   bool append_eos = true;
   std::optional<std::string> field_messages;  // Unset: `messages`, or else `conversations`.
@@ -59,6 +65,13 @@ struct DatasetConfig {
   std::map<std::string, std::vector<std::string>> roles;         // Our role to the data's names for it.
   std::vector<std::string> roles_to_train = {"assistant"};
   TrainOnEos train_on_eos = TrainOnEos::turn;
+  std::string message_field_training = "training";
+  std::string field_thinking = "reasoning_content";
+  std::string template_thinking_key = "reasoning_content";
+  bool split_thinking = false;
+  bool drop_system_message = false;
+
+  bool is_for_evaluation = false;  // It is listed under `test_datasets`.
 };
 
 struct SpecialTokens {
@@ -100,8 +113,11 @@ struct Config {
   // Data
   std::vector<DatasetConfig> datasets;
   std::vector<DatasetConfig> test_datasets;
+  std::vector<DatasetConfig> pretraining_dataset;
+  bool dataset_exact_deduplication = false;
   double val_set_size = 0;  // Below 1 a share of the samples, otherwise their number.
   std::optional<std::string> dataset_prepared_path;
+  std::optional<std::string> chat_template;        // A name from config/template_names.h. Unset: the next key decides.
   std::optional<std::string> chat_template_jinja;  // The template's text, or the path of a file with it.
   JsonText chat_template_kwargs;
   std::optional<std::string> chat_template_date;  // As base/dates.h writes it. Unset: now.
@@ -118,6 +134,16 @@ struct Config {
   std::optional<bool> eval_sample_packing;  // Unset: as sample_packing.
   bool sample_packing_sequentially = false;
   bool curriculum_sampling = false;
+  bool shuffle_merged_datasets = true;
+  bool group_by_length = false;
+  bool streaming = false;
+  int64_t streaming_multipack_buffer_size = 10'000;
+  bool pretraining_sample_concatenation = false;
+  bool pretrain_multipack_attn = true;
+  bool use_pose = false;
+  int64_t pose_max_context_len = 32'768;
+  int64_t pose_num_chunks = 2;
+  std::vector<int64_t> pose_split_on_token_ids;
 
   // Batch. Loading resolves the first three, so that a step is global_batch_size rows in micro-batches of at most
   // micro_batch_size.
@@ -146,6 +172,7 @@ struct Config {
   // Loss
   double label_smoothing_factor = 0;
   double z_loss = 0;
+  LossWeighting loss_weighting = LossWeighting::token;
   std::optional<double> loss_watchdog_threshold;
   int64_t loss_watchdog_patience = 3;
 
@@ -194,6 +221,7 @@ struct Config {
   std::optional<int64_t> save_total_limit;
   std::optional<std::string> resume_from_checkpoint;  // A folder, or newest_checkpoint.
   bool auto_resume_from_checkpoints = false;
+  std::vector<std::string> mended_data_files;
 
   // Watching
   int64_t logging_steps = 1;
@@ -210,6 +238,10 @@ struct Config {
   std::map<std::string, Place, std::less<>> places;  // The top-level keys that the user set, by line or by flag.
 
   bool is_set(std::string_view key) const { return places.contains(key); }
+  bool streams() const { return streaming || !pretraining_dataset.empty(); }
+  const std::vector<DatasetConfig>& training_datasets() const {
+    return pretraining_dataset.empty() ? datasets : pretraining_dataset;
+  }
   void set_micro_batch_size(int64_t rows) {
     micro_batch_size = rows;
     gradient_accumulation_steps = (global_batch_size + rows - 1) / rows;

@@ -38,9 +38,10 @@ Value to_value(double number) {
   return plain_value(std::move(text));
 }
 
-Value to_value(const std::vector<std::string>& texts) {
+template <typename T>
+Value to_value(const std::vector<T>& items) {
   Value list{Value::Kind::list};
-  for (const std::string& text : texts) list.items.push_back(text_value(text));
+  for (const T& item : items) list.items.push_back(to_value(item));
   return list;
 }
 
@@ -229,6 +230,13 @@ Field date(std::optional<std::string>& variable) {
 Field text_list(std::vector<std::string>& variable) {
   return {"list of text", [&](const Value& value, Findings& findings) { variable = read_text_list(value, findings); },
           [&] { return to_value(variable); }};
+}
+
+Field whole_list(std::vector<int64_t>& variable, int64_t least) {
+  const auto read = [&variable, least](const Value& value, Findings& findings) {
+    for (const Value& item : read_as_list(value, findings)) whole(variable.emplace_back(), least).read(item, findings);
+  };
+  return {"list of whole numbers", read, [&] { return to_value(variable); }};
 }
 
 Field text_map(TextMap& variable) {

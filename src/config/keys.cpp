@@ -7,66 +7,6 @@
 namespace drover::config {
 namespace {
 
-void append(Table& table, std::string_view area, Table rows) {
-  for (Key& row : rows) {
-    row.area = area;
-    table.push_back(std::move(row));
-  }
-}
-
-Table custom_prompt_keys(CustomPrompt& prompt) {
-  return {
-      {"system_prompt", text(prompt.system_prompt), "The system text for rows that have none."},
-      {"system_format", keeping_empty_text(text(prompt.system_format)), "How the system text is written."},
-      {"field_system", text(prompt.field_system), "The field with the system text."},
-      {"field_instruction", text(prompt.field_instruction), "The field with the instruction."},
-      {"field_input", text(prompt.field_input), "The field with the input."},
-      {"field_output", text(prompt.field_output), "The field with the answer, which is trained."},
-      {"format", keeping_empty_text(text(prompt.format)), "The prompt, with `{instruction}` and `{input}` in it."},
-      {"no_input_format", keeping_empty_text(text(prompt.no_input_format)), "The prompt for rows without an input."},
-  };
-}
-
-Field dataset_type(DatasetConfig& dataset) {
-  const Field named = choice(dataset.type, {"auto", "chat_template", "alpaca", "completion", "input_output"},
-                             {"*",
-                              "Use `chat_template` (which reads ShareGPT data too), `alpaca`, `completion`, "
-                              "`input_output` or a custom prompt"});
-  const Field custom = nested_mapping(custom_prompt_keys(dataset.custom));
-  const auto read = [&dataset, named, custom](const Value& written, Findings& findings) {
-    const Value value = expanded(written, findings);
-    if (value.kind == Value::Kind::mapping) dataset.type = DatasetType::custom;
-    (dataset.type == DatasetType::custom ? custom : named).read(value, findings);
-  };
-  const auto write = [&dataset, named, custom] {
-    return (dataset.type == DatasetType::custom ? custom : named).write();
-  };
-  return {named.type + "; or a mapping", read, write, custom.nested};
-}
-
-DatasetConfig read_dataset(const Value& entry, Findings& findings) {
-  DatasetConfig dataset{.place = entry.place};
-  const Value mapping = expanded(entry, findings);
-  if (mapping.kind != Value::Kind::mapping) {
-    findings.refuse(entry.place, "an entry of `" + entry.key + "` is not a mapping", "Write `- path: FILE`");
-  } else if (!read_mapping(dataset_keys(dataset), mapping, findings).contains("path")) {
-    findings.refuse(entry.place, "the dataset has no `path`", "Add `path: FILE`, and start each dataset with one `-`");
-  }
-  return dataset;
-}
-
-Field dataset_list(std::vector<DatasetConfig>& datasets) {
-  const auto read = [&](const Value& value, Findings& findings) {
-    for (const Value& entry : read_as_list(value, findings)) datasets.push_back(read_dataset(entry, findings));
-  };
-  const auto write = [&] {
-    Value list{Value::Kind::list};
-    for (DatasetConfig& dataset : datasets) list.items.push_back(write_mapping(dataset_keys(dataset)));
-    return list;
-  };
-  return {"list of datasets", read, write};
-}
-
 Field lora_targets(Config& config) {
   LoraTargets& targets = config.lora_target_modules;
   const Field list = text_list(targets.suffixes);
@@ -107,46 +47,6 @@ Table model_keys(Draft& c) {
   };
 }
 
-Table data_keys(Draft& c) {
-  return {
-      {"datasets", dataset_list(c.datasets), "The training data."},
-      {"test_datasets", dataset_list(c.test_datasets), "The evaluation data."},
-      {"val_set_size", share_or_count(number(c.val_set_size, not_negative)),
-       "The share (below 1) or number of training samples to hold out for evaluation."},
-      {"dataset_prepared_path", text(c.dataset_prepared_path),
-       "Where tokenized data is cached. Unset: under the user's cache folder."},
-      {"chat_template",
-       read_only(choice(c.chat_template, {"tokenizer_default", "jinja"},
-                        {"*", "Remove the key to use the tokenizer's template, or give one in `chat_template_jinja`"})),
-       "Where the chat template comes from. Unset: `chat_template_jinja` if that is set, else the tokenizer."},
-      {"chat_template_jinja", text(c.chat_template_jinja), "A chat template, or the path of a file with one."},
-      {"chat_template_kwargs", free_mapping(c.chat_template_kwargs), "Further variables for the chat template."},
-      {"chat_template_date", date(c.chat_template_date),
-       "The moment that a chat template takes for now. Unset: the start of the run, also after a resume."},
-      {"eot_tokens", text_list(c.eot_tokens), "The tokens that end a turn."},
-      {"train_on_inputs", truth(c.train_on_inputs), "Train on prompts as well as answers."},
-      {"sequence_len", whole(c.sequence_len, 2), "The most tokens in a row."},
-      {"min_sample_len", whole(c.min_sample_len, 0), "Samples with fewer tokens are dropped and counted."},
-      {"excess_length_strategy", choice(c.excess_length_strategy, {"drop", "truncate", "raise"}),
-       "What happens to a sample longer than `sequence_len`."},
-  };
-}
-
-Table order_keys(Draft& c, const Condition& with_evaluation_data) {
-  return {
-      {"seed", whole(c.seed), "Decides shuffling, the validation split, new weights and dropout."},
-      {"dataloader_drop_last", truth(c.dataloader_drop_last), "Drop each epoch's short last step."},
-      {"sample_packing", truth(c.sample_packing), "Put several whole samples in a row. They never see each other."},
-      {"eval_sample_packing", truth(c.eval_sample_packing), "Pack the evaluation data. Unset: as `sample_packing`.",
-       with_evaluation_data},
-      {"sample_packing_sequentially",
-       truth(c.sample_packing_sequentially),
-       "Fill rows with samples in their order, though fewer rows would do.",
-       {"`sample_packing`", [&] { return c.sample_packing; }, true}},
-      {"curriculum_sampling", truth(c.curriculum_sampling), "Keep the order of the files: no shuffling."},
-  };
-}
-
 // A batch size that the plan has yet to choose is read and written as `auto`.
 Field batch_size(int64_t& variable, const bool& is_open) {
   Field field = whole(variable, 1);
@@ -161,6 +61,8 @@ Table batch_keys(Draft& c) {
        "The rows in one forward and backward pass. Unset or `auto` beside `global_batch_size`, it is chosen to fit."},
       {"gradient_accumulation_steps", batch_size(c.gradient_accumulation_steps, c.micro_batch_is_open),
        "The micro-batches in a step."},
+      {"batch_size", read_only(whole(c.batch_size, 1)),
+       "Axolotl's older way to set the accumulation: the rows of each data-parallel rank in a step."},
       {"global_batch_size", whole(c.global_batch_size, 1),
        "The rows in a step. Unset: micro-batch times accumulation times the data-parallel ranks. Set, it decides the "
        "accumulation, and gives the same numbers on any number of ranks."},
@@ -190,13 +92,18 @@ Table optimizer_keys(Draft& c) {
                              }};
   const Condition with_warmup{"an `lr_scheduler` other than `constant`",
                               [&] { return c.lr_scheduler != SchedulerKind::constant; }, true};
+  Field warmup = share_or_count(number(c.warmup_length, not_negative));
+  warmup.write = [&c, steps = whole(c.warmup_steps, 0).write, length = warmup.write] {
+    return c.warmup_length ? length() : steps();  // The first is set only while the config is read.
+  };
   return {
       {"optimizer",
-       choice(c.optimizer, {"adamw adamw_torch adamw_torch_fused adamw_hf adamw_apex_fused", "sgd"},
-              {"adamw_8bit adamw_torch_8bit adamw_torch_4bit *", "Use `adamw` or `sgd`"}),
-       "`adamw_torch`, `adamw_torch_fused`, `adamw_hf` and `adamw_apex_fused` mean `adamw`. `sgd` has no momentum."},
+       choice(c.optimizer, {"adamw adamw_torch adamw_torch_fused adamw_hf adamw_apex_fused paged_adamw_32bit", "sgd"},
+              {"adamw_8bit adamw_torch_8bit adamw_torch_4bit paged_adamw_8bit *", "Use `adamw` or `sgd`"}),
+       "`adamw_torch`, `adamw_torch_fused`, `adamw_hf`, `adamw_apex_fused` and `paged_adamw_32bit` mean `adamw`. `sgd` "
+       "has no momentum."},
       {"learning_rate", number(c.learning_rate, not_negative), "The peak rate. Training requires it."},
-      {"learning_rate_end", number(c.learning_rate_end, not_negative), "The rate that the schedule decays to.",
+      {"learning_rate_end eta_min", number(c.learning_rate_end, not_negative), "The rate that the schedule decays to.",
        with_decay},
       {"cosine_min_lr_ratio",
        read_only(number(c.cosine_min_lr_ratio, zero_to_one)),
@@ -210,13 +117,14 @@ Table optimizer_keys(Draft& c) {
        nested_mapping(scheduler_option_keys(c.lr_scheduler_kwargs)),
        "The schedule's options.",
        {"`lr_scheduler: warmup_stable_decay`", [&] { return c.lr_scheduler == SchedulerKind::warmup_stable_decay; }}},
-      {"warmup_steps", whole(c.warmup_steps, 0), "The steps in which the rate rises from 0. Unset: no warm-up.",
-       with_warmup},
+      {"warmup_steps", warmup,
+       "The steps in which the rate rises from 0; below 1, a share of all steps. Unset: no warm-up.", with_warmup},
       {"warmup_ratio", number(c.warmup_ratio, zero_to_one), "The warm-up as a share of all steps.", with_warmup},
       {"weight_decay", number(c.weight_decay, not_negative), "Biases and norms are not decayed."},
       {"adam_beta1", number(c.adam_beta1, zero_to_below_one), "The decay of the first moment.", with_adamw},
       {"adam_beta2", number(c.adam_beta2, zero_to_below_one), "The decay of the second moment.", with_adamw},
-      {"adam_epsilon", number(c.adam_epsilon, positive), "Added to the root of the second moment.", with_adamw},
+      {"adam_epsilon adam_eps", number(c.adam_epsilon, positive), "Added to the root of the second moment.",
+       with_adamw},
       {"max_grad_norm", number(c.max_grad_norm, not_negative), "The gradient is clipped to this norm. 0 is off."},
   };
 }
@@ -226,7 +134,8 @@ Table loss_keys(Draft& c) {
       {"label_smoothing_factor", number(c.label_smoothing_factor, zero_to_one),
        "The share of each target that is spread over the vocabulary."},
       {"z_loss", number(c.z_loss, not_negative), "Adds this times the squared log-sum-exp for each trained token."},
-      {"loss_weighting", one_of({"token"}, {"turn", "Use `token`"}), "Every trained token of a step weighs the same."},
+      {"loss_weighting", choice(c.loss_weighting, {"token", "turn"}),
+       "What weighs the same in a step's loss: each trained token, or each unbroken span of them."},
       {"loss_watchdog_threshold", number(c.loss_watchdog_threshold, positive),
        "The run saves and fails when its loss stays above this."},
       {"loss_watchdog_patience",
@@ -324,6 +233,10 @@ Table saving_keys(Draft& c) {
        "The checkpoint to go on from, or `true` for the newest in `output_dir`."},
       {"auto_resume_from_checkpoints", truth(c.auto_resume_from_checkpoints),
        "Go on from the newest whole checkpoint in `output_dir`, if there is one."},
+      {"mended_data_files",
+       text_list(c.mended_data_files),
+       "Streamed files that may differ from the checkpoint's, since a bad record in them was mended or removed.",
+       {"`pretraining_dataset` or `streaming`", [&] { return c.streams(); }}},
   };
 }
 
@@ -368,49 +281,6 @@ Table config_keys(Draft& draft) {
   append(table, "Saving", saving_keys(draft));
   append(table, "Watching", watching_keys(draft, with_evaluation_data));
   append(table, "", unapplied_config_keys(with_evaluation_data));
-  return table;
-}
-
-Table dataset_keys(DatasetConfig& d) {
-  const auto may_be = [&d](DatasetType type) {
-    return [&d, type] { return d.type == type || d.type == DatasetType::automatic; };
-  };
-  const Condition with_text{"`type: completion`", may_be(DatasetType::completion)};
-  const Condition with_chat{"`type: chat_template`", may_be(DatasetType::chat_template)};
-  Table table;
-  append(table, "A dataset",
-         {
-             {"path", text(d.path), "A local file or folder of JSON Lines, JSON or text. Required."},
-             {"type", dataset_type(d),
-              "How rows become samples. With `auto` their fields decide. A mapping is a custom prompt."},
-             {"data_files", text_list(d.data_files), "The files to read under `path`."},
-             {"ds_type",
-              choice(d.ds_type, {"auto", "json jsonl", "text txt"},
-                     {"csv parquet arrow", "Convert the data to JSON Lines"}),
-              "The format of the files."},
-             {"split",
-              one_of({"train"},
-                     {"*", "Remove the key: choose files with `data_files`, and rows with `skip` and `max_samples`"}),
-              "Local files are one split, `train`, in `test_datasets` too."},
-             {"skip", whole(d.skip, 0), "Rows to pass over at the start."},
-             {"max_samples", whole(d.max_samples, 1), "The most rows to take."},
-             {"field text_column", text(d.field), "The field with the text.", with_text},
-             {"append_eos", truth(d.append_eos), "End each text with the EOS token.", with_text},
-             {"field_messages", text(d.field_messages),
-              "The field with the turns. Unset: `messages`, or else `conversations`.", with_chat},
-             {"field_tools", text(d.field_tools), "The field with the tools.", with_chat},
-             {"message_property_mappings", text_map(d.message_property_mappings),
-              "The data's names for a turn's properties, such as `{role: from, content: value}`.", with_chat},
-             {"message_field_role", read_only(text_in_map(d.message_property_mappings, "role")),
-              "Sets `role` in `message_property_mappings`.", with_chat},
-             {"message_field_content", read_only(text_in_map(d.message_property_mappings, "content")),
-              "Sets `content` in `message_property_mappings`.", with_chat},
-             {"roles", text_list_map(d.roles), "The data's names for each role, such as `{user: [human]}`.", with_chat},
-             {"roles_to_train", text_list(d.roles_to_train), "The roles whose turns are trained.", with_chat},
-             {"train_on_eos train_on_eot", choice(d.train_on_eos, {"turn", "last", "all", "none"}),
-              "Which end-of-turn tokens are trained: each trained turn's, the last, all or none.", with_chat},
-         });
-  append(table, "", unapplied_dataset_keys());
   return table;
 }
 

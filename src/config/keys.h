@@ -6,7 +6,6 @@
 
 namespace drover::config {
 
-enum class TemplateSource { tokenizer_default, jinja };
 enum class EvalStrategy { no, steps, epoch };
 
 // What one of `fsdp`, `fsdp_config` and `deepspeed` asks for.
@@ -23,17 +22,22 @@ struct Sharding {
 
 // A Config being read, with the keys that only decide other fields.
 struct Draft : Config {
-  TemplateSource chat_template = TemplateSource::tokenizer_default;
+  std::optional<int64_t> batch_size;
+  std::optional<double> warmup_length;  // `warmup_steps`, which below 1 is a share.
   std::optional<double> cosine_min_lr_ratio;
   std::vector<Sharding> sharding;
   bool checkpointing_offloads = false;
   EvalStrategy eval_strategy = EvalStrategy::steps;
 };
 
-// The rows are tied to the argument's fields. To apply a key that is refused, give it a field and a row in keys.cpp,
+// The rows are tied to the argument's fields. To apply a key that is refused, give it a field and a row here,
 // and take its name out of unapplied_keys.cpp.
 Table config_keys(Draft& draft);
 Table dataset_keys(DatasetConfig& dataset);
+
+Table data_keys(Draft& draft);
+Table order_keys(Draft& draft, const Condition& with_evaluation_data);
+void resolve_data(Draft& draft, Findings& findings);
 
 Table layout_keys(Draft& draft);
 // Applies what `draft.sharding` asks for.

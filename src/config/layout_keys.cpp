@@ -99,7 +99,11 @@ void resolve_layout(Draft& c, Findings& findings) {
     };
     turn_on(sharding.offloads_optimizer, "offload_optimizer", c.offload_optimizer);
     turn_on(sharding.offloads_params, "offload_params", c.offload_params);
-    turn_on(sharding.recomputes, "gradient_checkpointing", c.gradient_checkpointing);
+    // Axolotl's configs turn the one off in order to use the other.
+    if (sharding.recomputes && std::exchange(c.gradient_checkpointing, Toggle::on) == Toggle::off) {
+      findings.note(c.place_of("gradient_checkpointing"),
+                    fmt::format("blocks are recomputed all the same, since `{}` asks for it", sharding.key));
+    }
     turn_on(sharding.uses_bf16 == true, "bf16", c.bf16);
     if (sharding.uses_bf16 == false && std::exchange(c.bf16, Toggle::off) == Toggle::on) contradict("bf16");
     if (!sharding.offload_dir.empty()) {

@@ -10,41 +10,20 @@
 namespace drover::config {
 namespace {
 
-void refuse_both(const Config& config, std::string_view key, std::string_view other, std::string_view remedy,
-                 Findings& findings) {
-  findings.refuse(config.place_of(key),
-                  fmt::format("`{}` does not go with `{}` at {}", key, other, config.place_of(other).str()), remedy);
+void resolve_older_batch_size(Draft& c, Findings& findings) {
+  for (const char* key : {"gradient_accumulation_steps", "global_batch_size"}) {
+    if (c.is_set(key)) return refuse_both(c, "batch_size", key, "Remove `batch_size`", findings);
+  }
+  if (*c.batch_size % c.micro_batch_size != 0) {
+    findings.refuse(c.place_of("batch_size"),
+                    fmt::format("`batch_size` is no multiple of `micro_batch_size`, {}", c.micro_batch_size),
+                    "Set `global_batch_size` in its place");
+  }
+  c.gradient_accumulation_steps = std::max<int64_t>(1, *c.batch_size / c.micro_batch_size);
 }
 
-void note_overridden(const Config& config, std::string_view key, std::string_view cause, Findings& findings) {
-  findings.note(config.place_of(key), fmt::format("`{}` has no effect with `{}`", key, cause));
-}
-
-void resolve_data(Draft& c, Findings& findings) {
-  if (c.val_set_size > 0 && !c.test_datasets.empty()) {
-    refuse_both(c, "val_set_size", "test_datasets", "Keep one source of evaluation data", findings);
-  }
-  if (c.min_sample_len > c.sequence_len) {
-    findings.refuse(c.place_of("min_sample_len"),
-                    fmt::format("`min_sample_len` is above `sequence_len`, {}", c.sequence_len),
-                    "Lower it, or no sample is kept");
-  }
-  if (c.chat_template == TemplateSource::jinja && !c.is_set("chat_template_jinja")) {
-    findings.refuse(c.place_of("chat_template"), "`chat_template: jinja` has no template",
-                    "Give its text or file in `chat_template_jinja`");
-  }
-  if (c.chat_template == TemplateSource::tokenizer_default && c.is_set("chat_template") && c.chat_template_jinja) {
-    refuse_both(c, "chat_template", "chat_template_jinja", "Remove one, or write `chat_template: jinja`", findings);
-  }
-  for (const auto* list : {&c.datasets, &c.test_datasets}) {
-    for (const DatasetConfig& dataset : *list) {
-      if (!c.train_on_inputs || dataset.roles_to_train == DatasetConfig().roles_to_train) continue;
-      findings.note(dataset.place, "`roles_to_train` has no effect with `train_on_inputs`");
-    }
-  }
-}
-
-void resolve_batch(Config& c, Findings& findings) {
+void resolve_batch(Draft& c, Findings& findings) {
+  if (c.batch_size) resolve_older_batch_size(c, findings);
   constexpr int64_t max_rows = int64_t{1} << 40;
   if (c.max_steps && c.num_epochs != 1) note_overridden(c, "num_epochs", "max_steps", findings);
   if (!c.is_set("global_batch_size")) {
@@ -78,6 +57,12 @@ void resolve_batch(Config& c, Findings& findings) {
 }
 
 void resolve_schedule(Draft& c, Findings& findings) {
+  if (c.warmup_length > 0 && c.warmup_length < 1) {
+    if (c.warmup_ratio > 0) refuse_both(c, "warmup_steps", "warmup_ratio", "Keep one of them", findings);
+    c.warmup_ratio = c.warmup_length;
+  } else if (c.warmup_length) {
+    c.warmup_steps = static_cast<int64_t>(*c.warmup_length);
+  }
   if (c.warmup_steps && c.warmup_ratio) {
     if (c.warmup_steps == 0) {
       c.warmup_steps.reset();
@@ -218,15 +203,27 @@ void resolve_paths(Draft& c) {
                      &c.offload_dir, &c.resume_from_checkpoint}) {
     if (*path) expand(**path);
   }
-  for (auto* datasets : {&c.datasets, &c.test_datasets}) {
+  std::ranges::for_each(c.mended_data_files, expand);
+  for (auto* datasets : {&c.datasets, &c.pretraining_dataset, &c.test_datasets}) {
     for (DatasetConfig& dataset : *datasets) {
       expand(dataset.path);
+      if (dataset.data_dir) expand(*dataset.data_dir);
       std::ranges::for_each(dataset.data_files, expand);
     }
   }
 }
 
 }  // namespace
+
+void refuse_both(const Config& config, std::string_view key, std::string_view other, std::string_view remedy,
+                 Findings& findings) {
+  findings.refuse(config.place_of(key),
+                  fmt::format("`{}` does not go with `{}` at {}", key, other, config.place_of(other).str()), remedy);
+}
+
+void note_overridden(const Config& config, std::string_view key, std::string_view cause, Findings& findings) {
+  findings.note(config.place_of(key), fmt::format("`{}` has no effect with `{}`", key, cause));
+}
 
 void resolve(Draft& draft, Findings& findings) {
   if (!draft.is_set("base_model")) {

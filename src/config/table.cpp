@@ -101,6 +101,13 @@ Key refused(std::string_view names, std::string_view remedy, std::string_view id
   return {.names = names, .meaning = remedy, .stance = Key::Stance::refused, .idle_values = idle_values};
 }
 
+void append(Table& table, std::string_view area, Table rows) {
+  for (Key& row : rows) {
+    row.area = area;
+    table.push_back(std::move(row));
+  }
+}
+
 std::vector<std::string> split(std::string_view text, char separator) {
   std::vector<std::string> parts;
   for (size_t start = 0; !text.empty() && start <= text.size(); start += parts.back().size() + 1) {

@@ -54,6 +54,8 @@ struct Key {
 Key noted(std::string_view names, std::string_view reason);
 Key refused(std::string_view names, std::string_view remedy, std::string_view idle_values = "");
 
+void append(Table& table, std::string_view area, Table rows);
+
 std::vector<std::string> split(std::string_view text, char separator = ' ');
 
 // The row for a key as the user spelt it, or null. The first row that matches wins.

@@ -1,1 +1,1 @@
-drover_library(data PUBLIC drover_config drover_text PRIVATE simdjson::simdjson OpenMP::OpenMP_CXX)
+drover_library(data PUBLIC drover_data_files drover_text PRIVATE OpenMP::OpenMP_CXX)

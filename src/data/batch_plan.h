@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "config/config.h"
@@ -9,25 +10,20 @@
 
 namespace drover {
 
-// Indices of samples that are run together, one after another.
-using Row = std::vector<int64_t>;
+// How rows are put in order: shuffled or not, and then perhaps grouped by length.
+class RowOrder {
+ public:
+  explicit RowOrder(const Config& config);
 
-// Some rows laid end to end, with no padding. Each sample is a document: it attends only to itself.
-struct MicroBatch {
-  std::vector<TokenId> ids;
-  std::vector<int32_t> positions;        // From 0 in each document.
-  std::vector<TokenId> targets;          // Shifted: the token to predict from this one, or not_trained.
-  std::vector<float> weights;            // Each target's weight in the loss; 0 where there is none.
-  std::vector<int32_t> document_starts;  // One more than there are documents; the last is ids.size().
-  std::vector<int64_t> samples;          // Each document's index in its SampleSet, which keys its dropout.
+  bool is_shuffled() const { return is_shuffled_; }
+  // Indices into `lengths`. `keys` pick one of the seed's orders.
+  std::vector<int64_t> of(std::span<const int64_t> lengths, std::initializer_list<uint64_t> keys) const;
+
+ private:
+  uint64_t seed_;
+  bool is_shuffled_;
+  int64_t group_rows_;  // 0 for no groups.
 };
-
-// Splits `rows` into micro-batches of at most `micro_batch_size` rows.
-std::vector<MicroBatch> make_micro_batches(const SampleSet& samples, const std::vector<Row>& rows,
-                                           int64_t micro_batch_size);
-
-// Every evaluation sample once, or as many from the start as max_eval_tokens allows, in a fixed order.
-std::vector<Row> evaluation_rows(const SampleSet& samples, const Config& config);
 
 class BatchPlan {
  public:
@@ -45,11 +41,11 @@ class BatchPlan {
 
  private:
   std::vector<Row> rows_;
+  std::vector<int64_t> row_lengths_;
+  RowOrder row_order_;
+  int64_t global_batch_size_;
   int64_t steps_per_epoch_ = 0;
   int64_t steps_ = 0;
-  int64_t global_batch_size_;
-  uint64_t seed_;
-  bool shuffled_;
   mutable int64_t ordered_epoch_ = -1;
   mutable std::vector<int64_t> order_;
 };

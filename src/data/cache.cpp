@@ -1,5 +1,5 @@
-// A cache file is the tally, the samples, and the SHA-256 of its own name and all of that. Numbers are in the
-// machine's byte order.
+// A cache file is each sample's ids and labels, then their entries, the tally, a Footer, and the SHA-256 of its own
+// name and all of that. Numbers are in the machine's byte order.
 #include "data/cache.h"
 
 #include <fmt/format.h>
@@ -9,93 +9,89 @@
 
 #include "base/digest.h"
 #include "base/log.h"
+#include "data/sample_store.h"
 
 namespace drover {
 namespace {
 
 // Raise it whenever the layout changes, or the same inputs would give other samples.
-constexpr int cache_version = 1;
+constexpr int cache_version = 2;
 constexpr uint64_t checksum_size = 64;
 constexpr uint64_t block_size = 1 << 20;
 
+struct Footer {
+  uint64_t tokens = 0;
+  uint64_t samples = 0;
+  uint64_t tally_numbers = 0;
+};
+
+// Apart from the failures of reading the data, which no second try would mend.
+struct WriteFailure : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 class Writer {
  public:
-  explicit Writer(const fs::path& path) : file_(path) { checksum_.add_field(path.filename().string()); }
+  explicit Writer(const fs::path& path) {
+    guarded([&] { file_.emplace(path); });
+    checksum_.add_field(path.filename().string());
+  }
 
-  void number(int64_t value) { bytes(&value, sizeof value); }
-  void tokens(std::span<const TokenId> values) { bytes(values.data(), values.size_bytes()); }
+  template <typename Value>
+  void add(std::span<const Value> values) {
+    const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+    for (size_t first = 0; first < bytes.size(); first += block_size) {
+      block_ += bytes.substr(first, block_size);
+      if (block_.size() >= block_size) flush();
+    }
+  }
 
   void commit() {
     flush();
-    file_.write(checksum_.hex());
-    file_.commit();
+    guarded([&] {
+      file_->write(checksum_.hex());
+      file_->commit();
+    });
   }
 
  private:
-  void bytes(const void* data, size_t size) {
-    block_.append(static_cast<const char*>(data), size);
-    if (block_.size() >= block_size) flush();
+  static void guarded(const auto& write) {
+    try {
+      write();
+    } catch (const RunError& error) {
+      throw WriteFailure(error.what());
+    }
   }
 
   void flush() {
     checksum_.add(block_);
-    file_.write(block_);
+    guarded([&] { file_->write(block_); });
     block_.clear();
   }
 
-  AtomicFile file_;
+  std::optional<AtomicFile> file_;
   Digest checksum_;
   std::string block_;
 };
 
-class Reader {
- public:
-  explicit Reader(const fs::path& path) : file_(path) {}
+template <typename Value>
+std::vector<Value> read_values(const RandomAccessFile& file, uint64_t offset, uint64_t count) {
+  std::vector<Value> values(count);
+  file.read(offset, values.data(), count * sizeof(Value));
+  return values;
+}
 
-  bool is_intact() const {
-    if (file_.size() < checksum_size) return false;
-    const uint64_t end = file_.size() - checksum_size;
-    Digest checksum;
-    checksum.add_field(file_.path().filename().string());
-    for (uint64_t offset = 0; offset < end; offset += block_size) {
-      checksum.add(block_at(offset, std::min(block_size, end - offset)));
-    }
-    return checksum.hex() == block_at(end, checksum_size);
+bool is_intact(const RandomAccessFile& file) {
+  if (file.size() < sizeof(Footer) + checksum_size) return false;
+  const uint64_t end = file.size() - checksum_size;
+  Digest checksum;
+  checksum.add_field(file.path().filename().string());
+  for (uint64_t offset = 0; offset < end; offset += block_size) {
+    const std::vector<char> block = read_values<char>(file, offset, std::min(block_size, end - offset));
+    checksum.add({block.data(), block.size()});
   }
-
-  int64_t number() {
-    int64_t value = 0;
-    bytes(&value, sizeof value);
-    return value;
-  }
-
-  std::vector<TokenId> tokens(int64_t count) {
-    std::vector<TokenId> values(count);
-    bytes(values.data(), std::span(values).size_bytes());
-    return values;
-  }
-
- private:
-  std::string block_at(uint64_t offset, uint64_t size) const {
-    std::string block(size, '\0');
-    file_.read(offset, block.data(), size);
-    return block;
-  }
-
-  void bytes(void* data, uint64_t size) {
-    if (offset_ + size > block_start_ + block_.size()) {
-      block_start_ = offset_;
-      block_ = block_at(offset_, std::max(size, std::min(block_size, file_.size() - offset_)));
-    }
-    block_.copy(static_cast<char*>(data), size, offset_ - block_start_);
-    offset_ += size;
-  }
-
-  RandomAccessFile file_;
-  std::string block_;
-  uint64_t block_start_ = 0;
-  uint64_t offset_ = 0;
-};
+  return std::ranges::equal(checksum.hex(), read_values<char>(file, end, checksum_size));
+}
 
 }  // namespace
 
@@ -103,13 +99,13 @@ CacheEntry::CacheEntry(const Config& config, std::string_view key, const std::ve
     : path_(config.dataset_prepared_path ? fs::path(*config.dataset_prepared_path)
                                          : user_cache_dir() / "drover" / "prepared") {
   path_ /= fmt::format("{}.v{}.samples", key, cache_version);
-  for (const DataFile& file : files) files_.push_back(file.path.string());
+  for (const DataFile& file : files) files_.push_back(file.name);
 }
 
 std::optional<Dataset> CacheEntry::load() const {
   if (std::error_code ignored; !fs::is_regular_file(path_, ignored)) return std::nullopt;
   try {
-    if (std::optional<Dataset> dataset = read()) return dataset;
+    if (std::optional<Dataset> dataset = read(/*is_trusted=*/false)) return dataset;
     log_warning(fmt::format("{} is damaged, so the data is tokenized again", path_.string()));
   } catch (const InputError& error) {
     log_warning(fmt::format("the cache is not used: {}", error.what()));
@@ -117,56 +113,64 @@ std::optional<Dataset> CacheEntry::load() const {
   return std::nullopt;
 }
 
-void CacheEntry::store(const Dataset& dataset) const {
+Dataset CacheEntry::build(const Maker& make) const {
+  std::string failure;
   try {
-    write(dataset);
-  } catch (const RunError& error) {
-    log_warning(fmt::format("the data is not cached: {} `dataset_prepared_path` sets the folder.", error.what()));
+    write(make);
+  } catch (const WriteFailure& error) {
+    failure = error.what();
   }
+  try {
+    if (failure.empty()) return read(/*is_trusted=*/true).value();
+  } catch (const InputError& error) {
+    failure = error.what();
+  }
+  log_warning(
+      fmt::format("the data is not cached, and stays in memory: {} `dataset_prepared_path` sets the folder.", failure));
+  Dataset dataset;
+  dataset.tally = make([&](const Sample& sample) { dataset.samples.add(sample); });
+  return dataset;
 }
 
-std::optional<Dataset> CacheEntry::read() const {
-  Reader in(path_);
-  if (!in.is_intact()) return std::nullopt;
-  const auto read_place = [&] { return Place{files_.at(in.number()), in.number()}; };
-  Dataset dataset;
+std::optional<Dataset> CacheEntry::read(bool is_trusted) const {
+  const RandomAccessFile file(path_);
+  if (!is_trusted && !is_intact(file)) return std::nullopt;
+  const Footer footer = read_values<Footer>(file, file.size() - checksum_size - sizeof(Footer), 1).front();
+  const uint64_t entries_start = footer.tokens * sizeof(TokenId);
+  Dataset dataset{SampleSet(std::make_shared<SampleStore>(
+      std::make_unique<MappedFile>(path_), read_values<SampleEntry>(file, entries_start, footer.samples), files_))};
+  const auto numbers =
+      read_values<int64_t>(file, entries_start + footer.samples * sizeof(SampleEntry), footer.tally_numbers);
+  auto number = numbers.begin();
   for (Tally::Entry& entry : dataset.tally.entries) {
-    entry.count = in.number();
-    entry.first_places.resize(in.number());
-    std::ranges::generate(entry.first_places, read_place);
-  }
-  for (int64_t left = in.number(); left > 0; --left) {
-    const Place place = read_place();
-    dataset.continues.push_back(in.number() != 0);
-    const std::vector<TokenId> ids = in.tokens(in.number());
-    const std::vector<TokenId> labels = in.tokens(std::ssize(ids));
-    dataset.samples.add({ids, labels, place});
+    entry.count = *number++;
+    entry.first_places.resize(*number++);
+    for (Place& place : entry.first_places) place = {files_.at(*number++), *number++};
   }
   return dataset;
 }
 
-void CacheEntry::write(const Dataset& dataset) const {
-  std::map<std::string_view, int64_t> positions;
-  for (int64_t index = 0; index < std::ssize(files_); ++index) positions.emplace(files_[index], index);
+void CacheEntry::write(const Maker& make) const {
+  std::map<std::string_view, int32_t> positions;
+  for (int32_t index = 0; index < std::ssize(files_); ++index) positions.emplace(files_[index], index);
   Writer out(path_);
-  const auto write_place = [&](const Place& place) {
-    out.number(positions.at(place.file));
-    out.number(place.line);
-  };
-  for (const Tally::Entry& entry : dataset.tally.entries) {
-    out.number(entry.count);
-    out.number(std::ssize(entry.first_places));
-    std::ranges::for_each(entry.first_places, write_place);
+  std::vector<SampleEntry> entries;
+  int64_t tokens = 0;
+  const Tally tally = make([&](const Sample& sample) {
+    entries.push_back(entry_for(sample, tokens, positions.at(sample.place.file)));
+    out.add(sample.ids);
+    out.add(sample.labels);
+    tokens += 2 * std::ssize(sample.ids);
+  });
+  std::vector<int64_t> numbers;
+  for (const Tally::Entry& entry : tally.entries) {
+    numbers.insert(numbers.end(), {entry.count, std::ssize(entry.first_places)});
+    for (const Place& place : entry.first_places) numbers.insert(numbers.end(), {positions.at(place.file), place.line});
   }
-  out.number(dataset.samples.size());
-  for (int64_t index = 0; index < dataset.samples.size(); ++index) {
-    const Sample sample = dataset.samples[index];
-    write_place(sample.place);
-    out.number(dataset.continues[index] ? 1 : 0);
-    out.number(std::ssize(sample.ids));
-    out.tokens(sample.ids);
-    out.tokens(sample.labels);
-  }
+  const Footer footer{static_cast<uint64_t>(tokens), entries.size(), numbers.size()};
+  out.add<SampleEntry>(entries);
+  out.add<int64_t>(numbers);
+  out.add(std::span(&footer, 1));
   out.commit();
 }
 

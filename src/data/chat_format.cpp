@@ -33,6 +33,7 @@ class ChatFormat : public Format {
         chat_(inputs.codec.required_chat(inputs.dataset.place)),
         options_{inputs.config.train_on_inputs, mentions(chat_.source(), "tool_calls")},
         shows_tools_(mentions(chat_.source(), "tools")),
+        shows_reasoning_(mentions(chat_.source(), dataset_.template_thinking_key)),
         stop_ids_(inputs.codec.end_of_turn_ids) {
     check_roles_to_train(dataset_);
     if (const std::optional<TokenId> eos = tokenizer_.named_id("eos_token")) stop_ids_.push_back(*eos);
@@ -46,6 +47,8 @@ class ChatFormat : public Format {
                               dataset_.field_tools, dataset_.message_property_mappings, dataset_.roles,
                               dataset_.roles_to_train, static_cast<int>(dataset_.train_on_eos),
                               options_.train_all_roles));
+    key.add_field(fmt::format("{:?} {:?} {:?} {} {}", dataset_.message_field_training, dataset_.field_thinking,
+                              dataset_.template_thinking_key, dataset_.split_thinking, dataset_.drop_system_message));
   }
 
   Encoded encode(const Record& record) const override {
@@ -64,7 +67,8 @@ class ChatFormat : public Format {
       const std::optional<RenderedTurn>& turn = rendered.turns[index];
       const Json& message = conversation.messages[index];
       const bool loses_call = !options_.template_shows_calls && message.contains("tool_calls");
-      left_out = left_out || loses_call || (!turn && message["content"] != "");
+      const bool loses_reasoning = !shows_reasoning_ && message.value(dataset_.template_thinking_key, Json("")) != "";
+      left_out = left_out || loses_call || loses_reasoning || (!turn && message["content"] != "");
       // Training a turn whose call is missing would teach the model to answer with nothing.
       if (!turn || (loses_call && turn->body.begin == turn->body.end)) continue;
 
@@ -105,6 +109,7 @@ class ChatFormat : public Format {
   const ChatTemplate& chat_;
   ConversationOptions options_;
   bool shows_tools_;
+  bool shows_reasoning_;
   std::vector<TokenId> stop_ids_;
 };
 

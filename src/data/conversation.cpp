@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/words.h"
-#include "data/json_text.h"
+#include "data/files/json_text.h"
 
 namespace drover {
 namespace {
@@ -61,6 +61,36 @@ Json with_unpacked(std::string_view key, Json list, const Place& place, std::str
   return list;
 }
 
+std::string_view without_leading_space(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+}
+
+// The text between the marks, trimmed. `text` becomes what follows them.
+std::optional<std::string_view> take_block(std::string_view& text, std::string_view opening, std::string_view closing) {
+  const size_t begin = text.find(opening), end = text.find(closing, begin);
+  if (end == std::string_view::npos) return std::nullopt;
+  const std::string_view block =
+      without_leading_space(text.substr(begin + opening.size(), end - begin - opening.size()));
+  text = without_leading_space(text.substr(end + closing.size()));
+  return block.substr(0, block.find_last_not_of(" \t\r\n") + 1);
+}
+
+// Only a block that opens the answer is reasoning, so that no text before it is lost.
+void split_thinking(const std::string& key, Json& message) {
+  const std::string content = message["content"];
+  std::string_view rest = without_leading_space(content);
+  for (const auto& [opening, closing] : {std::pair{"<think>", "</think>"},
+                                         {"<reasoning>", "</reasoning>"},
+                                         {"<|begin_of_thought|>", "<|end_of_thought|>"}}) {
+    const auto reasoning = rest.starts_with(opening) ? take_block(rest, opening, closing) : std::nullopt;
+    if (!reasoning) continue;
+    const auto solution = take_block(rest, "<|begin_of_solution|>", "<|end_of_solution|>");
+    message["content"] = solution.value_or(rest);
+    message[key] = *reasoning;
+    return;
+  }
+}
+
 class MessageReader {
  public:
   MessageReader(const Json& source, size_t number, const Place& place, const DatasetConfig& dataset)
@@ -90,12 +120,16 @@ class MessageReader {
     if (!calls.empty()) {
       message["tool_calls"] = with_unpacked("arguments", std::move(calls), place_, "a tool call of " + subject_);
     }
+    if (const Json* reasoning = fields_.find(dataset_.field_thinking))
+      message[dataset_.template_thinking_key] = *reasoning;
+    if (dataset_.split_thinking && role == "assistant") split_thinking(dataset_.template_thinking_key, message);
     copy_other_fields(message);
     conversation.messages.push_back(with_plain_numbers(std::move(message), place_));
 
     const bool by_role = options.train_all_roles || contains(dataset_.roles_to_train, role) ||
                          contains(dataset_.roles_to_train, speaker);
-    conversation.trained.push_back(fields_.flag("training").value_or(fields_.flag("weight").value_or(true) && by_role));
+    conversation.trained.push_back(
+        fields_.flag(dataset_.message_field_training).value_or(fields_.flag("weight").value_or(true) && by_role));
   }
 
  private:
@@ -164,7 +198,9 @@ class MessageReader {
   void copy_other_fields(Json& message) const {
     const std::string calls_field = field_for("tool_calls");
     for (const auto& [name, value] : source_.get_ref<const Json::object_t&>()) {
-      if (value.is_null() || name == role_field_ || name == content_field_ || name == calls_field) continue;
+      if (value.is_null() || name == role_field_ || name == content_field_ || name == calls_field ||
+          name == dataset_.field_thinking)
+        continue;
       std::string property = name;
       for (const auto& [ours, theirs] : dataset_.message_property_mappings) {
         if (theirs == name) property = ours;
@@ -225,7 +261,12 @@ Conversation read_conversation(const Record& record, const DatasetConfig& datase
   for (size_t index = 0; index < messages.size(); ++index) {
     MessageReader(messages[index], index + 1, record.place, dataset).add_to(conversation, options);
   }
-  if (messages.empty() || conversation.messages[0]["role"] == "system") return conversation;
+  const bool has_system = !messages.empty() && conversation.messages[0]["role"] == "system";
+  if (has_system && dataset.drop_system_message) {
+    conversation.messages.erase(0);
+    conversation.trained.erase(conversation.trained.begin());
+  }
+  if (messages.empty() || has_system || dataset.drop_system_message) return conversation;
   if (const std::string system = fields.text_or("system", ""); !system.empty()) {
     conversation.messages.insert(conversation.messages.begin(), Json{{"role", "system"}, {"content", system}});
     conversation.trained.insert(conversation.trained.begin(),

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "config/config.h"
-#include "data/record.h"
+#include "data/files/record.h"
 
 namespace drover {
 

@@ -1,8 +1,6 @@
 // One entry of `datasets`, read, tokenized and filtered.
 #pragma once
 
-#include <vector>
-
 #include "config/config.h"
 #include "data/samples.h"
 #include "data/tally.h"
@@ -10,13 +8,17 @@
 
 namespace drover {
 
+class Format;
+
 struct Dataset {
   SampleSet samples;
-  std::vector<bool> continues;  // For each sample: whether it is a further row of the document before it.
   Tally tally;
 };
 
 // Takes it from the cache, or builds and stores it, and logs which. `codec` may be null for ready token ids.
 Dataset load_dataset(const Config& config, const DatasetConfig& entry, const TextCodec* codec);
+
+// All that decides which samples a dataset's files give. The files' content does not count.
+std::string sample_settings_key(const Config& config, const DatasetConfig& entry, const Format& format);
 
 }  // namespace drover

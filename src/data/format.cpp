@@ -61,12 +61,12 @@ class TokenIdsFormat : public Format {
   }
 };
 
-// A field that the dataset's entry names decides before the record's own do. Unset for ready token ids.
-std::optional<DatasetType> detect_type(const DatasetConfig& dataset, const Record& first) {
+// A field that the dataset's entry names decides before the record's own do.
+DatasetType detect_type(const DatasetConfig& dataset, const Record& first) {
   if (dataset.field_messages) return DatasetType::chat_template;
   if (dataset.field != DatasetConfig().field) return DatasetType::completion;
   const Fields fields(first);
-  if (fields.find("input_ids") != nullptr) return std::nullopt;
+  if (fields.find("input_ids") != nullptr) return DatasetType::automatic;
   if (fields.find(messages_field(dataset, fields)) != nullptr) return DatasetType::chat_template;
   if (fields.find("segments") != nullptr) return DatasetType::input_output;
   if (fields.find("instruction") != nullptr) return DatasetType::alpaca;
@@ -77,7 +77,7 @@ std::optional<DatasetType> detect_type(const DatasetConfig& dataset, const Recor
 }
 
 // The config can judge these keys only against a `type` that is written.
-void note_keys_of_other_types(const DatasetConfig& dataset, std::optional<DatasetType> detected) {
+void note_keys_of_other_types(const DatasetConfig& dataset, DatasetType detected) {
   const DatasetConfig unset;
   const auto note = [&](std::string_view key, bool is_set, DatasetType needed) {
     if (!is_set || detected == needed) return;
@@ -87,6 +87,13 @@ void note_keys_of_other_types(const DatasetConfig& dataset, std::optional<Datase
   note("append_eos", dataset.append_eos != unset.append_eos, DatasetType::completion);
   note("field_tools", dataset.field_tools != unset.field_tools, DatasetType::chat_template);
   note("message_property_mappings", !dataset.message_property_mappings.empty(), DatasetType::chat_template);
+  note("field_thinking", dataset.field_thinking != unset.field_thinking, DatasetType::chat_template);
+  note("template_thinking_key", dataset.template_thinking_key != unset.template_thinking_key,
+       DatasetType::chat_template);
+  note("split_thinking", dataset.split_thinking, DatasetType::chat_template);
+  note("drop_system_message", dataset.drop_system_message, DatasetType::chat_template);
+  note("message_field_training", dataset.message_field_training != unset.message_field_training,
+       DatasetType::chat_template);
   note("roles", !dataset.roles.empty(), DatasetType::chat_template);
   note("roles_to_train", dataset.roles_to_train != unset.roles_to_train, DatasetType::chat_template);
   note("train_on_eos", dataset.train_on_eos != unset.train_on_eos, DatasetType::chat_template);
@@ -94,22 +101,26 @@ void note_keys_of_other_types(const DatasetConfig& dataset, std::optional<Datase
 
 }  // namespace
 
-std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig& dataset, const TextCodec* codec,
-                                      const Record& first) {
-  const std::optional<DatasetType> type =
-      dataset.type == DatasetType::automatic ? detect_type(dataset, first) : dataset.type;
+DatasetType settle_type(const DatasetConfig& dataset, const Record& first) {
+  const DatasetType type = dataset.type == DatasetType::automatic ? detect_type(dataset, first) : dataset.type;
   if (dataset.type == DatasetType::automatic) note_keys_of_other_types(dataset, type);
-  if (!type) return std::make_unique<TokenIdsFormat>();
-  if (first.is_plain_text && type != DatasetType::completion) {
-    throw InputError(first.place, "the file is plain text, and the dataset's `type` needs JSON records",
-                     "Set `type: completion`, or write one JSON object on each line");
+  if (first.is_plain_text && type != DatasetType::completion && type != DatasetType::pretrain) {
+    throw InputError(first.place, "the file is plain text, and the dataset's `type` needs records",
+                     "Set `type: completion` for text, or `ds_type: csv` or `tsv` for a table, or write one JSON "
+                     "object on each line");
   }
+  return type;
+}
+
+std::unique_ptr<Format> make_format(DatasetType settled, const Config& config, const DatasetConfig& dataset,
+                                    const TextCodec* codec) {
+  if (settled == DatasetType::automatic) return std::make_unique<TokenIdsFormat>();
   if (codec == nullptr) {
     throw InputError(dataset.place, "text needs a tokenizer, and the model has none",
                      "Set `tokenizer_config` to a folder or Hub id that has a tokenizer.json");
   }
   const FormatInputs inputs{config, dataset, *codec};
-  switch (*type) {
+  switch (settled) {
     case DatasetType::chat_template:
       return chat_format(inputs);
     case DatasetType::alpaca:
@@ -118,11 +129,9 @@ std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig&
       return custom_prompt_format(inputs);
     case DatasetType::input_output:
       return segments_format(inputs);
-    case DatasetType::completion:
-    case DatasetType::automatic:
-      break;
+    default:
+      return completion_format(inputs);
   }
-  return completion_format(inputs);
 }
 
 Encoded untrained(const Encoding& encoding) {

@@ -8,7 +8,7 @@
 
 #include "base/digest.h"
 #include "config/config.h"
-#include "data/record.h"
+#include "data/files/record.h"
 #include "data/samples.h"
 #include "data/tally.h"
 #include "data/text_codec.h"
@@ -42,9 +42,10 @@ struct FormatInputs {
   const TextCodec& codec;
 };
 
-// The format that the dataset's `type` names or, without one, that the fields of its first record call for.
-std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig& dataset, const TextCodec* codec,
-                                      const Record& first);
+// The dataset's `type` or, without one, what the fields of its first record call for: `automatic` for ready token ids.
+DatasetType settle_type(const DatasetConfig& dataset, const Record& first);
+std::unique_ptr<Format> make_format(DatasetType settled, const Config& config, const DatasetConfig& dataset,
+                                    const TextCodec* codec);
 
 std::unique_ptr<Format> chat_format(const FormatInputs& inputs);
 std::unique_ptr<Format> alpaca_format(const FormatInputs& inputs);

@@ -2,12 +2,14 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <fstream>
-#include <ranges>
+
+#include "data/micro_batch.h"
 
 namespace drover {
 namespace {
@@ -55,21 +57,26 @@ std::string text_of(std::span<const TokenId> ids, size_t begin, size_t end, cons
 
 }  // namespace
 
-void dump_samples(const SampleSet& samples, const fs::path& file) {
-  // Written in place and not renamed, since the file may be a pipe or a device.
-  if (std::error_code ignored; file.has_parent_path()) fs::create_directories(file.parent_path(), ignored);
-  std::ofstream out(file, std::ios::binary);
+void SampleDump::add(const SampleSet& samples) {
+  if (std::error_code ignored; file_.has_parent_path()) fs::create_directories(file_.parent_path(), ignored);
+  std::ofstream& out = out_ ? *out_ : out_.emplace(file_, std::ios::binary);
   for (int64_t index = 0; out && index < samples.size(); ++index) {
     const Sample sample = samples[index];
     out << fmt::format(R"({{"source": {}, "line": {}, "input_ids": [{}], "labels": [{}], "position_ids": [{}]}})",
                        json_string(sample.place.file), sample.place.line, fmt::join(sample.ids, ", "),
-                       fmt::join(sample.labels, ", "), fmt::join(std::views::iota(size_t{0}, sample.ids.size()), ", "))
+                       fmt::join(sample.labels, ", "), fmt::join(training_positions(sample, config_), ", "))
         << '\n';
   }
   if (!out.flush()) {
     throw RunError(fmt::format("{}: cannot be written ({}). Check the folder's permissions and free space.",
-                               file.string(), std::strerror(errno)));
+                               file_.string(), std::strerror(errno)));
   }
+}
+
+bool SampleDump::is_standard_output() const {
+  struct stat file{}, output{};
+  return ::stat(file_.c_str(), &file) == 0 && ::fstat(STDOUT_FILENO, &output) == 0 && file.st_dev == output.st_dev &&
+         file.st_ino == output.st_ino;
 }
 
 std::string show_samples(const SampleSet& samples, const TextCodec* codec, int64_t count, bool colour) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <fstream>
+#include <optional>
 #include <string>
 
 #include "base/files.h"
@@ -10,8 +12,20 @@
 
 namespace drover {
 
-// Writes a JSON line for each sample: `source`, `line`, `input_ids`, `labels` and `position_ids`.
-void dump_samples(const SampleSet& samples, const fs::path& file);
+// Writes a JSON line for each sample: `source`, `line`, `input_ids`, `labels` and `position_ids`. The file is written
+// in place and not renamed, since it may be a pipe or a device.
+class SampleDump {
+ public:
+  SampleDump(fs::path file, const Config& config) : file_(std::move(file)), config_(config) {}
+
+  void add(const SampleSet& samples);
+  bool is_standard_output() const;
+
+ private:
+  fs::path file_;
+  const Config& config_;
+  std::optional<std::ofstream> out_;  // Opened with the first samples, so that bad data leaves an earlier dump alone.
+};
 
 // The first `count` samples as text, with control characters made visible and trained tokens marked: green with
 // `colour`, otherwise between double brackets. Without a codec, tokens are shown as their ids.

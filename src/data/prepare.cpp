@@ -3,118 +3,187 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <optional>
+#include <cmath>
+#include <unordered_map>
+#include <utility>
 
 #include "base/log.h"
 #include "base/random.h"
 #include "base/words.h"
 #include "data/dataset.h"
-#include "data/share.h"
+#include "data/held_out.h"
+#include "data/packing.h"
+#include "data/row_source.h"
+#include "data/sample_maker.h"
 
 namespace drover {
 namespace {
 
-void check_vocabulary(const SampleSet& samples, int64_t vocabulary_size) {
-  for (int64_t index = 0; index < samples.size(); ++index) {
-    const Sample sample = samples[index];
-    const TokenId highest = std::max(std::ranges::max(sample.ids), std::ranges::max(sample.labels));
-    if (highest < vocabulary_size) continue;
-    throw InputError(sample.place,
-                     fmt::format("the token id {} is outside the model's vocabulary of {}", highest, vocabulary_size),
-                     "Use the tokenizer that belongs to the model");
-  }
+std::string_view bytes_of(std::span<const TokenId> tokens) {
+  return {reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()};
 }
 
-// The samples of all `entries`, which are the value of `key`.
-Dataset load_all(const Config& config, const std::vector<DatasetConfig>& entries, std::string_view key,
-                 const TextCodec* codec) {
-  Dataset all;
-  for (const DatasetConfig& entry : entries) {
-    Dataset dataset = load_dataset(config, entry, codec);
-    if (all.samples.size() == 0) {
-      all = std::move(dataset);
-      continue;
+// Remembers the samples that it has let through.
+class RepeatFilter {
+ public:
+  SampleSet without_repeats(const SampleSet& samples, Tally& tally) {
+    SampleSet kept;
+    for (int64_t index = 0; index < samples.size(); ++index) {
+      const Sample sample = samples[index];
+      const size_t hash = std::hash<std::string_view>()(bytes_of(sample.ids));
+      const auto [begin, end] = by_hash_.equal_range(hash);
+      const auto is_same = [&](const auto& entry) {
+        const Sample earlier = seen_[entry.second];
+        return bytes_of(earlier.ids) == bytes_of(sample.ids) && bytes_of(earlier.labels) == bytes_of(sample.labels);
+      };
+      if (std::any_of(begin, end, is_same)) {
+        tally.add(Remark::repeated, sample.place);
+        continue;
+      }
+      by_hash_.emplace(hash, seen_.size());
+      seen_.share(samples, index);
+      kept.share(samples, index);
     }
-    for (int64_t index = 0; index < dataset.samples.size(); ++index) all.samples.add(dataset.samples[index]);
-    all.continues.insert(all.continues.end(), dataset.continues.begin(), dataset.continues.end());
+    return kept;
   }
-  if (!entries.empty() && all.samples.size() == 0) throw all.tally.nothing_left(config, key);
-  return all;
-}
 
-// At least one sample, and fewer than all.
-int64_t validation_count(const Config& config, int64_t samples) {
-  const auto total = static_cast<double>(samples);
-  const double size = config.val_set_size;
-  const double wanted = std::max(1.0, size < 1 ? std::min(share_rounded_up(size, samples), total - 1) : size);
-  if (wanted >= total) {
-    throw InputError(
-        config.place_of("val_set_size"),
-        fmt::format("`val_set_size` takes {} of the {} samples, which leaves none to train on", wanted, samples),
-        "Lower it, or add data");
-  }
-  return static_cast<int64_t>(wanted);
-}
+ private:
+  SampleSet seen_;
+  std::unordered_multimap<size_t, int64_t> by_hash_;
+};
 
-// Neighbouring rows of a document are too alike to stand on both sides. So whole documents are held out, in a seeded
-// order, for as long as they fit in the count, and the rest is the end of one more.
-std::vector<bool> choose_held_out(const Dataset& dataset, const Config& config) {
-  const int64_t samples = dataset.samples.size();
-  const int64_t wanted = validation_count(config, samples);
-  std::vector<int64_t> starts;
-  for (int64_t index = 0; index < samples; ++index) {
-    if (!dataset.continues[index]) starts.push_back(index);
-  }
-  const std::vector<int64_t> order = RandomStream(config.seed, "validation split").permutation(std::ssize(starts));
-  starts.push_back(samples);
-  const auto rows_of = [&](int64_t document) { return starts[document + 1] - starts[document]; };
+class Loader {
+ public:
+  explicit Loader(const DataContext& context) : context_(context) {}
 
-  std::vector<bool> held_out(samples);
-  const auto hold_out = [&](int64_t first, int64_t count) { std::fill_n(held_out.begin() + first, count, true); };
-  int64_t missing = wanted;
-  std::optional<int64_t> too_long;
-  for (const int64_t document : order) {
-    if (rows_of(document) <= missing) {
-      hold_out(starts[document], rows_of(document));
-      missing -= rows_of(document);
-    } else if (!too_long) {
-      too_long = document;
-    }
+  SampleSet load(const DatasetConfig& entry, Tally& tally) {
+    Dataset dataset = load_dataset(context_.config, entry, context_.codec);
+    check_vocabulary(dataset.samples, context_.vocabulary);
+    tally.add(dataset.tally);
+    if (!context_.config.dataset_exact_deduplication) return std::move(dataset.samples);
+    Tally repeats;
+    SampleSet kept = filter_.without_repeats(dataset.samples, repeats);
+    repeats.log(context_.config);
+    tally.add(repeats);
+    return kept;
   }
-  if (missing > 0) {
-    const int64_t first = starts[*too_long + 1] - missing;
-    hold_out(first, missing);
-    log_note(fmt::format("the end of a document is held out for evaluation, from {}, and its start is trained on",
-                         dataset.samples[first].place.str()));
+
+ private:
+  const DataContext& context_;
+  RepeatFilter filter_;
+};
+
+// Moves the samples that `val_set_size` holds out of `datasets` into as many sets.
+std::vector<SampleSet> hold_out(std::vector<SampleSet>& datasets, const Config& config) {
+  SampleSet all;
+  for (const SampleSet& samples : datasets) {
+    for (int64_t index = 0; index < samples.size(); ++index) all.share(samples, index);
+  }
+  const std::vector<bool> is_held_out = choose_held_out(all, config);
+  std::vector<SampleSet> held_out(datasets.size());
+  int64_t index = 0;
+  for (size_t dataset = 0; dataset < datasets.size(); ++dataset) {
+    const int64_t end = index + std::exchange(datasets[dataset], {}).size();
+    for (; index < end; ++index) (is_held_out[index] ? held_out : datasets)[dataset].share(all, index);
   }
   return held_out;
 }
 
-void log_size(std::string_view label, const SampleSet& samples) {
+// Each sample as often as the weight's whole part says, and for the rest a seeded choice of them once more.
+void add_weighted(const SampleSet& samples, size_t number, const Config& config, SampleSet& mixed) {
+  const DatasetConfig& entry = config.datasets[number];
+  constexpr double most_samples = 1e10;
+  const double wanted = std::max(1.0, std::round(entry.weight * static_cast<double>(samples.size())));
+  if (wanted > most_samples)
+    throw InputError(entry.place, fmt::format("`weight` makes {} samples", wanted), "Lower it");
   if (samples.size() == 0) return;
-  log_info(fmt::format("{} data: {} sample{}, {} tokens, {} of them trained", label, format_count(samples.size()),
-                       samples.size() == 1 ? "" : "s", format_count(samples.tokens()),
-                       format_count(samples.targets())));
+  const auto [repeats, rest] = std::div(static_cast<int64_t>(wanted), samples.size());
+  std::vector<int64_t> ranks;
+  if (rest > 0) ranks = RandomStream(config.seed, "dataset weight", {number}).permutation(samples.size());
+  for (int64_t round = 0; round < repeats + (rest > 0 ? 1 : 0); ++round) {
+    for (int64_t index = 0; index < samples.size(); ++index) {
+      if (round < repeats || ranks[index] < rest) mixed.share(samples, index);
+    }
+  }
+  if (entry.weight == 1) return;
+  log_info(fmt::format("{}: by its weight of {}, an epoch has {} samples from its {}", entry.path, entry.weight,
+                       format_count(static_cast<int64_t>(wanted)), format_count(samples.size())));
+}
+
+// Its path, and its number in the list if another has the same.
+std::string name_among(const std::vector<DatasetConfig>& entries, size_t index) {
+  const std::string& path = entries[index].path;
+  return std::ranges::count(entries, path, &DatasetConfig::path) > 1 ? fmt::format("{}#{}", path, index + 1) : path;
+}
+
+// `rows_of(index, allowed_tokens)` gives one entry's rows. Each may take an equal share of the tokens that are left.
+std::vector<EvaluationSet> evaluation_sets(const std::vector<DatasetConfig>& entries, const Config& config,
+                                           const auto& rows_of) {
+  std::vector<EvaluationSet> sets;
+  std::optional<int64_t> left = config.max_eval_tokens;
+  for (size_t index = 0; index < entries.size(); ++index) {
+    const auto sharers = static_cast<int64_t>(entries.size() - index);
+    RowSet rows = rows_of(index, left ? std::optional(*left / sharers) : std::nullopt);
+    if (left) *left -= rows.samples.tokens();
+    if (!rows.rows.empty()) sets.push_back({std::move(rows), name_among(entries, index)});
+  }
+  return sets;
+}
+
+void log_size(std::string_view label, const SampleSet& set) {
+  const int64_t samples = set.size();
+  if (samples == 0) return;
+  log_info(fmt::format("{} data: {} sample{}, {} tokens, {} of them trained", label, format_count(samples),
+                       samples == 1 ? "" : "s", format_count(set.tokens()), format_count(set.targets())));
 }
 
 }  // namespace
 
-PreparedData prepare_data(const Config& config, const TextCodec* codec, int64_t vocabulary_size) {
-  Dataset train = load_all(config, config.datasets, "datasets", codec);
-  check_vocabulary(train.samples, vocabulary_size);
-  PreparedData data{.evaluation = load_all(config, config.test_datasets, "test_datasets", codec).samples};
-  check_vocabulary(data.evaluation, vocabulary_size);
-
-  if (config.val_set_size > 0 && !config.datasets.empty()) {
-    const std::vector<bool> held_out = choose_held_out(train, config);
-    for (int64_t index = 0; index < train.samples.size(); ++index) {
-      (held_out[index] ? data.evaluation : data.train).add(train.samples[index]);
-    }
-  } else {
-    data.train = std::move(train.samples);
+RowSet evaluation_rows(const SampleSet& samples, const Config& config, std::optional<int64_t> allowed_tokens) {
+  RowSet set;
+  for (int64_t index = 0; index < samples.size(); ++index) {
+    if (index > 0 && set.samples.tokens() + samples.length(index) > allowed_tokens.value_or(samples.tokens())) break;
+    set.samples.share(samples, index);
   }
+  const bool packed = config.eval_sample_packing.value_or(config.sample_packing);
+  set.rows = pack(lengths_of(set.samples), config.sequence_len, choose_packing(packed, config));
+  return set;
+}
+
+PreparedData prepare_data(const DataContext& context) {
+  const Config& config = context.config;
+  PreparedData data;
+  Loader loader(context);
+  std::vector<SampleSet> datasets;
+  for (size_t index = 0; index < config.datasets.size() && !config.streams(); ++index) {
+    datasets.push_back(loader.load(config.datasets[index], data.tally));
+  }
+  if (!datasets.empty() &&
+      std::ranges::all_of(datasets, [](const SampleSet& samples) { return samples.size() == 0; })) {
+    throw data.tally.nothing_left(config, "datasets");
+  }
+
+  if (config.val_set_size > 0 && !datasets.empty()) {
+    const std::vector<SampleSet> held_out = hold_out(datasets, config);
+    data.evaluation = evaluation_sets(config.datasets, config, [&](size_t index, std::optional<int64_t> allowed) {
+      return evaluation_rows(held_out[index], config, allowed);
+    });
+  } else if (!config.test_datasets.empty()) {
+    Tally tally;
+    data.evaluation = evaluation_sets(config.test_datasets, config, [&](size_t index, std::optional<int64_t> allowed) {
+      const DatasetConfig& entry = config.test_datasets[index];
+      if (entry.type == DatasetType::pretrain || entry.type == DatasetType::tokens)
+        return read_evaluation_rows(context, entry, allowed);
+      return evaluation_rows(loader.load(entry, tally), config, allowed);
+    });
+    if (data.evaluation.empty()) throw tally.nothing_left(config, "test_datasets");
+  }
+  for (size_t index = 0; index < datasets.size(); ++index) add_weighted(datasets[index], index, config, data.train);
+
   log_size("Training", data.train);
-  log_size("Evaluation", data.evaluation);
+  for (const EvaluationSet& set : data.evaluation) {
+    log_size(data.evaluation.size() > 1 ? set.name + ": evaluation" : "Evaluation", set.samples);
+  }
   return data;
 }
 

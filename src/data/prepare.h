@@ -1,20 +1,39 @@
 // From the config's datasets to tokenized samples.
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "config/config.h"
 #include "data/samples.h"
+#include "data/tally.h"
 #include "data/text_codec.h"
 
 namespace drover {
 
-struct PreparedData {
-  SampleSet train;       // In file order.
-  SampleSet evaluation;  // From test_datasets or val_set_size; empty without either.
+// What samples are made with. `codec` may be null if all records are token ids. Ids must be below `vocabulary`.
+struct DataContext {
+  const Config& config;
+  const TextCodec* codec;
+  int64_t vocabulary;
 };
 
+// One dataset's rows, in a fixed order.
+struct EvaluationSet : RowSet {
+  std::string name;  // No other set of the run has it.
+};
+
+struct PreparedData {
+  SampleSet train;                        // In file order. Empty if the training data is streamed.
+  Tally tally;                            // Of the training data.
+  std::vector<EvaluationSet> evaluation;  // From test_datasets or val_set_size, within max_eval_tokens.
+};
+
+// The rows of `samples`, or of as many from their start as `allowed_tokens` holds, but of one at least.
+RowSet evaluation_rows(const SampleSet& samples, const Config& config, std::optional<int64_t> allowed_tokens);
+
 // Reads, formats, tokenizes, filters and splits, through the cache, and logs what was kept and dropped and why.
-// `codec` may be null if all rows are ready token ids. Ids must be below `vocabulary_size`.
 // Throws InputError for bad data, and when a list of datasets that is set leaves no sample.
-PreparedData prepare_data(const Config& config, const TextCodec* codec, int64_t vocabulary_size);
+PreparedData prepare_data(const DataContext& context);
 
 }  // namespace drover

@@ -2,27 +2,65 @@
 
 #include <algorithm>
 
+#include "data/sample_store.h"
+
 namespace drover {
+namespace {
+
+const SampleEntry& entry_of(const auto& stores, auto member) { return stores[member.store]->entries()[member.index]; }
+
+}  // namespace
 
 int64_t Sample::targets() const {
   if (labels.empty()) return 0;
-  return std::ranges::count_if(labels.subspan(1), [](TokenId label) { return label != not_trained; });
+  return std::ranges::count_if(labels.subspan(1), [](TokenId label) { return label != not_trained; }) +
+         (next != not_trained ? 1 : 0);
 }
 
-Sample SampleSet::operator[](int64_t index) const {
-  const Origin& origin = origins_[index];
-  return {std::span(ids_).subspan(starts_[index], length(index)),
-          std::span(labels_).subspan(starts_[index], length(index)),
-          {files_[origin.file], origin.line}};
+SampleSet::SampleSet(const std::shared_ptr<const SampleStore>& store) {
+  members_.reserve(store->entries().size());
+  for (int64_t index = 0; index < std::ssize(store->entries()); ++index) add_member(store, index);
 }
+
+int64_t SampleSet::resident_bytes() const {
+  auto bytes = static_cast<int64_t>(std::span(members_).size_bytes());
+  for (const auto& store : stores_) bytes += store->resident_bytes();
+  return bytes;
+}
+
+int64_t SampleSet::length(int64_t index) const { return entry_of(stores_, members_[index]).length; }
+int64_t SampleSet::targets(int64_t index) const { return entry_of(stores_, members_[index]).targets; }
+TokenId SampleSet::highest_id(int64_t index) const { return entry_of(stores_, members_[index]).highest_id; }
+bool SampleSet::continues(int64_t index) const { return entry_of(stores_, members_[index]).continues != 0; }
+
+Sample SampleSet::operator[](int64_t index) const { return (*stores_[members_[index].store])[members_[index].index]; }
 
 void SampleSet::add(const Sample& sample) {
-  if (files_.empty() || files_.back() != sample.place.file) files_.push_back(sample.place.file);
-  ids_.insert(ids_.end(), sample.ids.begin(), sample.ids.end());
-  labels_.insert(labels_.end(), sample.labels.begin(), sample.labels.end());
-  starts_.push_back(std::ssize(ids_));
-  origins_.push_back({std::ssize(files_) - 1, sample.place.line});
-  targets_ += sample.targets();
+  if (!own_) own_ = std::make_shared<SampleStore>();
+  own_->add(sample);
+  add_member(own_, std::ssize(own_->entries()) - 1);
+}
+
+void SampleSet::share(const SampleSet& other, int64_t index) {
+  const Member member = other.members_[index];
+  add_member(other.stores_[member.store], member.index);
+}
+
+void SampleSet::add_member(const std::shared_ptr<const SampleStore>& store, int64_t index) {
+  const bool is_last = !stores_.empty() && stores_.back() == store;
+  const size_t position = is_last ? stores_.size() - 1 : std::ranges::find(stores_, store) - stores_.begin();
+  if (position == stores_.size()) stores_.push_back(store);
+  members_.push_back({position, static_cast<uint64_t>(index)});
+  tokens_ += store->entries()[index].length;
+  targets_ += store->entries()[index].targets;
+}
+
+void RowSet::add_row(const SampleSet& from, const Row& row) {
+  Row& copy = rows.emplace_back();
+  for (const int64_t index : row) {
+    copy.push_back(samples.size());
+    samples.add(from[index]);
+  }
 }
 
 }  // namespace drover

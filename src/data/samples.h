@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "base/error.h"
@@ -17,31 +17,60 @@ struct Sample {
   std::span<const TokenId> ids;
   std::span<const TokenId> labels;  // Unshifted: the id, or not_trained. The first is never a target.
   Place place;
+  TokenId next = not_trained;  // The last token's target, which a row of a token shard has.
+  bool continues = false;      // Whether it is a further piece of the document before it.
 
   int64_t targets() const;  // The tokens that count in the loss.
 };
 
+// Indices of samples that are run together, one after another.
+using Row = std::vector<int64_t>;
+
+class SampleStore;
+
+// A list of samples that lie in memory or in mapped files. Copies share them. One thread uses it at a time.
 class SampleSet {
  public:
-  int64_t size() const { return static_cast<int64_t>(origins_.size()); }
-  int64_t length(int64_t index) const { return starts_[index + 1] - starts_[index]; }
-  int64_t tokens() const { return starts_.back(); }
+  SampleSet() = default;
+  explicit SampleSet(const std::shared_ptr<const SampleStore>& store);  // All of its samples.
+
+  int64_t size() const { return std::ssize(members_); }
+  int64_t tokens() const { return tokens_; }
   int64_t targets() const { return targets_; }
+  // An upper bound on the memory that it keeps resident.
+  int64_t resident_bytes() const;
+
+  // These four read no token.
+  int64_t length(int64_t index) const;
+  int64_t targets(int64_t index) const;
+  TokenId highest_id(int64_t index) const;
+  bool continues(int64_t index) const;
+
   Sample operator[](int64_t index) const;  // Valid until the next add().
-  void add(const Sample& sample);
+  void add(const Sample& sample);          // Copies its tokens.
+  void share(const SampleSet& other, int64_t index);
 
  private:
-  struct Origin {
-    int64_t file;
-    int64_t line;
+  struct Member {
+    uint64_t store : 16;
+    uint64_t index : 48;
   };
 
-  std::vector<TokenId> ids_;
-  std::vector<TokenId> labels_;
-  std::vector<int64_t> starts_ = {0};
-  std::vector<Origin> origins_;
-  std::vector<std::string> files_;
+  void add_member(const std::shared_ptr<const SampleStore>& store, int64_t index);
+
+  std::vector<std::shared_ptr<const SampleStore>> stores_;
+  std::shared_ptr<SampleStore> own_;  // The one of them that add() fills.
+  std::vector<Member> members_;
+  int64_t tokens_ = 0;
   int64_t targets_ = 0;
+};
+
+struct RowSet {
+  SampleSet samples;
+  std::vector<Row> rows;
+
+  // Adds a copy of the samples of `row`, which indexes `from`.
+  void add_row(const SampleSet& from, const Row& row);
 };
 
 }  // namespace drover

@@ -29,6 +29,8 @@ Wording wording(Remark remark, int64_t count, const Config& config) {
     case Remark::no_target:
       return {fmt::format("dropped {} with no token to train on", samples),
               "Check the labels and `roles_to_train`, and that `sequence_len` reaches the answer"};
+    case Remark::repeated:
+      return {fmt::format("dropped {} whose tokens and labels repeat an earlier one's", samples)};
     case Remark::lone_token:
       return {fmt::format("left out the last token of {} document{}, which alone in its row has nothing before it",
                           format_count(count), count == 1 ? "" : "s")};
@@ -49,8 +51,9 @@ Wording wording(Remark remark, int64_t count, const Config& config) {
                           samples),
               "End turns with the EOS token, or name the template's own in `eot_tokens`"};
     case Remark::left_out:
-      return {fmt::format("in {} the chat template leaves out a message, a tool call or the tools", samples),
-              "Set `chat_template_jinja` to a template that shows them"};
+      return {
+          fmt::format("in {} the chat template leaves out a message, its reasoning, a tool call or the tools", samples),
+          "Set `chat_template_jinja` to a template that shows them"};
   }
   return {};
 }
@@ -70,9 +73,18 @@ void Tally::add(Remark remark, const Place& place, int64_t count) {
   if (count > 0 && entry.first_places.size() < places_kept) entry.first_places.push_back(place);
 }
 
-void Tally::log(const Config& config) const {
+void Tally::add(const Tally& other) {
   for (size_t kind = 0; kind < remark_kinds; ++kind) {
-    if (entries[kind].count == 0) continue;
+    entries[kind].count += other.entries[kind].count;
+    for (const Place& place : other.entries[kind].first_places) {
+      if (entries[kind].first_places.size() < places_kept) entries[kind].first_places.push_back(place);
+    }
+  }
+}
+
+void Tally::log(const Config& config, const Tally* known) const {
+  for (size_t kind = 0; kind < remark_kinds; ++kind) {
+    if (entries[kind].count == 0 || (known != nullptr && known->entries[kind].count > 0)) continue;
     const auto [what, remedy] = wording(static_cast<Remark>(kind), entries[kind].count, config);
     if (remedy.empty()) {
       log_note(with_places(what, entries[kind]));

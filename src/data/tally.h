@@ -11,11 +11,12 @@
 
 namespace drover {
 
-// The first three are the reasons to drop a sample.
+// The first four are the reasons to drop a sample.
 enum class Remark {
   too_long,
   too_short,
   no_target,
+  repeated,
   lone_token,
   truncated,
   seam,
@@ -34,8 +35,10 @@ struct Tally {
   std::array<Entry, remark_kinds> entries;
 
   void add(Remark remark, const Place& place, int64_t count = 1);
-  // A line for each kind of remark that was made.
-  void log(const Config& config) const;
+  void add(const Tally& other);
+  int64_t count(Remark remark) const { return entries[static_cast<size_t>(remark)].count; }
+  // A line for each kind of remark that was made, and that `known` lacks.
+  void log(const Config& config, const Tally* known = nullptr) const;
   // The error for data of which nothing is left, with the commonest reason.
   InputError nothing_left(const Config& config, std::string_view key) const;
 };

@@ -7,6 +7,9 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "config/table.h"
+#include "config/template_names.h"
+#include "data/built_in_templates.h"
 
 namespace drover {
 namespace {
@@ -19,7 +22,7 @@ bool has_tokenizer(const fs::path& folder) {
 
 bool changes_text_codec(const Config& config) {
   return !config.special_tokens.named.empty() || !config.special_tokens.additional.empty() || !config.tokens.empty() ||
-         config.chat_template_jinja || !config.eot_tokens.empty() ||
+         config.chat_template || config.chat_template_jinja || !config.eot_tokens.empty() ||
          !Json::parse(config.chat_template_kwargs.text).empty();
 }
 
@@ -35,7 +38,31 @@ TemplateSource configured_template(const Config& config) {
   return {std::string(without_bom(read_file(value))), {value, 1}};
 }
 
-void load_chat(const Config& config, const fs::path& folder, TextCodec& codec) {
+// Unset if the tokenizer's own is meant.
+std::optional<TemplateSource> named_template(const Config& config, const fs::path& folder,
+                                             std::string_view model_type) {
+  if (!config.chat_template) return std::nullopt;
+  std::string_view name = *config.chat_template;
+  const Place place = config.place_of("chat_template");
+  if (name.starts_with(fallback_template_prefix)) {
+    if (read_chat_template(folder)) return std::nullopt;
+    name.remove_prefix(fallback_template_prefix.size());
+  }
+  const std::string_view model_types = std::ranges::find(template_names, name, &TemplateName::name)->model_types;
+  if (model_types.empty()) return TemplateSource{built_in_template(name), place};
+  const bool is_of_family = std::ranges::count(config::split(model_types), model_type) > 0;
+  if (!is_of_family || !read_chat_template(folder)) {
+    throw InputError(
+        place,
+        fmt::format("`chat_template: {}` stands for the tokenizer's own template in a model of that family, and {}",
+                    name, is_of_family ? "this tokenizer has none" : fmt::format("this is a {} model", model_type)),
+        "Give the template in `chat_template_jinja`, or name a built-in one such as `chatml`");
+  }
+  log_note(fmt::format("{}: `chat_template: {}` takes the tokenizer's own template", place.str(), name));
+  return std::nullopt;
+}
+
+void load_chat(const Config& config, const fs::path& folder, std::string_view model_type, TextCodec& codec) {
   Json variables = Json::object();
   for (const auto& [role, token] : codec.tokenizer.named_tokens()) variables[role] = token;
   const Json configured = Json::parse(config.chat_template_kwargs.text);
@@ -43,6 +70,8 @@ void load_chat(const Config& config, const fs::path& folder, TextCodec& codec) {
   const std::tm now = config.chat_template_date ? parse_date(*config.chat_template_date).value() : local_time_now();
   if (config.chat_template_jinja) {
     codec.chat.emplace(configured_template(config), variables, now);
+  } else if (const std::optional<TemplateSource> named = named_template(config, folder, model_type)) {
+    codec.chat.emplace(*named, variables, now);
   } else if (const std::optional<TemplateSource> source = read_chat_template(folder)) {
     try {
       codec.chat.emplace(*source, variables, now);
@@ -87,18 +116,19 @@ std::vector<TokenId> probe_end_of_turn(const Tokenizer& tokenizer, const ChatTem
 const ChatTemplate& TextCodec::required_chat(const Place& place) const {
   if (chat) return *chat;
   if (refused_chat) throw refused_chat->reason;
-  throw InputError(place, "conversations need a chat template, and the tokenizer has none",
-                   "Set `chat_template_jinja`, or start from a model that was tuned for chat");
+  throw InputError(
+      place, "conversations need a chat template, and the tokenizer has none",
+      "Set `chat_template: chatml` or `chat_template_jinja`, or start from a model that was tuned for chat");
 }
 
-std::optional<TextCodec> load_text_codec(const Config& config, const fs::path& folder) {
+std::optional<TextCodec> load_text_codec(const Config& config, const fs::path& folder, std::string_view model_type) {
   if (!has_tokenizer(folder) && !changes_text_codec(config)) return std::nullopt;
   TextCodec codec{Tokenizer(folder)};
   // New tokens get their ids in this order, which is Axolotl's.
   for (const auto& [role, token] : config.special_tokens.named) codec.tokenizer.set_named_token(role, token);
   for (const std::string& token : config.tokens) codec.tokenizer.add_token(token, false);
   for (const std::string& token : config.special_tokens.additional) codec.tokenizer.add_token(token, true);
-  load_chat(config, folder, codec);
+  load_chat(config, folder, model_type, codec);
 
   for (const std::string& token : config.eot_tokens) {
     const std::optional<TokenId> id = codec.tokenizer.id_of(token);

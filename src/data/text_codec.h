@@ -28,10 +28,10 @@ struct TextCodec {
   const ChatTemplate& required_chat(const Place& place) const;
 };
 
-// Applies special_tokens, tokens, chat_template_jinja, chat_template_kwargs and eot_tokens to the tokenizer in
+// Applies special_tokens, tokens, the chat template's keys and eot_tokens to the tokenizer in
 // `folder`. Unset if the folder has no tokenizer at all and the config asks for none of these: ready token ids need
-// no tokenizer.
-std::optional<TextCodec> load_text_codec(const Config& config, const fs::path& folder);
+// no tokenizer. `model_type` is that of config.json.
+std::optional<TextCodec> load_text_codec(const Config& config, const fs::path& folder, std::string_view model_type);
 
 // Writes the tokenizer and the template as transformers reads them.
 void save_text_codec(const TextCodec& codec, const fs::path& folder);

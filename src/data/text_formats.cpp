@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "config/alpaca.h"
 #include "data/format.h"
 #include "data/prompt_pattern.h"
 
@@ -30,8 +31,9 @@ class WholeTextEncoder {
   }
 
   // The offsets are in order. What was added after the text stands for one more byte at its end.
-  Encoding encode(std::string_view text) const {
-    Encoding encoding = tokenizer_.encode(text, true);
+  // A part from within a document gets no tokens before or after it.
+  Encoding encode(std::string_view text, bool opens = true, bool ends = true) const {
+    Encoding encoding = tokenizer_.encode(text, opens);
     auto& [ids, offsets] = encoding;
     const auto was_added = [&](size_t index) { return encoding.offsets[index].begin == encoding.offsets[index].end; };
     // A text may spell out a BOS or an EOS that the tokenizer adds too.
@@ -43,7 +45,11 @@ class WholeTextEncoder {
       ids.pop_back();
       offsets.pop_back();
     }
-    if (append_eos_ && (ids.empty() || ids.back() != eos_)) {
+    while (!ends && !ids.empty() && was_added(ids.size() - 1)) {
+      ids.pop_back();
+      offsets.pop_back();
+    }
+    if (ends && append_eos_ && (ids.empty() || ids.back() != eos_)) {
       ids.push_back(*eos_);
       offsets.emplace_back();
     }
@@ -138,7 +144,7 @@ class CompletionFormat : public Format {
 
   Encoded encode(const Record& record) const override {
     const std::string text = Fields(record).text(field_, "Add it, or name the text's field with `field`");
-    Encoding encoding = encoder_.encode(text);
+    Encoding encoding = encoder_.encode(text, record.opens_document, record.ends_document);
     Encoded encoded{encoding.ids, std::move(encoding.ids)};
     int64_t line = record.place.line;
     size_t counted = 0;
@@ -198,15 +204,7 @@ class SegmentsFormat : public Format {
 }  // namespace
 
 std::unique_ptr<Format> alpaca_format(const FormatInputs& inputs) {
-  // The prompts of Stanford Alpaca.
-  const std::string task = "Below is an instruction that describes a task";
-  const std::string request =
-      ". Write a response that appropriately completes the request.\n\n### Instruction:\n{instruction}\n\n";
-  CustomPrompt prompt{.system_format = ""};
-  prompt.format = task + ", paired with an input that provides further context" + request +
-                  "### Input:\n{input}\n\n### Response:\n";
-  prompt.no_input_format = task + request + "### Response:\n";
-  return std::make_unique<PromptFormat>("alpaca", prompt, inputs);
+  return std::make_unique<PromptFormat>("alpaca", *alpaca_prompt("instruct"), inputs);
 }
 
 std::unique_ptr<Format> custom_prompt_format(const FormatInputs& inputs) {

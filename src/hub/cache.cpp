@@ -22,9 +22,9 @@ RunError unwritable(const fs::path& path, int code) {
                               path.string(), std::strerror(code)));
 }
 
-std::string folder_name(std::string repository) {
+std::string folder_name(std::string repository, RepositoryKind kind) {
   if (const size_t slash = repository.find('/'); slash != std::string::npos) repository.replace(slash, 1, "--");
-  return "models--" + repository;
+  return (kind == RepositoryKind::model ? "models--" : "datasets--") + repository;
 }
 
 fs::path unique_name(const fs::path& path) {
@@ -61,8 +61,8 @@ bool is_hex(std::string_view text, size_t length) {
   return text.size() == length && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-Cache::Cache(const fs::path& root, const std::string& repository)
-    : folder_(root / folder_name(repository)), locks_(root / ".locks" / folder_name(repository)) {}
+Cache::Cache(const fs::path& root, const std::string& repository, RepositoryKind kind)
+    : folder_(root / folder_name(repository, kind)), locks_(root / ".locks" / folder_name(repository, kind)) {}
 
 std::optional<std::string> Cache::commit_of(const std::string& revision) const {
   std::string commit = revision;

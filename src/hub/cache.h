@@ -11,14 +11,17 @@ namespace drover::hub {
 bool is_hex(std::string_view text, size_t length);
 inline bool is_commit(std::string_view text) { return is_hex(text, 40); }
 
+enum class RepositoryKind { model, dataset };
+
 // Every name given to it must stay inside a folder. Refs and markers only save requests, so a cache that cannot take
 // them is still read; other failures to write throw RunError.
 class Cache {
  public:
-  Cache(const fs::path& root, const std::string& repository);
+  Cache(const fs::path& root, const std::string& repository, RepositoryKind kind);
 
   fs::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
   fs::path blob(const std::string& etag) const { return folder_ / "blobs" / etag; }
+  fs::path listing(const std::string& commit) const { return folder_ / ".listings" / (commit + ".json"); }
   fs::path lock(const std::string& etag) const { return locks_ / (etag + ".lock"); }
 
   // The commit that `revision` last named, if it has a snapshot.

@@ -4,8 +4,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-#include <cctype>
 #include <set>
 
 #include "base/json.h"
@@ -19,7 +17,7 @@ using Names = std::vector<std::string>;
 
 constexpr const char* weight_index = "model.safetensors.index.json";
 
-// Files are asked for by name, since mirrors have no listings.
+// A model's files are asked for by name, since mirrors have no listings.
 struct PartFiles {
   Names needed;     // The first that exists is taken.
   Names optional;   // Fetched first, so that a cache with the needed file has these too.
@@ -57,16 +55,6 @@ PartFiles files_of(ModelPart part) {
           "from peft import AutoPeftModelForCausalLM as M; M.from_pretrained({0}).save_pretrained('converted')"};
 }
 
-// Steps of letters, digits and `extra`, apart by single slashes, none starting with a dot.
-bool is_plain_path(std::string_view text, std::string_view extra) {
-  const auto is_allowed = [&](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '/' || extra.find(static_cast<char>(c)) != std::string_view::npos;
-  };
-  const std::string framed = fmt::format("/{}/", text);
-  return text.size() <= 200 && std::ranges::all_of(text, is_allowed) && framed.find("//") == std::string::npos &&
-         framed.find("/.") == std::string::npos;
-}
-
 void check_hub_id(const std::string& name, const Place& place) {
   std::error_code absent;
   if (fs::exists(name, absent)) {
@@ -75,8 +63,7 @@ void check_hub_id(const std::string& name, const Place& place) {
   if (name.find("://") != std::string::npos) {
     throw InputError(place, "a web address is no model name", "Give the Hub id alone, such as `openai-community/gpt2`");
   }
-  // The cache's folder names use `--` for the slash.
-  if (!is_plain_path(name, "._-") || std::ranges::count(name, '/') > 1 || name.find("--") != std::string::npos) {
+  if (!hub::is_repository_id(name)) {
     throw InputError(place, fmt::format("`{}` looks like a path, but there is no such folder", name),
                      "Check the path: it starts at the working folder, and `~` is not expanded. A Hub id looks like "
                      "`owner/name`");
@@ -93,7 +80,7 @@ std::set<std::string> shard_names(const fs::path& index_file) {
   std::set<std::string> names;
   for (const Json& shard : *weight_map) {
     const std::string name = shard.is_string() ? shard.get<std::string>() : "";
-    if (!is_plain_path(name, "._-+=,@() ") || !name.ends_with(".safetensors")) {
+    if (!hub::is_plain_path(name, "._-+=,@() ") || !name.ends_with(".safetensors")) {
       throw InputError({index_file.string()},
                        fmt::format("the shard {} is not a safetensors file inside the repository",
                                    shard.dump(-1, ' ', true).substr(0, 200)),
@@ -144,11 +131,12 @@ ModelSource::ModelSource(std::string name, std::string revision, Place place)
     return;
   }
   check_hub_id(state.name, state.place);
-  if (!is_plain_path(state.revision, "._-+=,@#")) {
+  if (!hub::is_revision(state.revision)) {
     throw InputError(state.place, fmt::format("`{}` cannot be a revision", state.revision),
                      "Set `revision_of_model` to a branch, tag or commit");
   }
-  state.repository.emplace(state.name, state.revision, state.place, hub::read_environment());
+  state.repository.emplace(hub::RepositoryKind::model, state.name, state.revision, state.place,
+                           hub::read_environment());
 }
 
 ModelSource::ModelSource(ModelSource&&) noexcept = default;

@@ -45,15 +45,31 @@ Response unusable(std::string reason) { return {Response::Failure::final, std::m
 
 }  // namespace
 
-Repository::Repository(std::string id, std::string revision, Place place, const Environment& environment)
-    : id_(std::move(id)),
+bool is_plain_path(std::string_view text, std::string_view extra) {
+  const auto is_allowed = [&](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '/' || extra.find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  const std::string framed = fmt::format("/{}/", text);
+  return text.size() <= 200 && std::ranges::all_of(text, is_allowed) && framed.find("//") == std::string::npos &&
+         framed.find("/.") == std::string::npos;
+}
+
+// The cache's folder names use `--` for the slash.
+bool is_repository_id(std::string_view text) {
+  return is_plain_path(text, "._-") && std::ranges::count(text, '/') <= 1 && text.find("--") == std::string_view::npos;
+}
+
+Repository::Repository(RepositoryKind kind, std::string id, std::string revision, Place place,
+                       const Environment& environment)
+    : kind_(kind),
+      id_(std::move(id)),
       revision_(std::move(revision)),
       place_(std::move(place)),
       environment_(environment),
-      cache_(environment.cache, id_),
+      cache_(environment.cache, id_, kind),
       http_(environment) {}
 
-void Repository::pin(const std::vector<std::string>& likely_files) {
+void Repository::pin(std::vector<std::string> likely_files) {
   if (!commit_.empty()) return;
   const std::optional<std::string> cached = cache_.commit_of(revision_);
   if (cached == revision_ && !environment_.offline) {
@@ -61,8 +77,9 @@ void Repository::pin(const std::vector<std::string>& likely_files) {
     return;
   }
   Response response = unusable("offline mode is on");
-  for (const std::string& name : likely_files) {
-    if (environment_.offline) break;
+  const size_t guesses = likely_files.size();
+  for (size_t index = 0; index < likely_files.size() && !environment_.offline; ++index) {
+    const std::string name = likely_files[index];
     response = ask(revision_, name, !cached || !cache_.holds(*cached, name));
     const std::string commit = response.header("x-repo-commit");
     if (is_commit(commit) && (is_found(response) || is_missing_file(response))) {
@@ -73,10 +90,26 @@ void Repository::pin(const std::vector<std::string>& likely_files) {
     }
     if (is_found(response)) response = unusable("its answer names no commit");
     if (!is_missing_file(response)) break;
+    if (kind_ == RepositoryKind::dataset && index + 1 == guesses) {
+      std::vector<ListedFile> files;
+      response = request_listing(http_, listing_url(revision_), files).value_or(response);
+      if (!files.empty()) likely_files.push_back(files.front().name);
+    }
   }
   if (!cached) fail(response, "");
   commit_ = *cached;
   use_cache_alone(response);
+}
+
+std::vector<ListedFile> Repository::list() {
+  if (std::optional<std::vector<ListedFile>> stored = read_stored_listing(cache_.listing(commit_))) return *stored;
+  // A snapshot holds only what has been read, and training on that alone would pass unseen.
+  constexpr const char* subject = "the list of files";
+  if (refusal_) fail(*refusal_, subject);
+  std::vector<ListedFile> files;
+  if (const auto refusal = request_listing(http_, listing_url(commit_), files)) fail(*refusal, subject);
+  store_listing(files, cache_.listing(commit_));
+  return files;
 }
 
 bool Repository::fetch(const std::string& name) {
@@ -100,8 +133,13 @@ void Repository::report_absent(const std::vector<std::string>& names) const {
 }
 
 std::string Repository::url(const std::string& revision, const std::string& name) const {
-  return fmt::format("{}/{}/resolve/{}/{}", environment_.endpoint, id_, percent_encoded(revision, false),
-                     percent_encoded(name, true));
+  return fmt::format("{}/{}{}/resolve/{}/{}", environment_.endpoint, kind_ == RepositoryKind::model ? "" : "datasets/",
+                     id_, percent_encoded(revision, false), percent_encoded(name, true));
+}
+
+std::string Repository::listing_url(const std::string& revision) const {
+  return fmt::format("{}/api/{}s/{}/tree/{}?recursive=true", environment_.endpoint, noun(), id_,
+                     percent_encoded(revision, false));
 }
 
 Response Repository::ask(const std::string& revision, const std::string& name, bool patiently) {
@@ -131,7 +169,7 @@ void Repository::use_cache_alone(const Response& refusal) {
   refusal_ = refusal;
   if (environment_.offline) return;
   log_note(fmt::format("the Hub {} ({}), so {} comes from the cache, at commit {}",
-                       is_outage(refusal) ? "is out of reach" : "does not serve the model", refusal.reason, id_,
+                       is_outage(refusal) ? "is out of reach" : "does not serve it", refusal.reason, id_,
                        commit_.substr(0, 8)));
 }
 
@@ -142,20 +180,23 @@ void Repository::fail(const Response& refusal, const std::string& name) const {
   const std::string token_remedy = environment_.token.empty()
                                        ? "set HF_TOKEN to an access token, or run `hf auth login`"
                                        : "check that the token in HF_TOKEN or the token file is valid and may read it";
+  const bool is_model = kind_ == RepositoryKind::model;
   if (code == "GatedRepo") {
-    throw InputError(place_, fmt::format("`{}` is a gated model", id_),
-                     fmt::format("Ask for access at {}/{}, and {}", hub, id_, token_remedy));
+    throw InputError(
+        place_, fmt::format("`{}` is a gated {}", id_, noun()),
+        fmt::format("Ask for access at {}/{}{}, and {}", hub, is_model ? "" : "datasets/", id_, token_remedy));
   }
   if (code == "RevisionNotFound") {
-    throw InputError(place_, fmt::format("`{}` has no revision `{}`", id_, revision_),
-                     "Set `revision_of_model` to one of its branches, tags or commits");
+    throw InputError(
+        place_, fmt::format("`{}` has no revision `{}`", id_, revision_),
+        fmt::format("Set `{}` to one of its branches, tags or commits", is_model ? "revision_of_model" : "revision"));
   }
   const bool is_denied = refusal.status == 401 || refusal.status == 403 || refusal.status == 404;
   if (is_denied && refusal.from_hub && (name.empty() || refusal.status != 404)) {
     throw InputError(place_,
-                     fmt::format("`{}` is not a folder, and {} gives no model of that name at revision `{}` ({})", id_,
-                                 hub, revision_, refusal.reason),
-                     fmt::format("Check the name; if the model is private, {}", token_remedy));
+                     fmt::format("`{}` is not a folder, and {} gives no {} of that name at revision `{}` ({})", id_,
+                                 hub, noun(), revision_, refusal.reason),
+                     fmt::format("Check the name; if the {} is private, {}", noun(), token_remedy));
   }
   const std::string lack = name.empty() ? fmt::format("`{}` is not a folder and is not in the cache", id_)
                                         : fmt::format("{} of `{}` is not in the cache", name, id_);
@@ -163,8 +204,8 @@ void Repository::fail(const Response& refusal, const std::string& name) const {
                              : refusal.retry_after > 0
                                  ? "Try again in " + format_duration(static_cast<double>(refusal.retry_after))
                                  : "Check the network and HF_ENDPOINT, and try again";
-  throw RunError(fmt::format("{}, and the Hub at {} is out of reach ({}). {}, or give a folder that holds the model.",
-                             lack, hub, refusal.reason, remedy));
+  throw RunError(fmt::format("{}, and the Hub at {} is out of reach ({}). {}, or give a folder that holds the {}.",
+                             lack, hub, refusal.reason, remedy, noun()));
 }
 
 }  // namespace drover::hub

@@ -1,7 +1,7 @@
 // The one decoder: an embedding, blocks and a head, built from a description.
 #pragma once
 
-#include "data/batch_plan.h"
+#include "data/micro_batch.h"
 #include "layers/head.h"
 #include "model/units.h"
 

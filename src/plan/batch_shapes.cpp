@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "data/batch_plan.h"
 #include "plan/pieces.h"
 
 namespace drover {
@@ -18,7 +19,7 @@ class Survey {
       BatchShape& shape = rows_.emplace_back();
       for (const int64_t index : row) {
         shape.tokens += samples.length(index);
-        shape.targets += samples[index].targets();
+        shape.targets += samples.targets(index);
         shape.longest_document = std::max(shape.longest_document, samples.length(index));
       }
     }
@@ -80,10 +81,15 @@ BatchShapes training_shapes(const SampleSet& samples, const BatchPlan& plan, con
   return survey.largest();
 }
 
-BatchShapes evaluation_shapes(const SampleSet& samples, const std::vector<Row>& rows, const BatchOptions& options) {
-  Survey survey(samples, rows, options);
+void add_evaluation_shapes(const RowSet& set, const BatchOptions& options, BatchShapes& shapes) {
+  Survey survey(set.samples, set.rows, options);
   survey.add_all_rows(false);
-  return survey.largest();
+  for (const auto& [size, shape] : survey.largest()) {
+    for (const auto field :
+         {&BatchShape::tokens, &BatchShape::targets, &BatchShape::head_chunk, &BatchShape::longest_document}) {
+      shapes[size].*field = std::max(shapes[size].*field, shape.*field);
+    }
+  }
 }
 
 BatchShapes full_row_shapes(int64_t sequence_len, const BatchOptions& options) {
@@ -92,7 +98,7 @@ BatchShapes full_row_shapes(int64_t sequence_len, const BatchOptions& options) {
   BatchShapes shapes;
   for (const int64_t size : options.sizes) {
     const int64_t rows = std::min(size, most_tokens / length);
-    const int64_t targets = rows * (length - 1);
+    const int64_t targets = rows * length;
     shapes[size] = {rows * length, targets, head_chunk_tokens(targets, options.vocabulary), length};
   }
   return shapes;

@@ -3,9 +3,11 @@
 
 #include <map>
 
-#include "data/batch_plan.h"
+#include "data/samples.h"
 
 namespace drover {
+
+class BatchPlan;
 
 // Each field is the most over all micro-batches.
 struct BatchShape {
@@ -27,8 +29,9 @@ struct BatchOptions {
 std::vector<int64_t> micro_batch_sizes(int64_t rows, int64_t ranks, int64_t configured);
 
 BatchShapes training_shapes(const SampleSet& samples, const BatchPlan& plan, const BatchOptions& options);
-BatchShapes evaluation_shapes(const SampleSet& samples, const std::vector<Row>& rows, const BatchOptions& options);
-// The worst case, for a plan without data.
+// Raises `shapes` to hold these rows too.
+void add_evaluation_shapes(const RowSet& set, const BatchOptions& options, BatchShapes& shapes);
+// The worst case, for a stream and for a plan without data.
 BatchShapes full_row_shapes(int64_t sequence_len, const BatchOptions& options);
 
 }  // namespace drover

@@ -7,6 +7,15 @@
 
 namespace drover {
 
+Json Evaluation::fields() const {
+  Json json = {{"eval_loss", loss}, {"eval_tokens", tokens}};
+  for (const Evaluation& dataset : datasets) {
+    json["eval_loss/" + dataset.name] = dataset.loss;
+    json["eval_tokens/" + dataset.name] = dataset.tokens;
+  }
+  return json;
+}
+
 MetricsFile::MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier)
     : path_(folder / metrics_file_name) {
   if (earlier) copy_file_whole(*earlier / metrics_file_name, path_);
@@ -35,11 +44,13 @@ void MetricsFile::add(const StepMetrics& metrics) {
 }
 
 void MetricsFile::add(int64_t step, const Evaluation& evaluation) {
-  write({{"step", step}, {"eval_loss", evaluation.loss}, {"eval_tokens", evaluation.tokens}});
+  Json line = {{"step", step}};
+  line.update(evaluation.fields());
+  write(line);
 }
 
 void MetricsFile::write(const Json& line) {
-  stream_ << line.dump() + "\n" << std::flush;
+  stream_ << line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n" << std::flush;
   check();
 }
 

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <fstream>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "base/files.h"
 #include "base/json_fwd.h"
@@ -28,6 +30,10 @@ struct StepMetrics {
 struct Evaluation {
   double loss = 0;
   int64_t tokens = 0;  // Those that count in the loss.
+  std::string name;
+  std::vector<Evaluation> datasets;  // Each one's own, if there are several.
+
+  Json fields() const;  // As metrics.jsonl and `drover evaluate` name them.
 };
 
 constexpr const char* metrics_file_name = "metrics.jsonl";

@@ -8,23 +8,33 @@
 #include <set>
 
 #include "base/log.h"
-#include "base/words.h"
 #include "ops/backend.h"
 
 namespace drover {
 namespace {
 
-void check_positions(const ModelDescription& model, const PreparedData& data) {
-  for (const SampleSet* samples : {&data.train, &data.evaluation}) {
+// Returns whether `length` is too long, which for rotary positions is only a warning.
+bool check_length(const ModelDescription& model, int64_t length, std::string_view subject, const Place& place) {
+  if (length <= model.max_positions) return false;
+  const InputError excess(place,
+                          fmt::format("{} {} tokens, and the model {} positions", subject, length, model.max_positions),
+                          fmt::format("Set `sequence_len: {}`{}", model.max_positions,
+                                      model.rotary ? ", unless the model is meant to learn a longer context" : ""));
+  if (!model.rotary) throw InputError(excess);
+  log_warning(excess.what());
+  return true;
+}
+
+void check_positions(const ModelDescription& model, const Config& config, const PreparedData& data) {
+  if (config.streams() &&
+      check_length(model, config.sequence_len, "a row of the stream may have", config.place_of("sequence_len")))
+    return;
+  std::vector<const SampleSet*> sets = {&data.train};
+  for (const EvaluationSet& set : data.evaluation) sets.push_back(&set.samples);
+  for (const SampleSet* samples : sets) {
     for (int64_t index = 0; index < samples->size(); ++index) {
       if (samples->length(index) <= model.max_positions) continue;
-      const InputError excess((*samples)[index].place,
-                              fmt::format("the sample has {} tokens, and the model {} positions",
-                                          samples->length(index), model.max_positions),
-                              fmt::format("Set `sequence_len: {}`{}", model.max_positions,
-                                          model.rotary ? ", unless the model is meant to learn a longer context" : ""));
-      if (!model.rotary) throw InputError(excess);
-      log_warning(excess.what());
+      check_length(model, samples->length(index), "the sample has", (*samples)[index].place);
       return;
     }
   }
@@ -58,10 +68,14 @@ std::string token_names(const std::set<int64_t>& ids, const TextCodec* codec) {
 
 }  // namespace
 
+DataContext data_context(const Blueprint& blueprint) {
+  return {blueprint.config(), blueprint.codec(), blueprint.description().vocabulary};
+}
+
 PreparedData prepare_data_for(const Blueprint& blueprint) {
   ops::apply_thread_count(blueprint.config());
-  PreparedData data = prepare_data(blueprint.config(), blueprint.codec(), blueprint.description().vocabulary);
-  check_positions(blueprint.description(), data);
+  PreparedData data = prepare_data(data_context(blueprint));
+  check_positions(blueprint.description(), blueprint.config(), data);
   ::malloc_trim(0);  // What parsing left free would otherwise stay resident beside the tensors.
   return data;
 }
@@ -69,12 +83,6 @@ PreparedData prepare_data_for(const Blueprint& blueprint) {
 PreparedRun::PreparedRun(const Config& config, const Job& job) {
   job.now_doing("preparing the data");
   job.one_rank_first([&] { data = prepare_data_for(blueprint.emplace(config)); });
-}
-
-std::string describe_batches(const BatchPlan& plan, const Config& config) {
-  return fmt::format("Rows: {}; rows in a step: {}; steps in an epoch: {}; steps: {}",
-                     format_count(std::ssize(plan.rows())), config.global_batch_size,
-                     format_count(plan.steps_per_epoch()), format_count(plan.steps()));
 }
 
 void warn_of_untrainable_tokens(const Blueprint& blueprint, const InitialWeights& weights, const SampleSet& samples) {

@@ -4,10 +4,11 @@
 #include "checkpoint/blueprint.h"
 #include "checkpoint/initial_weights.h"
 #include "comm/job.h"
-#include "data/batch_plan.h"
 #include "data/prepare.h"
 
 namespace drover {
+
+DataContext data_context(const Blueprint& blueprint);
 
 // Prepares the config's data. A sample longer than the model's positions is an InputError where they are learned, and
 // otherwise a warning.
@@ -20,9 +21,6 @@ struct PreparedRun {
   std::optional<Blueprint> blueprint;  // Always set.
   PreparedData data;
 };
-
-// The rows and steps of `plan` in one line.
-std::string describe_batches(const BatchPlan& plan, const Config& config);
 
 // Warns of the tokens in `samples` whose embedding is new or blank, and frozen.
 void warn_of_untrainable_tokens(const Blueprint& blueprint, const InitialWeights& weights, const SampleSet& samples);

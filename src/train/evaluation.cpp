@@ -9,34 +9,44 @@
 
 namespace drover {
 
-std::optional<Evaluation> evaluate(const LoadedModel& model, const SampleSet& samples) {
+std::optional<Evaluation> evaluate(const LoadedModel& model, const std::vector<EvaluationSet>& sets) {
   const Config& config = model.blueprint().config();
   const Group& world = model.job().world();
   const Mesh& mesh = model.choices().mesh;
   // Ranks meet after each round, so a pipeline needs several micro-batches in one.
   const int64_t rows_per_round = model.choices().micro_batch_size * mesh.data_ranks() * (4 * mesh.size.pipeline - 3);
-  const std::vector<Row> rows = evaluation_rows(samples, config);
-  const int64_t count = std::ssize(rows);
+  int64_t all_rows = 0, rows_done = 0;
+  for (const EvaluationSet& set : sets) all_rows += std::ssize(set.rows);
   constexpr double seconds_between_lines = 30;
-  Progress progress("Evaluating", count, seconds_between_lines);
+  Progress progress("Evaluating", all_rows, seconds_between_lines);
 
   Evaluation result;
-  double weighted_sum = 0;
-  double total_weight = 0;
-  for (int64_t first = 0; first < count; first += rows_per_round) {
-    model.job().now_doing("evaluating");
-    if (world.any(pending_stop_signal() != 0)) return std::nullopt;
-    const int64_t end = std::min(count, first + rows_per_round);
-    const RankBatches own = share_rows(model, samples, std::span(rows).subspan(first, end - first));
-    LanguageModelLoss loss(config, model.decoder(), own.weight);
-    model.engine().run(planned_evaluation(model.share(), model.choices(), std::ssize(own.batches)), own.batches,
-                       std::nullopt, loss);
-    weighted_sum += loss.weighted_sum();
-    total_weight += own.weight;
-    result.tokens += own.targets;
-    progress.update(end, fmt::format("{}/{} rows", end, count));
+  double all_sums = 0, all_weights = 0;
+  for (const EvaluationSet& set : sets) {
+    double sum = 0, weight = 0;
+    int64_t tokens = 0;
+    for (int64_t first = 0; first < std::ssize(set.rows); first += rows_per_round) {
+      model.job().now_doing("evaluating");
+      if (world.any(pending_stop_signal() != 0)) return std::nullopt;
+      const int64_t count = std::min(rows_per_round, std::ssize(set.rows) - first);
+      const RankBatches own =
+          share_rows(model, set.samples, std::span(set.rows).subspan(first, count), Purpose::evaluation);
+      LanguageModelLoss loss(config, model.decoder(), own.weight);
+      model.engine().run(planned_evaluation(model.share(), model.choices(), std::ssize(own.batches)), own.batches,
+                         std::nullopt, loss);
+      sum += loss.weighted_sum();
+      weight += own.weight;
+      tokens += own.targets;
+      rows_done += count;
+      progress.update(rows_done, fmt::format("{}/{} rows", rows_done, all_rows));
+    }
+    sum = world.sum({sum}).front();
+    if (sets.size() > 1) result.datasets.push_back({sum / weight, tokens, set.name});
+    all_sums += sum;
+    all_weights += weight;
+    result.tokens += tokens;
   }
-  result.loss = world.sum({weighted_sum}).front() / total_weight;
+  result.loss = all_sums / all_weights;
   return result;
 }
 

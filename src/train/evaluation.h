@@ -1,12 +1,14 @@
 // The loss on held-out data.
 #pragma once
 
+#include "data/prepare.h"
 #include "report/metrics.h"
 #include "train/loaded_model.h"
 
 namespace drover {
 
-// Every target weighs the same, whatever the batching. Dropout is off. Unset if a stop signal cut it short.
-std::optional<Evaluation> evaluate(const LoadedModel& model, const SampleSet& samples);
+// Over all sets together, and for each of several, whatever the batching. Dropout is off. Unset if a stop signal cut it
+// short.
+std::optional<Evaluation> evaluate(const LoadedModel& model, const std::vector<EvaluationSet>& sets);
 
 }  // namespace drover

@@ -20,12 +20,12 @@ void add_filler_token(MicroBatch& batch) {
 
 }  // namespace
 
-RankBatches share_rows(const LoadedModel& model, const SampleSet& samples, std::span<const Row> rows) {
+RankBatches share_rows(const LoadedModel& model, const SampleSet& samples, std::span<const Row> rows, Purpose purpose) {
   const Choices& choices = model.choices();
   const Axes& at = model.share().at;
   const Range own = even_share(std::ssize(rows), choices.mesh.data_ranks(), choices.mesh.data_index(at));
-  RankBatches result{
-      make_micro_batches(samples, {rows.begin() + own.first, rows.begin() + own.end()}, choices.micro_batch_size)};
+  RankBatches result{make_micro_batches(samples, rows.subspan(own.first, own.count), choices.micro_batch_size,
+                                        model.blueprint().config(), purpose)};
 
   double weight = 0, tokens = 0, targets = 0, flops = 0;
   for (const MicroBatch& batch : result.batches) {

@@ -1,7 +1,7 @@
 // A data-parallel rank's part of some rows.
 #pragma once
 
-#include "data/batch_plan.h"
+#include "data/micro_batch.h"
 #include "train/loaded_model.h"
 
 namespace drover {
@@ -19,6 +19,6 @@ struct RankBatches {
 };
 
 // Every rank calls it with the same rows.
-RankBatches share_rows(const LoadedModel& model, const SampleSet& samples, std::span<const Row> rows);
+RankBatches share_rows(const LoadedModel& model, const SampleSet& samples, std::span<const Row> rows, Purpose purpose);
 
 }  // namespace drover

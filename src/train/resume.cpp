@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "checkpoint/checkpoint_folders.h"
 #include "config/load.h"
+#include "data/files/dataset_reader.h"
 
 namespace drover {
 namespace {
@@ -29,38 +30,11 @@ constexpr auto fixed_parts = std::to_array<std::pair<const char*, const char*>>(
 });
 constexpr const char* order_part = "row_order";
 
-template <typename Value>
-Digest& add_values(Digest& digest, std::span<const Value> values) {
-  return digest.add_field({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
-}
-
-std::vector<DataFingerprint> fingerprint_by_file(const SampleSet& samples) {
-  std::vector<DataFingerprint> files;
-  for (int64_t index = 0; index < samples.size();) {
-    const std::string file = samples[index].place.file;
-    Digest digest;
-    for (; index < samples.size() && samples[index].place.file == file; ++index) {
-      add_values(add_values(digest, samples[index].ids), samples[index].labels);
-    }
-    files.push_back({file, digest.hex()});
-  }
-  return files;
-}
-
 std::string trained_fingerprint(const ParameterTable& table) {
   Digest digest;
   digest.add_field(fmt::format("{}", table.lora().scale));
   for (const Parameter& row : table.rows()) {
     if (row.trainable) digest.add_field(fmt::format("{} {}", row.name, fmt::join(row.shape, "x")));
-  }
-  return digest.hex();
-}
-
-std::string order_fingerprint(const BatchPlan& batches) {
-  Digest digest;
-  for (int64_t step = 1; step <= batches.steps_per_epoch(); ++step) {
-    digest.add_field("step");
-    for (const int64_t row : batches.row_indices_of_step(step)) add_values<int64_t>(digest, batches.rows()[row]);
   }
   return digest.hex();
 }
@@ -78,9 +52,11 @@ bool part_differs(const Checkpoint& checkpoint, const RunIdentity& identity, con
 
 // Files are compared by their place in the list, so data may move.
 std::optional<std::string> changed_data_file(const std::vector<DataFingerprint>& before,
-                                             const std::vector<DataFingerprint>& now) {
+                                             const std::vector<DataFingerprint>& now, const Config& config) {
   const auto [old, current] =
-      std::ranges::mismatch(before, now, {}, &DataFingerprint::samples, &DataFingerprint::samples);
+      std::ranges::mismatch(before, now, [&](const DataFingerprint& was, const DataFingerprint& is) {
+        return was.samples == is.samples || is_among(is.file, config.mended_data_files);
+      });
   if (current != now.end()) return current->file;
   return old != before.end() ? std::optional(old->file) : std::nullopt;
 }
@@ -93,7 +69,8 @@ std::vector<std::string> changed_settings(const Checkpoint& checkpoint, const Co
   for (const Json* settings : {&before, &now}) {
     for (const auto& [key, value] : settings->items()) keys.insert(key);
   }
-  for (const char* key : {"output_dir", "resume_from_checkpoint", "auto_resume_from_checkpoints"}) keys.erase(key);
+  for (const char* key : {"output_dir", "resume_from_checkpoint", "auto_resume_from_checkpoints", "mended_data_files"})
+    keys.erase(key);
 
   // A key that only one version of Drover knows is at its default in the other.
   const Json defaults = Json::parse(config_to_json(Config()));
@@ -168,24 +145,26 @@ bool adopt_settings(const Checkpoint& checkpoint, Config& config) {
   return keeps_size;
 }
 
-std::string fingerprint_of(const SampleSet& samples) {
+std::string fingerprint_of(const std::vector<DataFingerprint>& files) {
   Digest digest;
-  for (const DataFingerprint& file : fingerprint_by_file(samples)) digest.add_field(file.samples);
+  for (const DataFingerprint& file : files) digest.add_field(file.samples);
   return digest.hex();
 }
 
-RunIdentity identify_run(const Blueprint& blueprint, const PreparedData& data, const BatchPlan& batches) {
+RunIdentity identify_run(const Blueprint& blueprint, const PreparedData& data, const TrainingRows& rows) {
   Digest evaluation;
   evaluation.add_field(std::to_string(blueprint.config().max_eval_tokens.value_or(0)));
-  for (const DataFingerprint& file : fingerprint_by_file(data.evaluation)) evaluation.add_field(file.samples);
+  for (const EvaluationSet& set : data.evaluation) {
+    for (const DataFingerprint& file : fingerprint_by_file(set.samples)) evaluation.add_field(file.samples);
+  }
   return {{{"model_config", Digest().add(nlohmann::json(blueprint.model_settings().json()).dump()).hex()},
            {"trained_parameters", trained_fingerprint(blueprint.table())},
            {"optimizer", blueprint.config().optimizer == OptimizerKind::adamw ? "adamw" : "sgd"},
            {"tokenizer", blueprint.codec() != nullptr ? blueprint.codec()->tokenizer.fingerprint() : ""},
            {"chat_template", template_fingerprint(blueprint)},
-           {order_part, order_fingerprint(batches)},
+           {order_part, rows.order_fingerprint()},
            {evaluation_part, evaluation.hex()}},
-          fingerprint_by_file(data.train)};
+          rows.data_fingerprints()};
 }
 
 void check_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, const Config& config) {
@@ -195,7 +174,7 @@ void check_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, c
   }
   // Those can change the samples, and the samples the rows: only causes are named.
   if (changes.empty()) {
-    if (const auto file = changed_data_file(checkpoint.manifest.identity.data, identity.data)) {
+    if (const auto file = changed_data_file(checkpoint.manifest.identity.data, identity.data, config)) {
       changes.push_back("the training data from " + *file);
     } else if (part_differs(checkpoint, identity, order_part)) {
       changes.emplace_back("the order of the rows");

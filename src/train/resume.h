@@ -4,8 +4,7 @@
 #include "checkpoint/blueprint.h"
 #include "checkpoint/manifest.h"
 #include "comm/group.h"
-#include "data/batch_plan.h"
-#include "data/prepare.h"
+#include "data/training_rows.h"
 
 namespace drover {
 
@@ -19,10 +18,10 @@ bool is_in_output_dir(const Checkpoint& checkpoint, const Config& config);
 // starts as the checkpoint's, which it does unless the pipeline has changed.
 bool adopt_settings(const Checkpoint& checkpoint, Config& config);
 
-std::string fingerprint_of(const SampleSet& samples);
+std::string fingerprint_of(const std::vector<DataFingerprint>& files);
 
 // All of it but the frozen weights, whose files are opened later.
-RunIdentity identify_run(const Blueprint& blueprint, const PreparedData& data, const BatchPlan& batches);
+RunIdentity identify_run(const Blueprint& blueprint, const PreparedData& data, const TrainingRows& rows);
 constexpr const char* frozen_weights_part = "frozen_weights";
 
 // Throws InputError, naming each part of `identity` that differs from the checkpoint's.

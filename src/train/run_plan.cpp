@@ -5,8 +5,11 @@
 
 #include "base/disk.h"
 #include "base/free_memory.h"
+#include "base/mapped_file.h"
 #include "checkpoint/checkpoint_folders.h"
-#include "data/data_files.h"
+#include "data/batch_plan.h"
+#include "data/files/data_files.h"
+#include "data/stream.h"
 #include "train/cadence.h"
 #include "train/loaded_model.h"
 
@@ -20,9 +23,8 @@ int64_t tokenizer_bytes(const Blueprint& blueprint) {
 }
 
 int64_t sample_bytes(const SampleSet& samples) {
-  constexpr int64_t for_each_token = 8;    // Its id and label.
-  constexpr int64_t for_each_sample = 88;  // Its start and place, and a row.
-  return for_each_token * samples.tokens() + for_each_sample * samples.size();
+  constexpr int64_t for_each_row = 80;
+  return samples.resident_bytes() + for_each_row * samples.size();
 }
 
 int64_t least(const Group& world, int64_t bytes) {
@@ -79,6 +81,7 @@ DiskPlan plan_disk(const Blueprint& blueprint, const Cadence& cadence) {
   constexpr int64_t text_bytes_per_token = 80;
   DiskPlan disk{.export_bytes = text_bytes_per_token * blueprint.description().vocabulary};
   disk.checkpoint_bytes = disk.export_bytes + 4 * optimizer_slots(config.optimizer) * table.count_elements(true);
+  if (config.streams()) disk.checkpoint_bytes += planned_stream_buffer_bytes(config);
   for (const auto& [name, id] : exported_parameters(blueprint, result_kind(blueprint))) {
     disk.export_bytes += element_bytes * table[id].size();
     disk.checkpoint_bytes += (table[id].trainable ? 4 : element_bytes) * table[id].size();
@@ -131,14 +134,29 @@ BatchOptions batch_options(const RunPlan& plan) {
           plan.work.model.vocabulary, plan.machine.ranks > 1};
 }
 
+void add_evaluation(const std::vector<EvaluationSet>& sets, RunPlan& plan) {
+  for (const EvaluationSet& set : sets) {
+    add_evaluation_shapes(set, batch_options(plan), plan.work.evaluation);
+    plan.work.data_bytes += sample_bytes(set.samples);
+  }
+}
+
+// The cache's pages, at 8 bytes for about 4 of text, and the index of samples of about 1 KiB.
+int64_t unread_data_bytes(const Config& config) {
+  const int64_t text = data_file_bytes(config).value_or(0);
+  return std::min(2 * text, MappedFile::most_resident) + text / 8;
+}
+
 }  // namespace
 
-int64_t data_file_bytes(const Config& config) {
+std::optional<int64_t> data_file_bytes(const Config& config) {
   int64_t bytes = 0;
   for (const auto* datasets : {&config.datasets, &config.test_datasets}) {
     for (const DatasetConfig& dataset : *datasets) {
+      if (config.streams() && !dataset.is_for_evaluation) continue;
+      if (is_on_hub(dataset)) return std::nullopt;
       try {
-        for (const DataFile& file : find_data_files(dataset)) bytes += static_cast<int64_t>(fs::file_size(file.path));
+        for (const DataFile& file : all_files(find_data_files(dataset))) bytes += file.bytes;
       } catch (const InputError&) {
         continue;
       }
@@ -154,18 +172,17 @@ RunPlan plan_training(const Blueprint& blueprint, const PlanRequest& request) {
   RunPlan plan = start_plan(blueprint, job, request.machine);
   Workload& work = plan.work;
   const BatchOptions options = batch_options(plan);
-  if (const PreparedData* data = request.data) {
-    work.training = training_shapes(data->train, *request.batches, options);
-    if (data->evaluation.size() > 0) {
-      work.evaluation = evaluation_shapes(data->evaluation, evaluation_rows(data->evaluation, config), options);
-    }
-    work.data_bytes += sample_bytes(data->train) + sample_bytes(data->evaluation);
+  if (request.batches != nullptr) {
+    work.training = training_shapes(request.data->train, *request.batches, options);
+    work.data_bytes += sample_bytes(request.data->train);
     plan.steps = request.batches->steps();
   } else {
     work.training = full_row_shapes(config.sequence_len, options);
-    work.data_bytes += 2 * data_file_bytes(config);  // A token takes 8 bytes, and about 4 as text.
     plan.steps = config.max_steps.value();
   }
+  if (request.data != nullptr) add_evaluation(request.data->evaluation, plan);
+  if (request.data == nullptr) work.data_bytes += unread_data_bytes(config);
+  if (config.streams()) work.data_bytes += planned_stream_bytes(config);
   const int64_t steps_per_epoch = request.batches != nullptr ? request.batches->steps_per_epoch() : plan.steps;
   plan.disk = plan_disk(blueprint, Cadence(config, plan.steps, steps_per_epoch));
   if (!request.machine || request.machine->has_these_disks)
@@ -174,11 +191,10 @@ RunPlan plan_training(const Blueprint& blueprint, const PlanRequest& request) {
   return plan;
 }
 
-RunPlan plan_evaluation(const Blueprint& blueprint, const SampleSet& samples, const Job& job) {
+RunPlan plan_evaluation(const Blueprint& blueprint, const std::vector<EvaluationSet>& sets, const Job& job) {
   const Config& config = blueprint.config();
   RunPlan plan = start_plan(blueprint, job, std::nullopt);
-  plan.work.evaluation = evaluation_shapes(samples, evaluation_rows(samples, config), batch_options(plan));
-  plan.work.data_bytes += sample_bytes(samples);
+  add_evaluation(sets, plan);
   measure_disks(config, job.world(), false, plan);
   plan.fit = fit_run(plan.work, plan.machine);
   return plan;

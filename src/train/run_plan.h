@@ -43,16 +43,17 @@ struct RunPlan {
 
 struct PlanRequest {
   const PreparedData* data = nullptr;   // Null: every row is taken as full, and the config has `max_steps`.
-  const BatchPlan* batches = nullptr;   // Of that data.
+  const BatchPlan* batches = nullptr;   // Of that data; null for a stream.
   const Job* job = nullptr;             // Whose ranks all make the call, and get the same plan.
   std::optional<OtherMachine> machine;  // In place of the job's.
   bool replaces_checkpoints = false;    // Whether those in `output_dir` count as room.
 };
 
 RunPlan plan_training(const Blueprint& blueprint, const PlanRequest& request);
-RunPlan plan_evaluation(const Blueprint& blueprint, const SampleSet& samples, const Job& job);
+RunPlan plan_evaluation(const Blueprint& blueprint, const std::vector<EvaluationSet>& sets, const Job& job);
 
-// The size of the config's data files. Those that cannot be found count as empty.
-int64_t data_file_bytes(const Config& config);
+// The size of the files that the config's data is prepared from, which leaves out a stream's. Those that cannot be
+// found count as empty. Unset if some are on the Hub, which is not asked.
+std::optional<int64_t> data_file_bytes(const Config& config);
 
 }  // namespace drover

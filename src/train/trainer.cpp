@@ -21,11 +21,11 @@ Trainer::Trainer(const Parts& parts, const RunState& start)
     : parts_(parts),
       config_(parts.model.blueprint().config()),
       job_(parts.model.job()),
-      cadence_(config_, parts.batches.steps(), parts.batches.steps_per_epoch()),
+      cadence_(config_, parts.rows.steps(), parts.rows.steps_per_epoch()),
       optimizer_(config_, parts.model.blueprint().table(), parts.model.operations(), parts.model.store()),
       state_(start),
       first_step_(start.step),
-      progress_("Training", parts.batches.steps(), 0, start.step) {}
+      progress_("Training", parts.rows.steps(), 0, start.step) {}
 
 int64_t Trainer::run() {
   for (;; take_step()) {
@@ -40,13 +40,37 @@ int64_t Trainer::run() {
   }
 }
 
+StepRows Trainer::fetch_rows(int64_t step) {
+  if (parts_.rows.plan() != nullptr) return parts_.rows.of_step(step);
+  std::optional<std::string> problem;
+  bool is_bad_data = false;
+  try {
+    parts_.rows.of_step(step);
+  } catch (const InputError& error) {
+    problem = error.what();
+    is_bad_data = true;
+  } catch (const RunError& error) {
+    problem = error.what();
+  }
+  if (!job_.world().any(problem.has_value())) return parts_.rows.of_step(step);
+
+  const std::string saved = save_after_failure();
+  // A download may fail on one host alone, whose rank then ends the job with the cause.
+  if (!problem) job_.world().barrier();
+  if (!is_bad_data) throw RunError(fmt::format("{} {}", problem.value_or(""), saved));
+  throw InputError({}, fmt::format("{} {}", *problem, saved.substr(0, saved.size() - 1)),
+                   "To go on, keep the records before this one as they are, and add --auto-resume-from-checkpoints "
+                   "--mended-data-files FILE");
+}
+
 void Trainer::take_step() {
   const Stopwatch clock;
   const int64_t step = state_.step + 1;
   const LoadedModel& model = parts_.model;
   job_.set_step(step);
   job_.now_doing("starting the step");
-  const RankBatches own = share_rows(model, parts_.data.train, parts_.batches.rows_of_step(step));
+  const StepRows rows = fetch_rows(step);
+  const RankBatches own = share_rows(model, rows.samples, rows.rows, Purpose::training);
   LanguageModelLoss loss(config_, model.decoder(), own.weight);
   model.engine().run(planned_training(model.share(), model.choices(), std::ssize(own.batches)), own.batches,
                      DropoutSeed{config_.seed, step}, loss);
@@ -54,7 +78,7 @@ void Trainer::take_step() {
   job_.now_doing("updating the weights");
   const std::vector<double> sums = job_.world().sum({loss.weighted_sum(), optimizer_.sum_of_squares()});
   StepMetrics metrics{.step = step,
-                      .epoch = static_cast<double>(step) / static_cast<double>(parts_.batches.steps_per_epoch()),
+                      .epoch = static_cast<double>(step) / static_cast<double>(parts_.rows.steps_per_epoch()),
                       .loss = sums[0] / own.weight,
                       .grad_norm = std::sqrt(sums[1]),
                       .learning_rate = parts_.rates.rate(step),
@@ -66,6 +90,7 @@ void Trainer::take_step() {
                      metrics.loss, metrics.grad_norm));
   }
   optimizer_.update(step, metrics.learning_rate, metrics.grad_norm);
+  parts_.rows.finish_step();
   state_.step = step;
   state_.is_evaluated = false;
 
@@ -77,12 +102,12 @@ void Trainer::take_step() {
 
 void Trainer::report(const StepMetrics& metrics) {
   const int64_t step = metrics.step;
-  const bool logged = step % config_.logging_steps == 0 || step == parts_.batches.steps();
+  const bool logged = step % config_.logging_steps == 0 || step == parts_.rows.steps();
   unlogged_ = logged ? std::nullopt : std::optional(metrics);
   if (logged) parts_.metrics->add(metrics);
   if (logged || stderr_is_terminal()) {
-    progress_.update(step, fmt::format("{}/{}  loss {:.4f}  {:.0f} tokens/s", step, parts_.batches.steps(),
-                                       metrics.loss, metrics.tokens_per_second()));
+    progress_.update(step, fmt::format("{}/{}  loss {:.4f}  {:.0f} tokens/s", step, parts_.rows.steps(), metrics.loss,
+                                       metrics.tokens_per_second()));
   }
 }
 
@@ -95,24 +120,30 @@ void Trainer::watch_loss(double loss) {
       config_.loss_watchdog_patience == 1 ? "1 step" : fmt::format("{} steps", config_.loss_watchdog_patience)));
 }
 
-void Trainer::fail(const std::string& problem) {
-  std::string saved;
+std::string Trainer::save_after_failure() {
   try {
-    saved = fmt::format("The run is saved in {}.", parts_.checkpoints.save(state_, Reason::failure).string());
+    return fmt::format("The run is saved in {}.", parts_.checkpoints.save(state_, Reason::failure).string());
   } catch (const RunError& error) {
-    saved = fmt::format("Saving failed too: {}", error.what());
+    return fmt::format("Saving failed too: {}", error.what());
   }
-  throw RunError(fmt::format("{}. {} Lower `learning_rate` or add a warm-up, and check the data.", problem, saved));
+}
+
+void Trainer::fail(const std::string& problem) {
+  throw RunError(
+      fmt::format("{}. {} Lower `learning_rate` or add a warm-up, and check the data.", problem, save_after_failure()));
 }
 
 std::optional<double> Trainer::evaluate_step() {
-  if (state_.is_evaluated || parts_.data.evaluation.size() == 0) return std::nullopt;
+  if (state_.is_evaluated || parts_.data.evaluation.empty()) return std::nullopt;
   const std::optional<Evaluation> evaluation = evaluate(parts_.model, parts_.data.evaluation);
   if (!evaluation) return std::nullopt;
   state_.is_evaluated = true;
   if (parts_.metrics != nullptr) parts_.metrics->add(state_.step, *evaluation);
   log_info(fmt::format("Evaluation at step {}: loss {:.4f} on {} tokens", state_.step, evaluation->loss,
                        format_count(evaluation->tokens)));
+  for (const Evaluation& dataset : evaluation->datasets) {
+    log_info(fmt::format("  {}: loss {:.4f} on {} tokens", dataset.name, dataset.loss, format_count(dataset.tokens)));
+  }
   return evaluation->loss;
 }
 
@@ -146,7 +177,7 @@ void Trainer::stop_if_signalled() {
 }
 
 std::optional<std::string> Trainer::ending() {
-  if (state_.step == parts_.batches.steps()) return "";
+  if (state_.step == parts_.rows.steps()) return "";
   if (config_.target_eval_loss && state_.best_eval_loss && *state_.best_eval_loss <= *config_.target_eval_loss) {
     return "the evaluation loss has reached `target_eval_loss`";
   }
@@ -162,6 +193,7 @@ std::optional<std::string> Trainer::ending() {
 
 int64_t Trainer::finish() {
   if (unlogged_) parts_.metrics->add(*unlogged_);
+  parts_.rows.log_summary();
   // Without this checkpoint, another launch would take the run for unfinished and replace its result.
   const bool may_be_resumed = config_.auto_resume_from_checkpoints && config_.save_strategy != SaveStrategy::no;
   // Time may be short, so it comes first. It then resumes as if this evaluation had never been.

@@ -1,7 +1,7 @@
 // The one training loop. Every rank runs it, and decides only on what all of them know.
 #pragma once
 
-#include "data/prepare.h"
+#include "data/training_rows.h"
 #include "optim/optimizer.h"
 #include "optim/rate_schedule.h"
 #include "report/metrics.h"
@@ -16,7 +16,7 @@ class Trainer {
   struct Parts {
     LoadedModel& model;
     const PreparedData& data;
-    const BatchPlan& batches;
+    TrainingRows& rows;
     const RateSchedule& rates;
     MetricsFile* metrics;  // Null on all ranks but the one that reports.
     CheckpointKeeper& checkpoints;
@@ -26,14 +26,16 @@ class Trainer {
   Trainer(const Parts& parts, const RunState& start);
 
   // Trains until the run ends, and returns the step whose weights are its result. After a stop signal, a step that is
-  // not finite or the watchdog's alarm, it saves and throws.
+  // not finite, the watchdog's alarm or a stream's failure, it saves and throws.
   int64_t run();
   const RunState& state() const { return state_; }
 
  private:
+  StepRows fetch_rows(int64_t step);
   void take_step();
   void report(const StepMetrics& metrics);
   void watch_loss(double loss);
+  std::string save_after_failure();  // Says how it went.
   [[noreturn]] void fail(const std::string& problem);
   std::optional<double> evaluate_step();
   void evaluate_if_due();

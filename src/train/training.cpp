@@ -49,14 +49,14 @@ void check_not_past_the_end(const Checkpoint& checkpoint, const Config& config, 
                    "Lengthen the run, or take the checkpoint's weights with `drover export`");
 }
 
-void require_same_run(const Job& job, const RunIdentity& identity, const SampleSet& samples) {
+void require_same_run(const Job& job, const RunIdentity& identity) {
   if (job.world().size() == 1) return;
   for (const auto& [part, fingerprint] : identity.parts) {
     std::string words = part;
     std::ranges::replace(words, '_', ' ');
     if (part != "row_order") require_same(job, fingerprint, "the " + words);
   }
-  require_same(job, fingerprint_of(samples), "the training data");
+  require_same(job, fingerprint_of(identity.data), "the training data");
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ void train(Config config, const Job& job, bool overwrite) {
   const Stopwatch clock;
   const Group& world = job.world();
   handle_stop_signals();
-  if (config.datasets.empty()) {
+  if (config.training_datasets().empty()) {
     throw InputError(config.place_of("datasets"), "there is no data to train on", "Add `datasets: [{path: FILE}]`");
   }
   settle_config(job, config);
@@ -78,25 +78,27 @@ void train(Config config, const Job& job, bool overwrite) {
   PreparedRun run(config, job);
   Blueprint& blueprint = *run.blueprint;
   if (date_is_open && !prints_the_date(blueprint)) config.chat_template_date.reset();
-  const BatchPlan batches(run.data.train, config);
-  const RateSchedule rates(config, batches.steps());
-  log_info(describe_batches(batches, config));
-  RunIdentity identity = identify_run(blueprint, run.data, batches);
-  require_same_run(job, identity, run.data.train);
+  TrainingRows rows(data_context(blueprint), run.data.train, resumed ? std::optional(resumed->folder) : std::nullopt);
+  const RateSchedule rates(config, rows.steps());
+  log_info(rows.describe());
+  RunIdentity identity = identify_run(blueprint, run.data, rows);
+  require_same_run(job, identity);
   if (resumed) {
     check_same_run(*resumed, identity, config);
-    check_not_past_the_end(*resumed, config, batches.steps());
+    check_not_past_the_end(*resumed, config, rows.steps());
+  } else {
+    rows.of_step(1);  // A stream that is bad from its start is found before weights load.
   }
-  const RunPlan plan = settle_plan(config, blueprint,
-                                   {.data = &run.data, .batches = &batches, .job = &job, .replaces_checkpoints = true},
-                                   keeps_micro_batch);
+  const RunPlan plan = settle_plan(
+      config, blueprint, {.data = &run.data, .batches = rows.plan(), .job = &job, .replaces_checkpoints = true},
+      keeps_micro_batch);
   job.set_planned_bytes(plan.fit.memory.device.total());
 
   LoadedModel model(blueprint, job, LoadedModel::Use::training, plan.fit, resumed ? &*resumed : nullptr);
   identity.parts[frozen_weights_part] = model.initial_weights().fingerprint(true);
   if (resumed) check_same_run(*resumed, identity, config);
   model.load();
-  if (world.leads()) warn_of_untrainable_tokens(blueprint, model.initial_weights(), run.data.train);
+  if (world.leads()) warn_of_untrainable_tokens(blueprint, model.initial_weights(), rows.known_samples());
   const RunState start = resumed ? announce_resume(*resumed, identity, config) : RunState();
 
   world.barrier();
@@ -108,6 +110,7 @@ void train(Config config, const Job& job, bool overwrite) {
     job.now_doing("saving a checkpoint");
     model.write_state(checkpoint);
     if (metrics) metrics->copy_to(checkpoint);
+    if (world.leads()) rows.save(checkpoint);
   };
   CheckpointKeeper checkpoints(config, {.manifest = {start, identity, config_to_json(config),
                                                      model.initial_weights().sources().base_type, model.export_type()},
@@ -115,7 +118,7 @@ void train(Config config, const Job& job, bool overwrite) {
                                         .bytes_needed = plan.disk.checkpoint_bytes + plan.disk.export_bytes,
                                         .write_files = write_files,
                                         .writers = world});
-  Trainer trainer({model, run.data, batches, rates, metrics ? &*metrics : nullptr, checkpoints, clock}, start);
+  Trainer trainer({model, run.data, rows, rates, metrics ? &*metrics : nullptr, checkpoints, clock}, start);
   const int64_t result_step = trainer.run();
   folder.end(model, result_step, trainer.state().step);
   checkpoints.remove_timed(trainer.state());

@@ -2,7 +2,11 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "base/random.h"
+#include "data/micro_batch.h"
+#include "data/prepare.h"
 #include "support/scratch.h"
 
 namespace drover {
@@ -25,6 +29,10 @@ SampleSet of_lengths(const std::vector<int64_t>& lengths) {
 }
 
 SampleSet equal_samples(size_t count, int64_t length = 5) { return of_lengths(std::vector(count, length)); }
+
+std::vector<MicroBatch> batches_of(const SampleSet& samples, const Rows& rows, int64_t size) {
+  return make_micro_batches(samples, rows, size, {}, Purpose::training);
+}
 
 Rows rows_of_steps(const BatchPlan& plan, int64_t first, int64_t last) {
   Rows rows;
@@ -110,26 +118,21 @@ TEST(Packing, FillsRowsByBestFitOrInOrder) {
   EXPECT_EQ(BatchPlan(samples, config).rows(), in_order);
 }
 
-TEST(Packing, PlacesEverySampleOnceAndOverfillsNoRow) {
-  constexpr int64_t capacity = 128;
+// Going by length alone fills under 98.5% of these rows.
+TEST(Packing, FillsRowsWhereNoSampleIsShort) {
   const RandomStream random(0, "lengths");
-  std::vector<int64_t> lengths(1000);
-  for (size_t index = 0; index < lengths.size(); ++index) lengths[index] = 2 + random.bits(index) % (capacity - 1);
+  std::vector<int64_t> lengths(5000);
+  for (size_t index = 0; index < lengths.size(); ++index)
+    lengths[index] = 130 + std::llround(100 * std::exp(random.normal(index) / 2));
   const SampleSet samples = of_lengths(lengths);
-  for (const bool in_order : {false, true}) {
-    const BatchPlan plan(samples,
-                         {.sequence_len = capacity, .sample_packing = true, .sample_packing_sequentially = in_order});
-    EXPECT_THAT(times_seen(plan.rows(), lengths.size()), Each(1));
-    for (const MicroBatch& row : make_micro_batches(samples, plan.rows(), 1)) EXPECT_LE(row.ids.size(), capacity);
-    const double filled = static_cast<double>(samples.tokens()) / static_cast<double>(plan.rows().size() * capacity);
-    EXPECT_GT(filled, in_order ? 0.7 : 0.97);
-  }
+  const BatchPlan plan(samples, {.sequence_len = 2048, .sample_packing = true});
+  EXPECT_GT(static_cast<double>(samples.tokens()) / static_cast<double>(plan.rows().size() * 2048), 0.995);
 }
 
 TEST(MicroBatches, PackedSamplesNeverPredictEachOther) {
   SampleSet samples;
   for (const Tokens& ids : {Tokens{5, 6, 7}, Tokens{8, 9}}) samples.add({ids, ids, {}});
-  const MicroBatch batch = make_micro_batches(samples, {{0, 1}}, 1).at(0);
+  const MicroBatch batch = batches_of(samples, {{0, 1}}, 1).at(0);
   EXPECT_THAT(batch.ids, ElementsAre(5, 6, 7, 8, 9));
   EXPECT_THAT(batch.positions, ElementsAre(0, 1, 2, 0, 1));
   EXPECT_THAT(batch.targets, ElementsAre(6, 7, not_trained, 9, not_trained));
@@ -141,13 +144,13 @@ TEST(MicroBatches, PackedSamplesNeverPredictEachOther) {
 TEST(MicroBatches, TargetsAreTheLabelsShifted) {
   SampleSet samples;
   samples.add({Tokens{1, 7, 8, 2}, Tokens{not_trained, not_trained, 3, 2}, {}});
-  const MicroBatch batch = make_micro_batches(samples, {{0}}, 1).at(0);
+  const MicroBatch batch = batches_of(samples, {{0}}, 1).at(0);
   EXPECT_THAT(batch.targets, ElementsAre(not_trained, 3, 2, not_trained));
   EXPECT_THAT(batch.weights, ElementsAre(0, 1, 1, 0));
 }
 
 TEST(MicroBatches, HoldWholeRows) {
-  const std::vector<MicroBatch> batches = make_micro_batches(of_lengths({2, 3, 4, 5}), {{3}, {0, 2}, {1}}, 2);
+  const std::vector<MicroBatch> batches = batches_of(of_lengths({2, 3, 4, 5}), {{3}, {0, 2}, {1}}, 2);
   ASSERT_THAT(batches, SizeIs(2));
   EXPECT_THAT(batches[0].samples, ElementsAre(3, 0, 2));
   EXPECT_THAT(batches[0].document_starts, ElementsAre(0, 5, 7, 11));
@@ -156,13 +159,15 @@ TEST(MicroBatches, HoldWholeRows) {
 }
 
 TEST(EvaluationRows, FollowTheirOwnPackingAndLimit) {
-  const SampleSet samples = equal_samples(3);
-  EXPECT_EQ(evaluation_rows(samples, {.dataloader_drop_last = true, .global_batch_size = 2}), (Rows{{0}, {1}, {2}}));
-  EXPECT_EQ(evaluation_rows(samples, {.sequence_len = 10, .sample_packing = true}), (Rows{{0, 1}, {2}}));
-  EXPECT_EQ(evaluation_rows(samples, {.sample_packing = true, .eval_sample_packing = false}), (Rows{{0}, {1}, {2}}));
-  EXPECT_EQ(evaluation_rows(samples, {.max_eval_tokens = 14}), (Rows{{0}, {1}}));
-  EXPECT_EQ(evaluation_rows(samples, {.max_eval_tokens = 1}), (Rows{{0}}));
-  EXPECT_EQ(evaluation_rows({}, {}), Rows{});
+  const auto rows_for = [](const Config& config) {
+    return evaluation_rows(equal_samples(3), config, config.max_eval_tokens).rows;
+  };
+  EXPECT_EQ(rows_for({.dataloader_drop_last = true, .global_batch_size = 2}), (Rows{{0}, {1}, {2}}));
+  EXPECT_EQ(rows_for({.sequence_len = 10, .sample_packing = true}), (Rows{{0, 1}, {2}}));
+  EXPECT_EQ(rows_for({.sample_packing = true, .eval_sample_packing = false}), (Rows{{0}, {1}, {2}}));
+  EXPECT_EQ(rows_for({.max_eval_tokens = 14}), (Rows{{0}, {1}}));
+  EXPECT_EQ(rows_for({.max_eval_tokens = 1}), (Rows{{0}}));
+  EXPECT_EQ(evaluation_rows({}, {}, {}).rows, Rows{});
 }
 
 }  // namespace

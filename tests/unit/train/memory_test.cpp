@@ -47,8 +47,8 @@ Outcome run_step(const std::string& family, const std::string& settings, bool lo
   SampleSet samples;
   const std::vector<TokenId> ids(config.sequence_len, 5);
   samples.add({ids, ids});
-  const std::vector<MicroBatch> batches =
-      make_micro_batches(samples, std::vector<Row>(config.global_batch_size, {0}), config.micro_batch_size);
+  const std::vector<MicroBatch> batches = make_micro_batches(samples, std::vector<Row>(config.global_batch_size, {0}),
+                                                             config.micro_batch_size, config, Purpose::training);
   tensor_arena().take_peak_bytes();
   const Job job;
   LoadedModel model(blueprint, job, LoadedModel::Use::training, plan.fit);

@@ -1,10 +1,10 @@
-#include "data/record.h"
+#include "data/files/record.h"
 
 #include <fmt/format.h>
 
 #include <utility>
 
-#include "data/json_text.h"
+#include "data/files/json_text.h"
 
 namespace drover {
 namespace {
@@ -15,6 +15,10 @@ std::string excerpt(std::string_view text) {
 }
 
 }  // namespace
+
+InputError record_too_large(const Place& start, std::string_view remedy) {
+  return {start, fmt::format("the record is larger than the limit of {} MiB", max_record_bytes >> 20), remedy};
+}
 
 Fields::Fields(const Json& object, const Place& place, std::string subject)
     : object_(object), place_(place), subject_(std::move(subject)) {

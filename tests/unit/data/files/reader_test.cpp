@@ -1,4 +1,4 @@
-#include "data/reader.h"
+#include "data/files/dataset_reader.h"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -19,10 +19,10 @@ class Reading : public ::testing::Test {
   // "file:line=text" for each record.
   Texts read(DatasetConfig dataset) const {
     if (dataset.path != "json") dataset.path = folder.path() / dataset.path;
-    const std::vector<DataFile> files = find_data_files(dataset);
-    const std::unique_ptr<RecordReader> reader = read_dataset(dataset, files);
+    const std::vector<DatasetPart> parts = find_data_files(dataset);
+    DatasetReader reader(dataset, parts);
     Texts texts;
-    while (const std::optional<Record> record = reader->next()) {
+    while (const std::optional<Record> record = reader.next()) {
       texts.push_back(fs::path(record->place.str()).filename().string() + "=" + Fields(*record).text("text", ""));
     }
     return texts;
@@ -137,11 +137,10 @@ TEST_F(Reading, ABadFileIsNamedWithItsCause) {
       {"a.json", "[\n{\"text\": \"x\"},\n", "a.json:3: the file is cut off"},
       {"a.json", "[{\"text\": \"x\"}\n{\"text\": \"y\"}]", "a.json:2: expected a comma"},
       {"a.json", "[{\"text\": \"x\"}]\n[]", "a.json:2: expected the end of the file"},
-      {"a.json", "\xFF\xFE[\0]\0"s, "UTF-16 files are not supported"},
-      {"a.json", "[\0{\0"s, "text in UTF-16"},
-      {"a.jsonl", "\x1F\x8B\x08", "gzip files are not supported"},
+      {"a.json", "\xFF\xFE[\0]"s, "is not valid UTF-16LE (it is cut off)"},
+      {"a.json", "[\0{\0"s, "UTF-16 without a byte order mark"},
+      {"a.jsonl", "\x1F\x8B\x08", "is not valid gzip (it is cut off)"},
       {"a.jsonl", "version https://git-lfs", "git lfs pull"},
-      {"a.csv", "text\nx\n", "CSV files are not supported"},
       {"a.txt", "one\ntwo\ncaf\xE9\n", "a.txt:3: the text is not valid UTF-8"},
       {"a.txt", "the first line of text\n\0"s, "a.txt:2: the text has a zero byte"},
   };

@@ -10,11 +10,17 @@
 
 namespace drover {
 
+constexpr size_t max_record_bytes = size_t{64} << 20;
+InputError record_too_large(const Place& start, std::string_view remedy);
+
 struct Record {
   Json fields;                 // An object, as parse_json gives it.
   Place place;                 // Where it starts.
   size_t bytes = 0;            // Its size in the file.
-  bool is_plain_text = false;  // A whole text file in one field, so that its lines are the file's.
+  bool is_plain_text = false;  // A text file's text in one field, so that its lines are the file's.
+  // A large text file is one document in several records.
+  bool opens_document = true;
+  bool ends_document = true;
 };
 
 // A view of an object in a record. A field that is null counts as absent.

@@ -1,0 +1,259 @@
+// The keys of data, of a dataset, and of the order of rows.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "config/alpaca.h"
+#include "config/fields.h"
+#include "config/keys.h"
+#include "config/split.h"
+#include "config/template_names.h"
+#include "config/yaml_reader.h"
+
+namespace drover::config {
+namespace {
+
+Table custom_prompt_keys(CustomPrompt& prompt) {
+  return {
+      {"system_prompt", text(prompt.system_prompt), "The system text for rows that have none."},
+      {"system_format", keeping_empty_text(text(prompt.system_format)), "How the system text is written."},
+      {"field_system", text(prompt.field_system), "The field with the system text."},
+      {"field_instruction", text(prompt.field_instruction), "The field with the instruction."},
+      {"field_input", text(prompt.field_input), "The field with the input."},
+      {"field_output", text(prompt.field_output), "The field with the answer, which is trained."},
+      {"format", keeping_empty_text(text(prompt.format)), "The prompt, with `{instruction}` and `{input}` in it."},
+      {"no_input_format", keeping_empty_text(text(prompt.no_input_format)), "The prompt for rows without an input."},
+  };
+}
+
+Field dataset_type(DatasetConfig& dataset) {
+  const Field named = choice(
+      dataset.type, {"auto", "chat_template sharegpt", "alpaca", "completion", "input_output", "pretrain", "tokens"},
+      {"*",
+       "Use `chat_template` (which reads ShareGPT data too), `alpaca`, `completion`, `input_output` or a custom "
+       "prompt"});
+  const Field custom = nested_mapping(custom_prompt_keys(dataset.custom));
+  const auto read = [&dataset, named, custom](const Value& written, Findings& findings) {
+    const Value value = expanded(written, findings);
+    if (const auto prompt = value.text.starts_with("alpaca:") ? alpaca_prompt(value.text.substr(7)) : std::nullopt) {
+      dataset.type = DatasetType::custom;
+      dataset.custom = *prompt;
+      return;
+    }
+    if (value.kind == Value::Kind::mapping) dataset.type = DatasetType::custom;
+    (dataset.type == DatasetType::custom ? custom : named).read(value, findings);
+  };
+  const auto write = [&dataset, named, custom] {
+    return (dataset.type == DatasetType::custom ? custom : named).write();
+  };
+  return {named.type + "; or a mapping", read, write, custom.nested};
+}
+
+Field split_text(std::optional<std::string>& variable) {
+  Field field = text(variable);
+  field.read = [read = field.read](const Value& value, Findings& findings) {
+    if (!parse_split(read_text(value))) {
+      throw InputError(value.place, fmt::format("`split` cannot be {}", shown(value.text)),
+                       "Write a name or a slice, such as `train`, `train[:10%]` or `train[100:200]+test`");
+    }
+    read(value, findings);
+  };
+  return field;
+}
+
+DatasetConfig read_dataset(const Value& entry, Findings& findings) {
+  DatasetConfig dataset{.place = entry.place, .is_for_evaluation = entry.key == "test_datasets"};
+  const Value mapping = expanded(entry, findings);
+  if (entry.key == "pretraining_dataset" && !mapping.is_collection() && !mapping.is_empty()) {
+    dataset.path = read_text(mapping);
+  } else if (mapping.kind != Value::Kind::mapping) {
+    findings.refuse(entry.place, "an entry of `" + entry.key + "` is not a mapping", "Write `- path: FILE`");
+  } else if (!read_mapping(dataset_keys(dataset), mapping, findings).contains("path")) {
+    findings.refuse(entry.place, "the dataset has no `path`", "Add `path: FILE`, and start each dataset with one `-`");
+  }
+  return dataset;
+}
+
+Field dataset_list(std::vector<DatasetConfig>& datasets) {
+  const auto read = [&](const Value& value, Findings& findings) {
+    for (const Value& entry : read_as_list(value, findings)) datasets.push_back(read_dataset(entry, findings));
+  };
+  const auto write = [&] {
+    Value list{Value::Kind::list};
+    for (DatasetConfig& dataset : datasets) list.items.push_back(write_mapping(dataset_keys(dataset)));
+    return list;
+  };
+  return {"list of datasets", read, write};
+}
+
+// It holds `tokenizer_default` and `jinja` only until resolve_data() has judged them.
+Field template_name(std::optional<std::string>& variable) {
+  std::vector<std::string_view> names = {"tokenizer_default", "jinja"};
+  for (const TemplateName& known : template_names) names.push_back(known.name);
+  const Field named = choice_by_index(
+      names,
+      {"gemma3n gemma4 llama4 *",
+       "Remove the key to use the tokenizer's template, or give one in `chat_template_jinja`"},
+      [&variable, names](size_t index) { variable = names[index]; }, nullptr);
+  const auto read = [&variable, named](const Value& value, Findings& findings) {
+    const auto is_fallback = [&](const TemplateName& known) {
+      return known.model_types.empty() && value.text == fmt::format("{}{}", fallback_template_prefix, known.name);
+    };
+    if (std::ranges::none_of(template_names, is_fallback)) return named.read(value, findings);
+    variable = value.text;
+  };
+  return {named.type, read, text(variable).write};
+}
+
+Table source_keys(DatasetConfig& d) {
+  const Condition with_records{"a `type` other than `tokens`", [&d] { return d.type != DatasetType::tokens; }};
+  return {
+      {"path", text(d.path), "A file, a pattern, a folder, or a dataset's id on the Hub. Required."},
+      {"type", dataset_type(d),
+       "How records become samples. With `auto` their fields decide. A mapping is a custom prompt, and so are "
+       "`alpaca:chat`, `alpaca:chatml` and `alpaca:phi`."},
+      {"name", text(d.name), "The subset, of a dataset whose card lists several."},
+      {"split train_on_split", split_text(d.split),
+       "The split, or slices such as `train[:10%]`. Unset: `train`; in `test_datasets`, `test` or `validation` first."},
+      {"revision", text(d.revision), "The branch, tag or commit on the Hub."},
+      {"data_dir", text(d.data_dir), "The folder to read under `path`."},
+      {"data_files", text_list(d.data_files), "The files to read under `path`."},
+      {"ds_type", choice(d.ds_type, {"auto", "json jsonl", "text txt", "csv", "tsv", "parquet", "arrow"}),
+       "The format of the files.", with_records},
+      {"skip", whole(d.skip, 0), "Records to pass over at the start.", with_records},
+      {"max_samples", whole(d.max_samples, 1), "The most records to take.", with_records},
+      {"weight",
+       number(d.weight, positive),
+       "In a stream, the dataset's share of the rows. Otherwise, how often an epoch has each of its samples.",
+       {"training data", [&d] { return !d.is_for_evaluation; }, true}},
+  };
+}
+
+Table chat_keys(DatasetConfig& d) {
+  Table table = {
+      {"field_messages", text(d.field_messages),
+       "The field with the turns. Unset: `messages`, or else `conversations`."},
+      {"field_tools", text(d.field_tools), "The field with the tools."},
+      {"field_thinking", text(d.field_thinking), "The field of a turn with its reasoning."},
+      {"template_thinking_key", text(d.template_thinking_key), "The template's name for a turn's reasoning."},
+      {"split_thinking", truth(d.split_thinking), "Take an answer's `<think>` block for its reasoning."},
+      {"drop_system_message", truth(d.drop_system_message), "Leave out the data's opening system message."},
+      {"message_property_mappings", text_map(d.message_property_mappings),
+       "The data's names for a turn's properties, such as `{role: from, content: value}`."},
+      {"message_field_role", read_only(text_in_map(d.message_property_mappings, "role")),
+       "Sets `role` in `message_property_mappings`."},
+      {"message_field_content", read_only(text_in_map(d.message_property_mappings, "content")),
+       "Sets `content` in `message_property_mappings`."},
+      {"message_field_training", text(d.message_field_training),
+       "The field of a turn that says whether it is trained."},
+      {"roles", text_list_map(d.roles), "The data's names for each role, such as `{user: [human]}`."},
+      {"roles_to_train", text_list(d.roles_to_train), "The roles whose turns are trained."},
+      {"train_on_eos train_on_eot", choice(d.train_on_eos, {"turn", "last", "all", "none"}),
+       "Which end-of-turn tokens are trained: each trained turn's, the last, all or none."},
+  };
+  for (Key& key : table) {
+    key.condition = {"`type: chat_template`",
+                     [&d] { return d.type == DatasetType::chat_template || d.type == DatasetType::automatic; }};
+  }
+  return table;
+}
+
+}  // namespace
+
+Table data_keys(Draft& c) {
+  return {
+      {"datasets", dataset_list(c.datasets), "The training data."},
+      {"pretraining_dataset", dataset_list(c.pretraining_dataset),
+       "Training data that is streamed for `max_steps`, in place of `datasets`."},
+      {"test_datasets", dataset_list(c.test_datasets), "The evaluation data."},
+      {"val_set_size", share_or_count(number(c.val_set_size, not_negative)),
+       "The share (below 1) or number of training samples to hold out for evaluation."},
+      {"dataset_prepared_path", text(c.dataset_prepared_path),
+       "Where tokenized data is cached. Unset: under the user's cache folder."},
+      {"dataset_exact_deduplication",
+       truth(c.dataset_exact_deduplication),
+       "Drop each sample whose tokens and labels repeat an earlier one's.",
+       {"data that is not streamed", [&] { return !c.streams(); }}},
+      {"chat_template", template_name(c.chat_template),
+       "Where the chat template comes from. Unset: `chat_template_jinja` if that is set, else the tokenizer. "
+       "`tokenizer_default_fallback_NAME` takes a built-in one if the tokenizer has none."},
+      {"chat_template_jinja", text(c.chat_template_jinja), "A chat template, or the path of a file with one."},
+      {"chat_template_kwargs", free_mapping(c.chat_template_kwargs), "Further variables for the chat template."},
+      {"chat_template_date", date(c.chat_template_date),
+       "The moment that a chat template takes for now. Unset: the start of the run, also after a resume."},
+      {"eot_tokens", text_list(c.eot_tokens), "The tokens that end a turn."},
+      {"train_on_inputs", truth(c.train_on_inputs), "Train on prompts as well as answers."},
+      {"sequence_len", whole(c.sequence_len, 2), "The most tokens in a row."},
+      {"min_sample_len", whole(c.min_sample_len, 0), "Samples with fewer tokens are dropped and counted."},
+      {"excess_length_strategy", choice(c.excess_length_strategy, {"drop", "truncate", "raise"}),
+       "What happens to a sample longer than `sequence_len`."},
+  };
+}
+
+Table order_keys(Draft& c, const Condition& with_evaluation_data) {
+  const auto pretrains = [&] {
+    return !c.pretraining_dataset.empty() ||
+           std::ranges::count(c.test_datasets, DatasetType::pretrain, &DatasetConfig::type) > 0;
+  };
+  const Condition with_pose{"`use_pose`", [&] { return c.use_pose; }, true};
+  return {
+      {"seed", whole(c.seed), "Decides shuffling, the validation split, new weights and dropout."},
+      {"dataloader_drop_last",
+       truth(c.dataloader_drop_last),
+       "Drop each epoch's short last step.",
+       {"epochs, which a stream lacks", [&] { return !c.streams(); }, true}},
+      {"sample_packing", truth(c.sample_packing), "Put several whole samples in a row. They never see each other."},
+      {"eval_sample_packing", truth(c.eval_sample_packing), "Pack the evaluation data. Unset: as `sample_packing`.",
+       with_evaluation_data},
+      {"sample_packing_sequentially",
+       truth(c.sample_packing_sequentially),
+       "Fill rows with samples in their order, though fewer rows would do.",
+       {"`sample_packing`", [&] { return c.sample_packing; }, true}},
+      {"curriculum_sampling", truth(c.curriculum_sampling), "Keep the order of the files: no shuffling."},
+      {"shuffle_merged_datasets",
+       truth(c.shuffle_merged_datasets),
+       "`false` reads a stream in order. It leaves other data as it is, whose rows are shuffled in each epoch.",
+       {"`pretraining_dataset` or `streaming`", [&] { return c.streams(); }, true}},
+      {"group_by_length", truth(c.group_by_length), "Sort the shuffled rows by length, 50 steps at a time."},
+      {"streaming", truth(c.streaming), "Stream `datasets` for `max_steps`, with no cache."},
+      {"streaming_multipack_buffer_size pretrain_multipack_buffer_size",
+       whole(c.streaming_multipack_buffer_size, 1),
+       "The records of a stream that are shuffled and packed together. Fewer are, if they average over 2 KiB.",
+       {"`pretraining_dataset` or `streaming`", [&, pretrains] { return c.streams() || pretrains(); }, true}},
+      {"pretraining_sample_concatenation",
+       truth(c.pretraining_sample_concatenation),
+       "Join documents, and cut full rows from them.",
+       {"`pretraining_dataset`", pretrains, true}},
+      {"pretrain_multipack_attn",
+       truth(c.pretrain_multipack_attn),
+       "`false` lets attention and positions run across the documents of a row.",
+       {"`pretraining_dataset`, and `pretraining_sample_concatenation` or `sample_packing`",
+        [&, pretrains] { return pretrains() && (c.pretraining_sample_concatenation || c.sample_packing); }, true}},
+      {"use_pose", truth(c.use_pose), "Skip positions within each training sample, to learn a longer context."},
+      {"pose_max_context_len", whole(c.pose_max_context_len, 2), "That context's length.", with_pose},
+      {"pose_num_chunks",
+       whole(c.pose_num_chunks, 1),
+       "The equal parts of a sample, between which positions skip.",
+       {"`use_pose`, and no `pose_split_on_token_ids`", [&] { return c.use_pose && c.pose_split_on_token_ids.empty(); },
+        true}},
+      {"pose_split_on_token_ids", whole_list(c.pose_split_on_token_ids, 0), "Skip before these tokens instead.",
+       with_pose},
+  };
+}
+
+Table dataset_keys(DatasetConfig& d) {
+  const Condition with_text{"`type: completion` or `pretrain`", [&d] {
+                              return d.type == DatasetType::completion || d.type == DatasetType::pretrain ||
+                                     d.type == DatasetType::automatic;
+                            }};
+  Table table;
+  append(table, "A dataset", source_keys(d));
+  append(table, "A dataset",
+         {{"field text_column", text(d.field), "The field with the text.", with_text},
+          {"append_eos", truth(d.append_eos), "End each text with the EOS token.", with_text}});
+  append(table, "A dataset", chat_keys(d));
+  append(table, "", unapplied_dataset_keys());
+  return table;
+}
+
+}  // namespace drover::config

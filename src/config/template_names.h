@@ -1,0 +1,34 @@
+// The names that `chat_template` takes.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+namespace drover {
+
+struct TemplateName {
+  std::string_view name;
+  // Apart by spaces: the models whose tokenizer has this template. Empty if it is built in.
+  std::string_view model_types;
+};
+
+constexpr auto template_names = std::to_array<TemplateName>({
+    {"alpaca"},
+    {"chatml"},
+    {"gemma"},
+    {"llama3"},
+    {"mistral_v1"},
+    {"phi_3"},
+    {"phi_35"},
+    {"gemma3", "gemma3_text"},
+    {"mistral_v2v3", "mistral mixtral"},
+    {"mistral_v3_tekken", "mistral"},
+    {"mistral_v7_tekken", "mistral"},
+    {"qwen_25", "qwen2"},
+    {"qwen3", "qwen3 qwen3_moe"},
+});
+
+// Before a built-in name: that template is used only if the tokenizer has none.
+constexpr std::string_view fallback_template_prefix = "tokenizer_default_fallback_";
+
+}  // namespace drover

@@ -1,0 +1,3 @@
+drover_library(data_files PUBLIC drover_config
+               PRIVATE drover_hub simdjson::simdjson Iconv::Iconv ZLIB::ZLIB PkgConfig::zstd ${CMAKE_DL_LIBS})
+add_dependencies(drover_data_files drover_arrow)

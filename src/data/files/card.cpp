@@ -1,0 +1,76 @@
+// The `configs` in the YAML at the top of a dataset's README.md.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/words.h"
+#include "config/yaml_reader.h"
+#include "data/files/catalog.h"
+#include "data/files/text_input.h"
+
+namespace drover {
+namespace {
+
+using config::Value;
+
+const Value& member(const Value& mapping, std::string_view key) {
+  static const Value absent;
+  const auto found = std::ranges::find(mapping.items, key, &Value::key);
+  return found == mapping.items.end() ? absent : *found;
+}
+
+std::vector<Value> as_list(const Value& value) {
+  if (value.kind == Value::Kind::list) return value.items;
+  return value.is_empty() ? std::vector<Value>() : std::vector{value};
+}
+
+// Only the lines of `configs` are parsed: the rest may be long, or be YAML that just Python reads.
+Value read_configs(const Catalog& catalog) {
+  const std::string card = with_unix_line_ends(without_bom(read_file(catalog.fetch("README.md"))));
+  const size_t opening = card.find_first_not_of(" \n");
+  if (opening == std::string::npos || card.compare(opening, 3, "---") != 0) return {};
+  const size_t begin = card.find("\nconfigs:", opening);
+  if (begin >= card.find("\n---", opening + 3)) return {};
+  size_t end = card.find('\n', begin + 1);
+  while (end != std::string::npos && card.compare(end, 4, "\n---") != 0 &&
+         std::string_view(" -#\n").find(card[end + 1]) != std::string_view::npos) {
+    end = card.find('\n', end + 1);
+  }
+  config::Findings findings;
+  const Place place{catalog.label + "/README.md", 1 + std::count(card.data(), card.data() + begin, '\n')};
+  return member(config::read_yaml(std::string_view(card).substr(begin, end - begin), place, findings), "configs");
+}
+
+const Value& choose_subset(const Value& subsets, const Catalog& catalog, const DatasetConfig& dataset) {
+  std::vector<std::string> names;
+  for (const Value& subset : subsets.items) {
+    names.push_back(member(subset, "config_name").text);
+    const bool is_default = names.back() == "default" || config::parse_truth(member(subset, "default").text) == true ||
+                            subsets.items.size() == 1;
+    if (dataset.name ? dataset.name == names.back() : is_default) return subset;
+  }
+  if (!dataset.name) {
+    throw InputError(dataset.place, fmt::format("`{}` has several subsets, and no default", catalog.label),
+                     fmt::format("Set `name` to one of {}", some_names(names)));
+  }
+  throw InputError(dataset.place, fmt::format("`{}` has no subset named {:?}", catalog.label, *dataset.name),
+                   fmt::format("Did you mean {:?}? It has {}", nearest_name(*dataset.name, names), some_names(names)));
+}
+
+}  // namespace
+
+std::optional<CardSubset> find_card_subset(const Catalog& catalog, const DatasetConfig& dataset) {
+  const Value subsets = catalog.has("README.md") ? read_configs(catalog) : Value();
+  if (subsets.items.empty()) return std::nullopt;
+  const Value& chosen = choose_subset(subsets, catalog, dataset);
+  CardSubset subset{member(chosen, "data_dir").text};
+  for (const Value& entry : as_list(member(chosen, "data_files"))) {
+    const bool has_split = entry.kind == Value::Kind::mapping;
+    for (const Value& pattern : as_list(has_split ? member(entry, "path") : entry)) {
+      subset.patterns[has_split ? member(entry, "split").text : "train"].push_back(pattern.text);
+    }
+  }
+  return subset;
+}
+
+}  // namespace drover

@@ -1,0 +1,13 @@
+// What a checkpoint remembers of a data file.
+#pragma once
+
+#include <string>
+
+namespace drover {
+
+struct DataFingerprint {
+  std::string file;
+  std::string samples;  // A digest.
+};
+
+}  // namespace drover

@@ -1,0 +1,33 @@
+// Rows in the form that the model takes.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "data/samples.h"
+
+namespace drover {
+
+struct Config;
+
+// Some rows laid end to end, with no padding. Each sample is a document: it attends only to itself.
+struct MicroBatch {
+  std::vector<TokenId> ids;
+  std::vector<int32_t> positions;        // From 0 in each document.
+  std::vector<TokenId> targets;          // Shifted: the token to predict from this one, or not_trained.
+  std::vector<float> weights;            // Each target's weight in the loss; 0 where there is none.
+  std::vector<int32_t> document_starts;  // One more than there are documents; the last is ids.size().
+  std::vector<int64_t> samples;          // Each document's index in its SampleSet, which keys its dropout.
+};
+
+enum class Purpose { training, evaluation };
+
+// Splits `rows` into micro-batches of at most `micro_batch_size` rows.
+std::vector<MicroBatch> make_micro_batches(const SampleSet& samples, std::span<const Row> rows,
+                                           int64_t micro_batch_size, const Config& config, Purpose purpose);
+
+// From 0 up, with the skips of `use_pose`. They follow from the seed and the sample alone.
+std::vector<int32_t> training_positions(const Sample& sample, const Config& config);
+
+}  // namespace drover

@@ -1,0 +1,22 @@
+// Puts samples into rows.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "config/config.h"
+#include "data/samples.h"
+
+namespace drover {
+
+enum class Packing { none, in_order, best_fit };
+
+Packing choose_packing(bool packed, const Config& config);
+
+// Rows of indices into `lengths`, each of at most `capacity` tokens. No length may be above that, or below 1.
+std::vector<Row> pack(std::span<const int64_t> lengths, int64_t capacity, Packing packing);
+
+std::vector<int64_t> lengths_of(const SampleSet& samples);
+std::vector<int64_t> lengths_of(const std::vector<Row>& rows, const SampleSet& samples);
+
+}  // namespace drover

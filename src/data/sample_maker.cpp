@@ -1,0 +1,120 @@
+#include "data/sample_maker.h"
+
+#include <fmt/format.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <exception>
+
+namespace drover {
+namespace {
+
+// Records that are held and tokenized together.
+struct Batch {
+  std::vector<Record> records;
+  std::exception_ptr failure;  // What ended the reading. It waits, since an earlier record may be bad too.
+  bool met_end = false;
+};
+
+// Takes what it reads off `limit`.
+Batch read_batch(DatasetReader& reader, SampleMaker::Limit& limit, int64_t threads) {
+  const auto most_records = static_cast<size_t>(256 * threads);
+  const auto most_bytes = static_cast<size_t>(threads << 20);
+  Batch batch;
+  try {
+    for (size_t bytes = 0;
+         batch.records.size() < most_records && bytes < most_bytes && limit.records > 0 && limit.bytes > 0;) {
+      std::optional<Record> record = reader.next();
+      batch.met_end = !record;
+      if (!record) break;
+      bytes += record->bytes;
+      limit = {limit.records - 1, limit.bytes - static_cast<int64_t>(record->bytes)};
+      batch.records.push_back(std::move(*record));
+    }
+  } catch (...) {
+    batch.failure = std::current_exception();
+  }
+  return batch;
+}
+
+void keep_if_trained(const Sample& sample, SampleMaker& maker) {
+  if (sample.targets() > 0) return maker.keep(sample);
+  maker.tally.add(sample.continues ? Remark::lone_token : Remark::no_target, sample.place);
+}
+
+void add_record(const Encoded& encoded, const Record& record, SampleMaker& maker) {
+  const Config& config = maker.config;
+  const Place& place = record.place;
+  const int64_t length = std::ssize(encoded.ids);
+  const int64_t longest = maker.keeps_whole ? length : config.sequence_len;
+  const auto piece = [&](int64_t start, int64_t line) {
+    const int64_t count = std::min(longest, length - start);
+    return Sample{std::span(encoded.ids).subspan(start, count),
+                  std::span(encoded.labels).subspan(start, count),
+                  {place.file, line},
+                  not_trained,
+                  start > 0 || !record.opens_document};
+  };
+  if (length < config.min_sample_len) return maker.tally.add(Remark::too_short, place);
+  if (length > longest && encoded.row_lines.empty()) {
+    if (config.excess_length_strategy == ExcessLength::raise) {
+      throw InputError(place, fmt::format("the sample has {} tokens, and `sequence_len` is {}", length, longest),
+                       "Raise `sequence_len`, or set `excess_length_strategy` to drop or truncate");
+    }
+    if (config.excess_length_strategy == ExcessLength::drop) return maker.tally.add(Remark::too_long, place);
+    maker.tally.add(Remark::truncated, place);
+  }
+  maker.tally.add(Remark::seam, place, encoded.seams);
+  for (const Remark remark : encoded.remarks) maker.tally.add(remark, place);
+  keep_if_trained(piece(0, place.line), maker);
+  for (int64_t row = 1; row < std::ssize(encoded.row_lines) && !maker.keeps_whole; ++row) {
+    keep_if_trained(piece(row * longest, encoded.row_lines[row]), maker);
+  }
+}
+
+}  // namespace
+
+bool SampleMaker::read(DatasetReader& reader, Limit limit) {
+  const int64_t threads = config.threads.value_or(omp_get_max_threads());
+  for (Batch batch = read_batch(reader, limit, threads);;) {
+    const int64_t count = std::ssize(batch.records);
+    const bool is_last = batch.met_end || batch.failure || count == 0;
+    const double share_read = reader.share_read();
+    std::vector<Encoded> encoded(count);
+    std::vector<std::exception_ptr> failures(count);
+    Batch following;
+#pragma omp parallel num_threads(threads)
+    {
+#pragma omp single nowait
+      if (!is_last) following = read_batch(reader, limit, threads);
+#pragma omp for schedule(dynamic) nowait
+      for (int64_t index = 0; index < count; ++index) {
+        try {
+          encoded[index] = format.encode(batch.records[index]);
+        } catch (...) {
+          failures[index] = std::current_exception();
+        }
+      }
+    }
+    for (int64_t index = 0; index < count; ++index) {
+      if (failures[index]) std::rethrow_exception(failures[index]);
+      add_record(encoded[index], batch.records[index], *this);
+    }
+    if (batch.failure) std::rethrow_exception(batch.failure);
+    if (on_progress) on_progress(is_last ? 1 : share_read);
+    if (is_last) return batch.met_end;
+    batch = std::move(following);
+  }
+}
+
+void check_vocabulary(const SampleSet& samples, int64_t vocabulary) {
+  for (int64_t index = 0; index < samples.size(); ++index) {
+    if (samples.highest_id(index) < vocabulary) continue;
+    throw InputError(
+        samples[index].place,
+        fmt::format("the token id {} is outside the model's vocabulary of {}", samples.highest_id(index), vocabulary),
+        "Use the tokenizer that belongs to the model");
+  }
+}
+
+}  // namespace drover

@@ -1,0 +1,51 @@
+#include "data/sample_store.h"
+
+#include <algorithm>
+
+namespace drover {
+
+SampleEntry entry_for(const Sample& sample, int64_t start, int32_t file) {
+  TokenId highest = std::max(0, sample.next);
+  for (const std::span<const TokenId> tokens : {sample.ids, sample.labels}) {
+    for (const TokenId token : tokens) highest = std::max(highest, token);
+  }
+  return {start,
+          sample.place.line,
+          file,
+          static_cast<int32_t>(sample.ids.size()),
+          static_cast<int32_t>(sample.targets()),
+          highest,
+          sample.next,
+          sample.continues ? 1 : 0};
+}
+
+SampleStore::SampleStore(std::unique_ptr<MappedFile> tokens, std::vector<SampleEntry> entries,
+                         std::vector<std::string> files)
+    : mapped_(std::move(tokens)), entries_(std::move(entries)), files_(std::move(files)) {}
+
+Sample SampleStore::operator[](int64_t index) const {
+  const SampleEntry& entry = entries_[index];
+  const int64_t count = 2 * int64_t{entry.length};
+  const std::span<const TokenId> tokens = mapped_ ? mapped_->view<TokenId>(entry.start * sizeof(TokenId), count)
+                                                  : std::span(tokens_).subspan(entry.start, count);
+  return {tokens.first(entry.length),
+          tokens.last(entry.length),
+          {files_[entry.file], entry.line},
+          entry.next,
+          entry.continues != 0};
+}
+
+void SampleStore::add(const Sample& sample) {
+  if (files_.empty() || files_.back() != sample.place.file) files_.push_back(sample.place.file);
+  entries_.push_back(entry_for(sample, std::ssize(tokens_), static_cast<int32_t>(files_.size() - 1)));
+  tokens_.insert(tokens_.end(), sample.ids.begin(), sample.ids.end());
+  tokens_.insert(tokens_.end(), sample.labels.begin(), sample.labels.end());
+}
+
+int64_t SampleStore::resident_bytes() const {
+  const uint64_t tokens =
+      mapped_ ? std::min<uint64_t>(mapped_->size(), MappedFile::most_resident) : std::span(tokens_).size_bytes();
+  return static_cast<int64_t>(tokens + std::span(entries_).size_bytes());
+}
+
+}  // namespace drover

@@ -1,0 +1,127 @@
+#include "data/stream.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/digest.h"
+#include "base/log.h"
+#include "base/mapped_file.h"
+#include "base/words.h"
+#include "data/batch_plan.h"
+
+namespace drover {
+namespace {
+
+// A token takes 8 bytes.
+int64_t buffer_bytes(const Config& config, const DatasetConfig& entry) {
+  return entry.type == DatasetType::tokens ? 8 * (shard_window_tokens + config.sequence_len) : 2 * window_bytes(config);
+}
+
+}  // namespace
+
+Stream::Stream(const DataContext& context, const std::optional<fs::path>& checkpoint) : config_(context.config) {
+  const std::vector<DatasetConfig>& entries = config_.training_datasets();
+  if (checkpoint) state_ = read_stream_state(*checkpoint).value_or(StreamState());
+  if (checkpoint && state_.lanes.size() != entries.size()) {
+    throw InputError(
+        {checkpoint->string()},
+        fmt::format(
+            "cannot be resumed, since the training data changed: it streamed {} datasets, and the config has {}",
+            state_.lanes.size(), entries.size()),
+        "Undo the change, or start a new run from its weights in another `output_dir`");
+  }
+  state_.lanes.resize(entries.size());
+  for (size_t lane = 0; lane < entries.size(); ++lane) {
+    DatasetType& type = state_.lanes[lane].type;
+    sources_.push_back(open_row_source(context, entries[lane], training_row_options(config_),
+                                       checkpoint ? std::optional(type) : std::nullopt));
+    type = sources_.back()->type();
+  }
+}
+
+// The dataset that is furthest behind its share, so that every stretch of rows has about those shares.
+size_t Stream::choose_lane() const {
+  return std::ranges::min(std::views::iota(size_t{0}, sources_.size()), {}, [&](size_t lane) {
+    return (static_cast<double>(state_.lanes[lane].rows_given) + 0.5) / sources_[lane]->entry().weight;
+  });
+}
+
+void Stream::refill(size_t lane) {
+  StreamState::Lane& state = state_.lanes[lane];
+  if (state.cursor.pass == 1 && state.cursor.position.file == 0 && state.cursor.position.file_records == 0) {
+    log_note(fmt::format("{} has been read to its end, and now repeats", describe_files(sources_[lane]->parts())));
+  }
+  state.buffer = {};
+  state.next_row = 0;
+  RowWindow window = sources_[lane]->next(state.cursor);
+  window.tally.log(config_, &tally_);
+  tally_.add(window.tally);
+  state.buffer = std::move(window.set);
+}
+
+const RowSet& Stream::upcoming_step() {
+  while (std::ssize(state_.upcoming.rows) < config_.global_batch_size) {
+    const size_t lane = choose_lane();
+    StreamState::Lane& state = state_.lanes[lane];
+    while (state.next_row == std::ssize(state.buffer.rows)) refill(lane);
+    state_.upcoming.add_row(state.buffer.samples, state.buffer.rows[state.next_row++]);
+    ++state.rows_given;
+  }
+  return state_.upcoming;
+}
+
+std::vector<DataFile> Stream::files() const {
+  std::vector<DataFile> files;
+  for (const auto& source : sources_) std::ranges::move(all_files(source->parts()), std::back_inserter(files));
+  return files;
+}
+
+std::string Stream::order_key() const {
+  const RowOptions options = training_row_options(config_);
+  Digest key;
+  key.add_field(fmt::format("{} {} {} {} {} {} {}", config_.seed, RowOrder(config_).is_shuffled(),
+                            config_.group_by_length, config_.streaming_multipack_buffer_size,
+                            static_cast<int>(options.cutting), static_cast<int>(options.packing), options.fuses_rows));
+  for (const auto& source : sources_) {
+    key.add_field(
+        fmt::format("{} {} {}", source->settings_key(), all_files(source->parts()).size(), source->entry().weight));
+  }
+  return key.hex();
+}
+
+SampleSet Stream::samples_at_hand() const {
+  SampleSet samples;
+  for (const StreamState::Lane& lane : state_.lanes) {
+    for (int64_t index = 0; index < lane.buffer.samples.size(); ++index) samples.share(lane.buffer.samples, index);
+  }
+  return samples;
+}
+
+void Stream::log_summary() const {
+  for (size_t lane = 0; lane < sources_.size(); ++lane) {
+    log_info(fmt::format("{} has given {} rows", describe_files(sources_[lane]->parts()),
+                         format_count(state_.lanes[lane].rows_given)));
+  }
+  tally_.log(config_);
+}
+
+int64_t planned_stream_buffer_bytes(const Config& config) {
+  const double step = 8.0 * static_cast<double>(config.global_batch_size) * static_cast<double>(config.sequence_len);
+  auto bytes = static_cast<int64_t>(std::min(step, 1e15));
+  for (const DatasetConfig& entry : config.training_datasets()) bytes += buffer_bytes(config, entry);
+  return bytes;
+}
+
+int64_t planned_stream_bytes(const Config& config) {
+  int64_t largest = 0, mapped = 0;
+  for (const DatasetConfig& entry : config.training_datasets()) {
+    largest = std::max(largest, buffer_bytes(config, entry));
+    if (entry.type == DatasetType::tokens) mapped += MappedFile::most_resident;
+  }
+  // While a window is made, its samples are held twice, in a list that grows by doubling.
+  return planned_stream_buffer_bytes(config) + 2 * largest + mapped;
+}
+
+}  // namespace drover

@@ -1,0 +1,43 @@
+// The rows of each step from datasets that are streamed and mixed by weight. They follow from the config and the files
+// alone, so every rank makes the same ones.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "data/stream_state.h"
+
+namespace drover {
+
+class Stream {
+ public:
+  // Goes on from `checkpoint`, if one is given. That it is the same data is for the caller to check, before any step.
+  explicit Stream(const DataContext& context, const std::optional<fs::path>& checkpoint = {});
+
+  // The same rows until finish_step(). If it throws, the stream can still be saved, and goes on from where it was.
+  const RowSet& upcoming_step();
+  void finish_step() { state_.upcoming = {}; }
+  void save(const fs::path& folder) const { write_stream_state(state_, folder); }
+
+  std::vector<DataFile> files() const;
+  std::string order_key() const;  // All else that decides the rows.
+  SampleSet samples_at_hand() const;
+  // What has been read and dropped since it was made.
+  void log_summary() const;
+
+ private:
+  size_t choose_lane() const;
+  void refill(size_t lane);
+
+  const Config& config_;
+  std::vector<std::unique_ptr<RowSource>> sources_;
+  StreamState state_;
+  Tally tally_;
+};
+
+// What the config's stream keeps between steps, and so adds to a checkpoint, for text of about four bytes a token.
+int64_t planned_stream_buffer_bytes(const Config& config);
+// The same with what it takes to make a window.
+int64_t planned_stream_bytes(const Config& config);
+
+}  // namespace drover

@@ -1,0 +1,137 @@
+#include "data/stream_state.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "base/json.h"
+
+namespace drover {
+namespace {
+
+constexpr const char* index_name = "stream.json";
+constexpr const char* tokens_name = "stream.bin";
+
+// In the order of DatasetType.
+constexpr auto type_names = std::to_array<std::string_view>(
+    {"token_ids", "chat_template", "alpaca", "completion", "input_output", "pretrain", "tokens", "custom"});
+
+// Calls `visit(name, number)` for each number of a lane.
+void for_each_number(auto& lane, const auto& visit) {
+  auto& position = lane.cursor.position;
+  visit("rows_given", lane.rows_given);
+  visit("pass", lane.cursor.pass);
+  visit("windows", lane.cursor.windows);
+  visit("pass_has_samples", lane.cursor.pass_has_samples);
+  visit("part", position.part);
+  visit("file", position.file);
+  visit("offset", position.in_file.offset);
+  visit("line", position.in_file.line);
+  visit("file_records", position.file_records);
+  visit("part_records", position.part_records);
+  visit("records", position.records);
+}
+
+// Writes the tokens of rows, and gives the JSON that describes them.
+class RowWriter {
+ public:
+  explicit RowWriter(const fs::path& path) : file_(path) {}
+
+  Json add(const SampleSet& samples, std::span<const Row> rows) {
+    Json described = Json::array();
+    for (const Row& row : rows) {
+      Json& members = described.emplace_back(Json::array());
+      for (const int64_t index : row) {
+        const Sample sample = samples[index];
+        const auto [file, is_new] = numbers_.emplace(sample.place.file, files_.size());
+        if (is_new) files_.push_back(sample.place.file);
+        members.push_back({sample.ids.size(), file->second, sample.place.line, sample.next});
+        for (const std::span<const TokenId> tokens : {sample.ids, sample.labels}) {
+          block_.append(reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes());
+        }
+      }
+      if (block_.size() >= 1 << 20) file_.write(std::exchange(block_, {}));
+    }
+    return described;
+  }
+
+  // Returns the names of the data files.
+  Json commit() {
+    file_.write(block_);
+    file_.commit();
+    return files_;
+  }
+
+ private:
+  AtomicFile file_;
+  std::string block_;
+  std::vector<std::string> files_;
+  std::map<std::string, size_t> numbers_;
+};
+
+class RowReader {
+ public:
+  RowReader(const fs::path& path, const Json& files) : file_(path), files_(files) {}
+
+  RowSet read(const Json& described) {
+    RowSet set;
+    for (const Json& members : described) {
+      Row& row = set.rows.emplace_back();
+      for (const Json& member : members) {
+        const size_t length = member.at(0);
+        std::vector<TokenId> tokens(2 * length);
+        file_.read(offset_, tokens.data(), std::span(tokens).size_bytes());
+        offset_ += std::span(tokens).size_bytes();
+        row.push_back(set.samples.size());
+        set.samples.add({std::span(tokens).first(length),
+                         std::span(tokens).last(length),
+                         {files_.at(member.at(1).get<size_t>()), member.at(2)},
+                         member.at(3)});
+      }
+    }
+    return set;
+  }
+
+ private:
+  RandomAccessFile file_;
+  const Json& files_;
+  uint64_t offset_ = 0;
+};
+
+}  // namespace
+
+void write_stream_state(const StreamState& state, const fs::path& folder) {
+  RowWriter rows(folder / tokens_name);
+  Json index = {{"upcoming", rows.add(state.upcoming.samples, state.upcoming.rows)}};
+  for (const StreamState::Lane& lane : state.lanes) {
+    Json entry = {{"type", type_names.at(static_cast<size_t>(lane.type))}};
+    for_each_number(lane, [&](const char* name, auto number) { entry[name] = number; });
+    Row carried(lane.cursor.carry.size());
+    std::iota(carried.begin(), carried.end(), 0);
+    entry["carry"] = rows.add(lane.cursor.carry, {&carried, 1});
+    entry["buffer"] = rows.add(lane.buffer.samples, std::span(lane.buffer.rows).subspan(lane.next_row));
+    index["datasets"].push_back(std::move(entry));
+  }
+  index["files"] = rows.commit();
+  write_file(folder / index_name, index.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+std::optional<StreamState> read_stream_state(const fs::path& folder) {
+  if (!fs::exists(folder / index_name)) return std::nullopt;
+  const Json index = read_json_object(folder / index_name);
+  RowReader rows(folder / tokens_name, index.at("files"));
+  StreamState state{.upcoming = rows.read(index.at("upcoming"))};
+  for (const Json& entry : index.at("datasets")) {
+    StreamState::Lane& lane = state.lanes.emplace_back();
+    lane.type = static_cast<DatasetType>(std::ranges::find(type_names, entry.at("type").get<std::string>()) -
+                                         type_names.begin());
+    for_each_number(lane, [&](const char* name, auto& number) { entry.at(name).get_to(number); });
+    lane.cursor.carry = rows.read(entry.at("carry")).samples;
+    lane.buffer = rows.read(entry.at("buffer"));
+  }
+  return state;
+}
+
+}  // namespace drover

@@ -1,0 +1,89 @@
+#include "data/training_rows.h"
+
+#include <fmt/format.h>
+
+#include "base/digest.h"
+#include "base/words.h"
+#include "data/stream.h"
+
+namespace drover {
+namespace {
+
+template <typename Value>
+Digest& add_values(Digest& digest, std::span<const Value> values) {
+  return digest.add_field({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+}
+
+}  // namespace
+
+std::vector<DataFingerprint> fingerprint_by_file(const SampleSet& samples) {
+  std::vector<DataFingerprint> files;
+  for (int64_t index = 0; index < samples.size();) {
+    const std::string file = samples[index].place.file;
+    Digest digest;
+    for (; index < samples.size(); ++index) {
+      const Sample sample = samples[index];
+      if (sample.place.file != file) break;
+      add_values(add_values(digest, sample.ids), sample.labels);
+    }
+    files.push_back({file, digest.hex()});
+  }
+  return files;
+}
+
+TrainingRows::TrainingRows(const DataContext& context, const SampleSet& samples,
+                           const std::optional<fs::path>& checkpoint)
+    : config_(context.config), samples_(samples) {
+  if (config_.streams()) {
+    stream_ = std::make_unique<Stream>(context, checkpoint);
+  } else {
+    plan_.emplace(samples, config_);
+  }
+}
+
+TrainingRows::~TrainingRows() = default;
+
+std::string TrainingRows::describe() const {
+  return fmt::format("Rows: {}; rows in a step: {}; steps in an epoch: {}; steps: {}",
+                     plan_ ? format_count(std::ssize(plan_->rows())) : "streamed", config_.global_batch_size,
+                     format_count(steps_per_epoch()), format_count(steps()));
+}
+
+StepRows TrainingRows::of_step(int64_t step) {
+  if (plan_) return {samples_, plan_->rows_of_step(step)};
+  const RowSet& upcoming = stream_->upcoming_step();
+  return {upcoming.samples, upcoming.rows};
+}
+
+void TrainingRows::finish_step() {
+  if (stream_) stream_->finish_step();
+}
+
+void TrainingRows::save(const fs::path& folder) const {
+  if (stream_) stream_->save(folder);
+}
+
+std::vector<DataFingerprint> TrainingRows::data_fingerprints() const {
+  if (plan_) return fingerprint_by_file(samples_);
+  std::vector<DataFingerprint> files;
+  for (const DataFile& file : stream_->files()) files.push_back({file.name, file.quick_key()});
+  return files;
+}
+
+std::string TrainingRows::order_fingerprint() const {
+  if (stream_) return stream_->order_key();
+  Digest digest;
+  for (int64_t step = 1; step <= plan_->steps_per_epoch(); ++step) {
+    digest.add_field("step");
+    for (const int64_t row : plan_->row_indices_of_step(step)) add_values<int64_t>(digest, plan_->rows()[row]);
+  }
+  return digest.hex();
+}
+
+SampleSet TrainingRows::known_samples() const { return stream_ ? stream_->samples_at_hand() : samples_; }
+
+void TrainingRows::log_summary() const {
+  if (stream_) stream_->log_summary();
+}
+
+}  // namespace drover
