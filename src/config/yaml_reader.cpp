@@ -9,13 +9,15 @@
 #include <algorithm>
 #include <map>
 #include <sstream>
+
+#include "base/input_limits.h"
 #include "base/utf8.h"
 
 namespace drover::config {
 namespace {
 
 constexpr size_t max_depth = 64;
-constexpr size_t max_file_bytes = 4 << 20;
+constexpr size_t max_file_mebibytes = 4;
 constexpr size_t max_copied_bytes = 32 << 20;
 constexpr int max_documents = 16;  // yaml-cpp reports empty documents without end for some stray characters.
 
@@ -111,7 +113,10 @@ class Builder : public YAML::EventHandler {
 
   Value counted_copy(const Value& value, const Place& place) {
     copied_bytes_ += bytes_of(value);
-    if (copied_bytes_ > max_copied_bytes) throw InputError(place, "aliases expand too far", "Use fewer aliases");
+    if (copied_bytes_ > max_copied_bytes) {
+      throw InputError(place, fmt::format("aliases expand too far: the limit is {} MiB", max_copied_bytes >> 20),
+                       "Use fewer aliases");
+    }
     return value;
   }
 
@@ -289,11 +294,8 @@ Value read_yaml(std::string_view text, const Place& origin, Findings& findings) 
 }
 
 Value read_yaml_file(const fs::path& path, Findings& findings) {
-  std::error_code no_size;
-  if (const auto size = fs::file_size(path, no_size); !no_size && size > max_file_bytes) {
-    throw InputError({path.string()}, "is too large to be a config", "Give the YAML file with the run's settings");
-  }
-  std::string content = read_file(path);
+  std::string content =
+      read_file_within(path, max_file_mebibytes, "a config", "Give the YAML file with the run's settings");
   if (content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF")) content = utf16_to_utf8(content);
   return read_yaml(without_bom(content), {path.string(), 1}, findings);
 }

@@ -79,7 +79,7 @@ TEST(Yaml, BadSyntaxIsRefusedWithItsLine) {
            {"chat_template_jinja: {{ a }}\n", ":2: a key is missing, or is not text"},
            {"tokens: " + std::string(10000, '[') + std::string(10000, ']'), ":2: values nest deeper than 64"},
            {chain, "values nest deeper than 64"},
-           {bomb, "aliases expand too far"},
+           {bomb, "aliases expand too far: the limit is 32 MiB. Use fewer aliases"},
        }) {
     EXPECT_THAT(refusal(text), HasSubstr(message)) << text.substr(0, 60);
   }
@@ -95,6 +95,8 @@ TEST(Yaml, FilesWithoutSettingsAreRefused) {
     EXPECT_THAT(input_error([&] { load_file(text); }), HasSubstr(message));
   }
   EXPECT_THAT(input_error([] { load_config("no-such.yaml", {}); }), HasSubstr("no-such.yaml: cannot be read"));
+  EXPECT_THAT(input_error([] { load_config("/dev/zero", {}); }),
+              HasSubstr("/dev/zero: is too large to be a config: the limit is 4 MiB. Give the YAML file"));
 }
 
 TEST(Flags, WinOverTheFile) {
