@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "base/input_limits.h"
 #include "base/json.h"
 
 namespace drover {
@@ -46,6 +47,7 @@ nlohmann::json read_header(const RandomAccessFile& file, uint64_t& data_start) {
   std::string text(length, 0);
   file.read(sizeof length, text.data(), length);
   data_start = sizeof length + length;
+  check_json_depth(text, {file.path().string()});
   nlohmann::json header = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) throw damaged(file.path(), "its header is not a JSON object");
   return header;
@@ -70,9 +72,11 @@ StoredTensor read_entry(const fs::path& path, const std::string& name, const nlo
   }
   if (!tensor.type) return tensor;
 
-  uint64_t expected = bytes_per_element(*tensor.type);
+  // A size of zero must not hide the others, whose products are the strides.
+  int64_t product = bytes_per_element(*tensor.type);
   const bool overflows = std::ranges::any_of(
-      tensor.shape, [&](uint64_t size) { return __builtin_mul_overflow(expected, size, &expected); });
+      tensor.shape, [&](int64_t size) { return size > 0 && __builtin_mul_overflow(product, size, &product); });
+  const uint64_t expected = std::ranges::count(tensor.shape, 0) > 0 ? 0 : product;
   if (overflows || expected != tensor.bytes)
     throw damaged(path, fmt::format("the shape of `{}` does not fit its bytes", name));
   return tensor;
@@ -85,22 +89,33 @@ StoredTensors open_shards(const fs::path& index_path) {
   };
   if (!index.contains("weight_map") || !index["weight_map"].is_object()) throw bad_index("has no `weight_map`");
 
-  std::map<std::string, StoredTensors> shards;
+  StoredTensors all;
+  std::map<std::string, const RandomAccessFile*> opened;
   for (const auto& [name, file] : index["weight_map"].items()) {
     if (!file.is_string() || !stays_inside_folder(file.get<std::string>())) {
       throw bad_index(fmt::format("puts `{}` in {:.100}, which is not a file in its folder", name, file.dump()));
     }
     const auto shard = file.get<std::string>();
-    if (!shards.contains(shard)) shards[shard] = open_safetensors(index_path.parent_path() / shard);
-    if (!shards[shard].contains(name)) throw bad_index(fmt::format("puts `{}` in {}, which lacks it", name, shard));
-  }
-  StoredTensors all;
-  for (auto& [shard, tensors] : shards) {
-    all.merge(tensors);
-    if (!tensors.empty())
-      throw bad_index(fmt::format("has `{}` in {} and in another shard", tensors.begin()->first, shard));
+    // Merging at once ends an index that names one file in many spellings at the second.
+    if (!opened.contains(shard)) {
+      StoredTensors tensors = open_safetensors(index_path.parent_path() / shard);
+      opened[shard] = tensors.empty() ? nullptr : tensors.begin()->second.file.get();
+      all.merge(tensors);
+      if (!tensors.empty())
+        throw bad_index(fmt::format("has `{}` in {} and in another shard", tensors.begin()->first, shard));
+    }
+    const auto found = all.find(name);
+    if (found == all.end() || found->second.file.get() != opened[shard]) {
+      throw bad_index(fmt::format("puts `{}` in {}, which lacks it", name, shard));
+    }
   }
   return all;
+}
+
+// A file that cannot be looked at counts, so that opening it gives the cause.
+bool is_present(const fs::path& path) {
+  std::error_code failure;
+  return fs::exists(path, failure) || failure;
 }
 
 }  // namespace
@@ -144,9 +159,9 @@ StoredTensors open_safetensors(const fs::path& path) {
 }
 
 StoredTensors open_model_weights(const fs::path& folder) {
-  if (fs::exists(folder / "model.safetensors")) return open_safetensors(folder / "model.safetensors");
-  if (fs::exists(folder / "model.safetensors.index.json")) return open_shards(folder / "model.safetensors.index.json");
-  if (fs::exists(folder / "pytorch_model.bin") || fs::exists(folder / "pytorch_model.bin.index.json")) {
+  if (is_present(folder / "model.safetensors")) return open_safetensors(folder / "model.safetensors");
+  if (is_present(folder / "model.safetensors.index.json")) return open_shards(folder / "model.safetensors.index.json");
+  if (is_present(folder / "pytorch_model.bin") || is_present(folder / "pytorch_model.bin.index.json")) {
     throw InputError(
         {folder.string()}, "has only pickled weights (pytorch_model.bin), which can run code when read",
         "If you trust them, convert them to safetensors: python -c \"import sys, transformers; "
