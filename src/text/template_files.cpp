@@ -1,8 +1,10 @@
 // The files in which a tokenizer folder keeps its chat templates.
 #include <map>
 
+#include "base/input_limits.h"
 #include "base/json.h"
 #include "text/chat_template.h"
+#include "text/jinja/error.h"
 
 namespace drover {
 namespace {
@@ -16,7 +18,10 @@ NamedTemplates templates_in_files(const fs::path& folder) {
   NamedTemplates templates;
   std::error_code ignored;
   const auto add = [&](const std::string& name, const fs::path& path) {
-    if (fs::exists(path, ignored)) templates[name] = {read_file(path), {path.string(), 1}};
+    if (!fs::exists(path, ignored)) return;
+    templates[name] = {
+        read_file_within(path, jinja::max_source_bytes >> 20, "a chat template", "Choose another chat template"),
+        {path.string(), 1}};
   };
   add("default", folder / default_file);
   for (const fs::directory_entry& entry : fs::directory_iterator(folder / named_folder, ignored)) {

@@ -1,6 +1,7 @@
 #include "text/turn_style.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "text/jinja/unicode.h"
 #include "text/markers.h"
@@ -32,8 +33,11 @@ std::string_view generation_prompt(const StyleSamples& samples) {
 // `lead` is what stands before an answer. The header is as much of the generation prompt as it shares; what follows
 // that is for the model to write. So is reasoning, even where the prompt opens it.
 std::string_view header_in(std::string_view lead, std::string_view prompt) {
-  size_t length = prompt.size();
-  while (jinja::find_text(lead, prompt.substr(0, length)) == std::string_view::npos) --length;
+  size_t length = 0;
+  for (size_t more = std::bit_floor(prompt.size()); more > 0; more /= 2) {
+    if (length + more > prompt.size()) continue;
+    if (jinja::find_text(lead, prompt.substr(0, length + more)) != std::string_view::npos) length += more;
+  }
   length = boundary_before(prompt, length);
   const std::string_view header = length > 0 ? prompt.substr(0, length) : lead;
   for (const Span marker : find_markers(header, {0, header.size()})) {

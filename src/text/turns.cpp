@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "text/jinja/error.h"
 #include "text/jinja/unicode.h"
 #include "text/markers.h"
 #include "text/message_extent.h"
@@ -19,6 +20,13 @@ class TurnFinder {
     }
   }
 
+  // Rooms may overlap, so a turn's searches are counted as a template's steps are.
+  uint64_t steps_for(const MessageExtent& extent, const MessageFacts& message) const {
+    const size_t searched = (extent.room.end - extent.room.begin) * (1 + style_.header.size() / 64);
+    return (searched + style_.header.size() + style_.stop.size()) / jinja::bytes_per_step +
+           (message.from_assistant ? generated_.size() / 8 : 0);
+  }
+
   std::optional<RenderedTurn> assistant_turn(const MessageExtent& extent, const MessageFacts& message) const {
     const std::optional<size_t> header_end = find_header_end(extent);
     if (!extent.data && (!header_end || message.has_content)) return std::nullopt;
@@ -32,7 +40,7 @@ class TurnFinder {
     size_t begin = header_end.value_or(message.calls_tools && extent.from_loop ? extent.room.begin : data.begin);
     const size_t stop = body_end({data.end, std::min(end, extent.room.end)}, extent.from_loop);
     begin = skip_empty_reasoning({begin, silent ? stop : data.begin});
-    if (silent && jinja::skip_spaces(text_, begin) >= stop) begin = stop;
+    if (silent && skip_spaces({begin, stop}) >= stop) begin = stop;
     return RenderedTurn{{begin, stop}, end};
   }
 
@@ -44,6 +52,9 @@ class TurnFinder {
   }
 
  private:
+  // Where the whitespace at the start of `within` ends.
+  size_t skip_spaces(Span within) const { return jinja::skip_spaces(text_.substr(0, within.end), within.begin); }
+
   std::optional<size_t> find_header_end(const MessageExtent& extent) const {
     const std::string& header = style_.header;
     const std::string_view lead =
@@ -67,7 +78,7 @@ class TurnFinder {
 
   size_t turn_end(const MessageExtent& extent, size_t data_end) const {
     const std::optional<Span> stop = find_stop({data_end, extent.room.end});
-    if (stop && !extent.from_loop) return std::min(jinja::skip_spaces(text_, stop->end), extent.room.end);
+    if (stop && !extent.from_loop) return skip_spaces({stop->end, extent.room.end});
     const bool closed_by_next = !stop && text_.substr(extent.room.end).starts_with(style_.stop);
     return extent.room.end + (closed_by_next && extent.from_loop ? style_.stop.size() : 0);
   }
@@ -75,7 +86,8 @@ class TurnFinder {
   // `tail` is the markup after a message's data. A turn that calls a tool may end in a token of its own, <|like_this|>.
   size_t body_end(Span tail, bool is_whole_turn) const {
     if (const std::optional<Span> stop = find_stop(tail)) return stop->begin;
-    const size_t end = std::max(jinja::skip_spaces_back(text_, tail.end), tail.begin);
+    const size_t length = std::max(tail.begin, tail.end) - tail.begin;
+    const size_t end = tail.begin + jinja::skip_spaces_back(text_.substr(tail.begin), length);
     for (const Span marker : find_markers(text_, tail)) {
       const std::string_view token = text_at(text_, marker);
       if (token.starts_with("<|") && token.ends_with("|>") && (marker.end == end || !is_whole_turn))
@@ -88,9 +100,9 @@ class TurnFinder {
   size_t skip_empty_reasoning(Span lead) const {
     size_t at = lead.begin;
     for (const Span marker : find_markers(text_, lead)) {
-      if (marker.begin != jinja::skip_spaces(text_, at) || !is_reasoning_marker(text_at(text_, marker))) break;
+      if (marker.begin != skip_spaces({at, lead.end}) || !is_reasoning_marker(text_at(text_, marker))) break;
       at = marker.end;
-      if (is_closing_marker(text_at(text_, marker))) return std::min(jinja::skip_spaces(text_, at), lead.end);
+      if (is_closing_marker(text_at(text_, marker))) return skip_spaces({at, lead.end});
     }
     return lead.begin;
   }
@@ -120,8 +132,10 @@ std::vector<std::optional<RenderedTurn>> find_turns(const jinja::Text& rendering
   const TurnFinder finder(rendering, style);
   const auto extents = locate_messages(rendering, messages.size());
   std::vector<std::optional<RenderedTurn>> turns(messages.size());
+  jinja::Budget budget;
   for (size_t i = 0; i < messages.size(); ++i) {
     if (!extents[i]) continue;
+    budget.spend(finder.steps_for(*extents[i], messages[i]));
     turns[i] = messages[i].from_assistant ? finder.assistant_turn(*extents[i], messages[i])
                                           : finder.other_turn(*extents[i], messages[i]);
   }

@@ -39,14 +39,17 @@ Dict dict_of_arguments(Call& call) {
       set_entry(dict, parts[0], parts[1], call.budget());
     }
   }
-  for (const auto& [name, value] : call.keywords) set_entry(dict, Value::string(name), value, call.budget());
+  for (const auto& [name, value] : call.keywords) {
+    call.budget().spend_bytes(name.size());
+    set_entry(dict, Value::string(name), value, call.budget());
+  }
   call.budget().spend(8 + 4 * dict.entries.size());
   return dict;
 }
 
 Value format_now(Call& call) {
   const std::string format = call.only_argument("format").str();
-  call.budget().spend(64 + 4 * format.size());
+  call.budget().spend(64 + 16 * format.size());
   // Python fills in these three itself, and its local time has no zone.
   std::string prepared;
   for (size_t i = 0; i < format.size(); ++i) {
@@ -55,7 +58,11 @@ Value format_now(Call& call) {
     if (pair != "%z" && pair != "%Z") prepared += pair == "%f" ? "000000" : pair;
   }
   std::string text(256 + 16 * prepared.size(), '\0');
-  text.resize(std::strftime(text.data(), text.size(), prepared.c_str(), &call.run.now));
+  // With a flag, as in %^Z, the zone would still be printed, and its name is the value of $TZ.
+  std::tm now = call.run.now;
+  now.tm_zone = nullptr;
+  now.tm_isdst = -1;
+  text.resize(std::strftime(text.data(), text.size(), prepared.c_str(), &now));
   return Value::string(text);
 }
 

@@ -9,8 +9,10 @@
 
 namespace drover::jinja {
 
+constexpr size_t max_source_bytes = size_t{1} << 20;
+constexpr size_t max_name_bytes = 256;  // So that comparing two names is within a step.
 constexpr int max_syntax_depth = 400;
-constexpr int max_run_depth = 2000;
+constexpr int max_run_depth = 1000;  // Under the address sanitizer, a level takes over 4 KiB of an 8 MiB stack.
 constexpr int max_value_depth = 512;
 constexpr size_t max_text_bytes = size_t{32} << 20;
 constexpr size_t max_list_items = size_t{2} << 20;

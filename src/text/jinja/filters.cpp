@@ -27,8 +27,8 @@ Value recase(Call& call) {
 template <bool escape>
 Value to_markup(Call& call) {
   const Value text = to_string(call);
-  call.budget().spend_bytes((escape ? 8 : 1) * text.text().footprint());
-  return escape ? escape_html(text) : Value(text.text(), true);
+  call.budget().spend_bytes(text.text().footprint());
+  return escape ? escape_html(text, call.budget()) : Value(text.text(), true);
 }
 
 Value trim(Call& call) {
@@ -152,6 +152,7 @@ Value round_number(Call& call) {
   if (method.str() != "common") fail("the method of 'round' must be common, ceil or floor");
   if (call.self.is_whole()) return Value::integer(call.self.as_integer());
   // Going through decimal digits rounds the exact value, as Python does.
+  call.budget().spend(32);
   std::array<char, 400> buffer{};
   const char* end = std::to_chars(buffer.begin(), buffer.end(), value, std::chars_format::fixed, digits).ptr;
   double rounded = value;

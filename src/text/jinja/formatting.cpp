@@ -29,14 +29,18 @@ bool are_plain_options(std::string_view options) {
 
 void append_conversion(Text& out, const std::string& options, char letter, const Value& value, Budget& budget) {
   budget.spend(16);
+  const auto append_number = [&](const std::string& digits) {
+    budget.spend(digits.size());
+    out.append(digits);
+  };
   if (letter == 's' && options.empty()) {
     append_str(out, value, budget);
   } else if (letter == 'r' && options.empty()) {
     append_repr(out, value, budget);
   } else if ((letter == 'd' || letter == 'i') && are_plain_options(options)) {
-    out.append(print_number("%" + options + "lld", static_cast<long long>(truncate_to_integer(value))));
+    append_number(print_number("%" + options + "lld", static_cast<long long>(truncate_to_integer(value))));
   } else if (std::string_view("feg").find(letter) != std::string_view::npos && are_plain_options(options)) {
-    out.append(print_number("%" + options + letter, value.as_real()));
+    append_number(print_number("%" + options + letter, value.as_real()));
   } else {
     refuse("the format " + in_quotes("%" + options + letter));
   }
@@ -44,7 +48,7 @@ void append_conversion(Text& out, const std::string& options, char letter, const
 
 void append_literal(Text& out, const Value& pattern, size_t begin, size_t end, Budget& budget) {
   if (pattern.is_markup()) refuse("formatting a string marked as safe");
-  budget.spend(1 + pattern.text().marks().size() + (end - begin) / bytes_per_step);
+  budget.spend(1 + pattern.text().marks().size());
   out.append(pattern.text().slice(begin, end));
 }
 
@@ -53,6 +57,7 @@ const Value& field_value(const Call& call, std::string_view field, size_t& next_
   size_t position = field.empty() ? next_position++ : SIZE_MAX;
   std::from_chars(field.begin(), field.end(), position);
   if (position < call.positional.size()) return call.positional[position];
+  call.budget().spend(call.keywords.size() * (1 + field.size() / bytes_per_step));
   for (const auto& [name, value] : call.keywords) {
     if (name == field) return value;
   }
@@ -65,6 +70,7 @@ Value format_with_percent(const Value& pattern, const Value& values, Budget& bud
   const bool several = values.is(Type::list) && values.list().kind == List::Kind::tuple;
   const std::vector<Value> arguments = several ? values.list().items : std::vector{values};
   const std::string& format = pattern.str();
+  budget.spend_bytes(4 * format.size());
   Text out;
   size_t used = 0;
   for (size_t at = 0; at < format.size();) {
@@ -88,6 +94,7 @@ Value format_with_percent(const Value& pattern, const Value& values, Budget& bud
 
 Value format_with_braces(Call& call) {
   const std::string_view format = call.self.str();
+  call.budget().spend_bytes(4 * format.size());
   Text out;
   size_t next_position = 0;
   for (size_t at = 0; at < format.size();) {

@@ -89,11 +89,11 @@ class Interpreter {
 
   Nesting enter(const Node& node) {
     line_ = node.line;
-    budget().spend(1);
     return {run_.depth, max_run_depth, "the depth of calls"};
   }
 
   Flow execute(const Node& node, Text& out) {
+    budget().spend(1);
     const Nesting nesting = enter(node);
     const std::vector<Node>& children = node.children;
     switch (node.kind) {
@@ -137,7 +137,7 @@ class Interpreter {
 
   void assign(const Node& target, Value value) {
     if (target.kind == Kind::variable) {
-      budget().spend(scope_->variables.size() / 8);
+      budget().spend(1 + scope_->variables.size() / 8);
       scope_->set(target.name(), std::move(value));
     } else if (target.kind == Kind::attribute) {
       set_entry(evaluate(target.children[0]).entries(), target.value.borrowed(), std::move(value), budget());
@@ -223,14 +223,16 @@ class Interpreter {
   Value look_up(const Node& variable) {
     const std::string_view name = variable.name();
     for (Scope* scope = scope_; scope; scope = scope->parent) {
-      budget().spend(scope->variables.size() / 8);
+      budget().spend(1 + scope->variables.size() / 8);
       if (const Value* found = scope->find(name)) return *found;
     }
+    budget().spend(globals_.entries.size() / 8);
     if (const Value* found = globals_.find(name)) return found->borrowed();
     return find_function(name).value_or(Value::undefined(variable.value.borrowed()));
   }
 
   Value evaluate(const Node& node) {
+    budget().spend(1);
     if (node.kind == Kind::constant) return node.value.borrowed();
     const Nesting nesting = enter(node);
     const std::vector<Node>& children = node.children;
@@ -353,14 +355,13 @@ class Interpreter {
     const std::span parameters(macro.macro->children.begin(), macro.macro->children.end() - 1);
     if (call.positional.size() > parameters.size()) fail("too many arguments for " + in_quotes(call.name));
     const std::span remaining = parameters.subspan(call.positional.size());
-    budget().spend(parameters.size() * (1 + parameters.size() / 8));
+    budget().spend(parameters.size() * (1 + (parameters.size() + call.keywords.size()) / 8));
     const InnerScope scope(*this, macro.scope);
     for (size_t i = 0; i < call.positional.size(); ++i) scope_->set(parameters[i].name(), call.positional[i]);
     for (const auto& [name, value] : call.keywords) {
-      if (std::ranges::find(remaining, name, &Node::name) == remaining.end()) {
-        fail("unexpected argument " + in_quotes(name) + " for " + in_quotes(call.name));
-      }
-      scope_->set(name, value);
+      const auto known = std::ranges::find(remaining, name, &Node::name);
+      if (known == remaining.end()) fail("unexpected argument " + in_quotes(name) + " for " + in_quotes(call.name));
+      scope_->set(known->name(), value);  // The scope may outlive `name`, if that came through `**`.
     }
     for (const Node& parameter : remaining) {
       if (scope_->find(parameter.name())) continue;

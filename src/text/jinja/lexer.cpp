@@ -11,7 +11,6 @@ namespace drover::jinja {
 namespace {
 
 constexpr size_t npos = std::string_view::npos;
-constexpr size_t max_source_bytes = size_t{1} << 20;
 
 // Jinja reads every line ending as a newline, and drops one at the very end.
 std::string with_plain_newlines(std::string_view source) {
@@ -147,6 +146,7 @@ class Lexer {
       if (character != '_' && !is_alphanumeric(character)) break;
     }
     if (end == at_) return false;
+    if (end - at_ > max_name_bytes) exceed("the size of a name in bytes", max_name_bytes);
     add(Token::Kind::name, source_.substr(at_, end - at_));
     at_ = end;
     return true;

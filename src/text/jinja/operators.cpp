@@ -125,13 +125,13 @@ Value compute_numbers(Arithmetic operation, const Value& left, const Value& righ
 
 Value add_texts(Value left, const Value& right, Budget& budget) {
   const bool markup = left.is_markup() || right.is_markup();
-  if (markup) left = escape_html(left);
+  if (markup) left = escape_html(left, budget);
   if (!left.unshared_text()) {
     budget.spend_bytes(left.text().footprint());
     left = Value(left.text(), markup);
   }
   budget.spend_bytes(right.text().footprint());
-  left.unshared_text()->append(markup ? escape_html(right).text() : right.text());
+  left.unshared_text()->append(markup ? escape_html(right, budget).text() : right.text());
   return left;
 }
 
@@ -192,6 +192,7 @@ bool compare(Comparison comparison, const Value& left, const Value& right, Budge
 }
 
 Value compute(Arithmetic operation, Value left, const Value& right, Budget& budget) {
+  if (left.is(Type::real) || right.is(Type::real)) budget.spend(16);  // fmod is slow where exponents lie far apart.
   if (left.is_number() && right.is_number()) return compute_numbers(operation, left, right);
   if (operation == Arithmetic::add) {
     if (left.is(Type::text) && right.is(Type::text)) return add_texts(std::move(left), right, budget);

@@ -226,8 +226,9 @@ Value to_string_value(const Value& value, Budget& budget) {
   return Value(std::move(text));
 }
 
-Value escape_html(const Value& text) {
+Value escape_html(const Value& text, Budget& budget) {
   if (text.is_markup()) return text;
+  budget.spend_bytes(8 * text.text().footprint());
   constexpr std::array entities = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
   std::string escaped;
   for (const char byte : text.str()) {

@@ -15,7 +15,7 @@ void append_repr(Text& out, const Value& value, Budget& budget);
 Value to_string_value(const Value& value, Budget& budget);
 
 // Markup stays as it is.
-Value escape_html(const Value& text);
+Value escape_html(const Value& text, Budget& budget);
 
 struct JsonStyle {
   bool ensure_ascii = false;

@@ -77,6 +77,7 @@ Value sort(Call& call) {
   const Value no = Value::boolean(false);
   const auto [descending, case_sensitive, path] =
       call.bind({{"reverse", no}, {"case_sensitive", no}, {"attribute", Value::none()}});
+  if (path.is(Type::text)) call.budget().spend_bytes(path.text().size());
   if (path.is(Type::text) && path.str().find(',') != std::string::npos) refuse("sorting by several attributes");
   return KeyedItems(items_of(call.self, call.budget()), path, case_sensitive, call.budget())
       .sorted(descending.truthy(), call.budget());
@@ -117,7 +118,7 @@ Value unique(Call& call) {
 Value apply_named(const Call& call, size_t position, bool is_test, const Value& input) {
   if (position >= call.positional.size()) fail(in_quotes(call.name) + " needs the name of a filter");
   const Nesting nesting(call.run.depth, max_run_depth, "the depth of calls");
-  call.budget().spend(8 + call.positional.size());
+  call.budget().spend(8 + call.positional.size() + call.keywords.size());
   const std::string& name = call.positional[position].str();
   const Builtin function = is_test ? find_test(name) : find_filter(name);
   if (!function) fail(std::string(is_test ? "no test" : "no filter") + " is named " + in_quotes(name));

@@ -84,7 +84,8 @@ Value split(Call& call) {
 
 template <bool from_right>
 Value partition(Call& call) {
-  const std::string separator = separator_of(call.only_argument("sep"));
+  const Value argument = call.only_argument("sep");
+  const std::string& separator = separator_of(argument);
   const std::string_view text = call.self.str();
   Budget& budget = call.budget();
   size_t begin = from_right ? find_back(text, separator, text.size(), budget) : find_text(text, separator);
@@ -186,15 +187,15 @@ Value join(Call& call) {
   std::vector<Value> items = items_of(call.only_argument("iterable"), call.budget());
   for (Value& item : items) {
     if (!item.is(Type::text)) item.fail_as("a string");
-    if (call.self.is_markup()) item = escape_html(item);
+    if (call.self.is_markup()) item = escape_html(item, call.budget());
   }
   return Value(join_texts(items, call.self.text(), call.budget()), call.self.is_markup());
 }
 
 Value replace(Call& call) {
   const auto [old_part, new_part, limit] = call.bind({{"old"}, {"new"}, {"count", Value::integer(-1)}});
-  return replace_text(call.self, old_part, call.self.is_markup() ? escape_html(new_part) : new_part, limit.as_integer(),
-                      call.budget());
+  return replace_text(call.self, old_part, call.self.is_markup() ? escape_html(new_part, call.budget()) : new_part,
+                      limit.as_integer(), call.budget());
 }
 
 Value lines(Call& call) {
@@ -288,6 +289,7 @@ Value replace_text(const Value& text, const Value& old_part, const Value& new_pa
   const std::string_view bytes = text.str();
   const std::string_view old_bytes = old_part.str();
   const Text& replacement = new_part.text();
+  budget.spend_bytes(text.text().footprint());
   // What replaces a part of some data is still that data.
   Text result;
   size_t copied = 0;
