@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "text/tokenizer/limits.h"
 
 namespace drover::tokenizing {
 
@@ -47,6 +48,11 @@ TokenId AddedTokens::next_id() const {
 
 TokenId AddedTokens::add(AddedToken token) {
   if (token.content.empty()) return no_token;
+  if (token.content.size() > max_added_token_bytes) {
+    throw InputError(
+        {}, fmt::format("the added token \"{:.20}...\" is longer than {} bytes", token.content, max_added_token_bytes),
+        "Shorten it, or remove it from the config or the tokenizer's files");
+  }
   TokenId id = id_of(token.content);
   if (id == no_token) id = vocabulary_.id_of(token.content);
   if (id == no_token) {

@@ -1,6 +1,8 @@
 // Edits of a text that keep track of where its bytes came from.
 #include "text/tokenizer/aligned_text.h"
 
+#include "text/tokenizer/limits.h"
+
 namespace drover::tokenizing {
 
 AlignedText::AlignedText(std::string_view input, Span part) : bytes_(slice(input, part)) {
@@ -60,8 +62,11 @@ AlignedText::Origin AlignedText::origin_before(size_t at) const {
 void AlignedText::replace(const Pattern& pattern, std::string_view content) {
   const std::vector<Span> matches = pattern.find_all(bytes_);
   if (matches.empty()) return;
+  size_t new_size = size();
+  for (const Span match : matches) new_size += content.size() - (match.end - match.begin);
+  check_growth(size(), new_size);
   AlignedText result;
-  result.reserve(size() + matches.size() * content.size());
+  result.reserve(new_size);
   size_t done = 0;
   for (const Span match : matches) {
     result.append(*this, {done, match.begin});

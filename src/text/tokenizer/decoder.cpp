@@ -6,12 +6,19 @@
 #include <charconv>
 
 #include "base/utf8.h"
+#include "text/tokenizer/limits.h"
 #include "text/tokenizer/pre_tokenizer.h"
 
 namespace drover::tokenizing {
 namespace {
 
 using Tokens = Decoder::Tokens;
+
+size_t bytes_of(const Tokens& tokens) {
+  size_t bytes = 0;
+  for (const std::string& token : tokens) bytes += token.size();
+  return bytes;
+}
 
 std::string joined(const Tokens& tokens, std::string_view separator) {
   return fmt::to_string(fmt::join(tokens, separator));
@@ -22,6 +29,7 @@ std::string replaced(std::string_view text, const Pattern& pattern, std::string_
   size_t done = 0;
   for (const Span match : pattern.find_all(text)) {
     result.append(slice(text, {done, match.begin})).append(content);
+    check_growth(text.size(), result.size());
     done = match.end;
   }
   return result.append(text.substr(done));
@@ -119,7 +127,12 @@ Decoder::Decoder(const Setting& setting) : separator_(setting.is_null() ? " " : 
 }
 
 std::string Decoder::decode(Tokens tokens) const {
-  for (const Step& step : steps_) step(tokens);
+  const size_t size = bytes_of(tokens);
+  const RegexBudget budget(size);
+  for (const Step& step : steps_) {
+    step(tokens);
+    check_growth(size, bytes_of(tokens));
+  }
   return joined(tokens, separator_);
 }
 

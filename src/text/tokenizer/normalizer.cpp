@@ -1,6 +1,8 @@
 // The normalizers of tokenizer.json.
 #include "text/tokenizer/normalizer.h"
 
+#include "text/tokenizer/limits.h"
+
 namespace drover::tokenizing {
 namespace {
 
@@ -42,7 +44,10 @@ Normalizer::Normalizer(const Setting& setting) {
 
 AlignedText Normalizer::normalize(std::string_view input, Span part) const {
   AlignedText text(input, part);
-  for (const Step& step : steps_) step(text);
+  for (const Step& step : steps_) {
+    step(text);
+    check_growth(part.end - part.begin, text.size());
+  }
   return text;
 }
 

@@ -1,6 +1,10 @@
 // The post-processors of tokenizer.json, for single texts.
 #include "text/tokenizer/post_processor.h"
 
+#include <fmt/format.h>
+
+#include "text/tokenizer/limits.h"
+
 namespace drover::tokenizing {
 namespace {
 
@@ -18,7 +22,13 @@ TokenId read_token_and_id(const Setting& setting, int64_t vocabulary_size) {
 PostProcessor read_template(const Setting& step, int64_t vocabulary_size) {
   PostProcessor result;
   int texts = 0;
-  for (const Setting& piece : step["single"].items()) {
+  const auto check_count = [&](size_t count) {
+    if (count <= max_template_tokens) return;
+    step["single"].reject(fmt::format("adds more than {} tokens", max_template_tokens));
+  };
+  const std::vector<Setting> pieces = step["single"].items();
+  if (!pieces.empty()) check_count(pieces.size() - 1);  // One is the text.
+  for (const Setting& piece : pieces) {
     if (piece.has("Sequence")) {
       ++texts;
       continue;
@@ -26,6 +36,7 @@ PostProcessor read_template(const Setting& step, int64_t vocabulary_size) {
     for (const Setting& id : step["special_tokens"][piece["SpecialToken"]["id"].text()]["ids"].items()) {
       (texts == 0 ? result.before : result.after).push_back(read_id(id, vocabulary_size));
     }
+    check_count(result.before.size() + result.after.size());
   }
   if (texts != 1) step["single"].reject("must hold the text exactly once");
   return result;

@@ -3,6 +3,8 @@
 
 #include <fmt/format.h>
 
+#include "text/tokenizer/limits.h"
+
 namespace drover::tokenizing {
 namespace {
 
@@ -145,9 +147,13 @@ PreTokenizer::PreTokenizer(const Setting& setting) {
 }
 
 Words PreTokenizer::split(AlignedText text) const {
+  const size_t size = text.size();
   Words words{std::move(text), {}};
   if (words.text.size() > 0) words.spans.push_back({0, words.text.size()});
-  for (const Step& step : steps_) step(words);
+  for (const Step& step : steps_) {
+    step(words);
+    check_growth(size, words.text.size());
+  }
   return words;
 }
 

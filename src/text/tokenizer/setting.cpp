@@ -7,12 +7,14 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "text/tokenizer/limits.h"
 #include "text/tokenizer/unicode.h"
 
 namespace drover::tokenizing {
 
+// Each item of a list has a copy of the name, so a long key is cut short.
 Setting Setting::member(const Json* value, std::string_view key) const {
-  return {value, file_, name_.empty() ? std::string(key) : fmt::format("{}.{}", name_, key)};
+  return {value, file_, fmt::format("{}{}{:.200}", name_, name_.empty() ? "" : ".", key)};
 }
 
 Setting Setting::operator[](std::string_view key) const { return member(has(key) ? &value_->at(key) : nullptr, key); }
@@ -98,6 +100,7 @@ std::vector<Setting> steps_of(const Setting& stage, std::string_view list_key) {
   std::vector<Setting> steps;
   for (const Setting& item : stage[list_key].items()) {
     for (Setting& step : steps_of(item, list_key)) steps.push_back(std::move(step));
+    if (steps.size() > max_stage_steps) stage.reject(fmt::format("has more than {} steps", max_stage_steps));
   }
   return steps;
 }

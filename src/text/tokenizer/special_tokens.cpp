@@ -1,8 +1,13 @@
 // Which file wins for each token, and the order in which tokens are added: that order decides their ids.
 #include "text/tokenizer/special_tokens.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
+#include <set>
+
+#include "text/tokenizer/limits.h"
 
 namespace drover::tokenizing {
 namespace {
@@ -86,6 +91,7 @@ class Roles {
 
   void set(const std::string& name, const Setting& value) {
     role(name).token = value.is_null() ? std::nullopt : std::optional(read_token(value, true));
+    if (named_.size() > max_roles) value.reject(fmt::format("makes more than {} roles of tokens", max_roles));
   }
 
   void read_roles(const Setting& file, bool (*is_wanted)(const std::string&, const Setting&)) {
@@ -126,37 +132,68 @@ std::map<TokenId, AddedToken> numbered_tokens(const TokenSources& sources, const
     return numbered;
   }
   if (!sources.added_tokens.is_null()) {
+    std::set<std::string_view> special_contents;
+    for (const AddedToken& token : special) special_contents.insert(token.content);
     for (const auto& [content, id] : sources.added_tokens.members()) {
-      numbered[id.count()] = AddedToken::plain(content, std::ranges::count(special, content, &AddedToken::content) > 0);
+      numbered[id.count()] = AddedToken::plain(content, special_contents.contains(content));
     }
   }
   for (const Setting& item : added_in_tokenizer_file(sources)) numbered[item["id"].count()] = read_token(item, false);
   return numbered;
 }
 
+// Settles each token's options before AddedTokens sees it, which indexes all anew when one of them changes.
+class TokenList {
+ public:
+  // As in AddedTokens, a known token keeps its place and takes the new options, but stays special.
+  void add(AddedToken token) {
+    const auto [place, is_new] = places_.try_emplace(token.content, tokens_.size());
+    if (is_new) tokens_.emplace_back();
+    token.special = token.special || tokens_[place->second].special;
+    tokens_[place->second] = std::move(token);
+  }
+
+  const AddedToken* find(const std::string& content) const {
+    const auto place = places_.find(content);
+    return place == places_.end() ? nullptr : &tokens_[place->second];
+  }
+
+  const std::vector<AddedToken>& all() const { return tokens_; }
+
+ private:
+  std::vector<AddedToken> tokens_;
+  std::map<std::string, size_t> places_;
+};
+
 }  // namespace
 
 SpecialTokens load_tokens(const TokenSources& sources, const TokenizerClass& tokenizer_class, AddedTokens& added) {
   const Roles roles(sources, tokenizer_class);
   const std::vector<AddedToken> special = roles.tokens();
+  TokenList list;
   if (tokenizer_class.rebuild == nullptr) {
-    for (const Setting& item : added_in_tokenizer_file(sources)) added.add(read_token(item, false));
+    for (const Setting& item : added_in_tokenizer_file(sources)) list.add(read_token(item, false));
   }
   for (auto& [written_id, token] : numbered_tokens(sources, special)) {
-    const AddedTokens::Entry* known = added.find(added.id_of(token.content));
-    if (known != nullptr && known->token == token) continue;
+    const AddedToken* known = list.find(token.content);
+    if (known != nullptr && *known == token) continue;
     token.special = token.special || roles.names(token.content);
-    added.add(token);
+    list.add(token);
   }
   // Of two spellings of one new token, the later decides its options.
   std::vector<AddedToken> missing;
+  std::map<std::string_view, std::vector<AddedToken>> spellings;
   for (const AddedToken& token : special) {
-    if (added.id_of(token.content) == no_token && std::ranges::count(missing, token) == 0) missing.push_back(token);
+    std::vector<AddedToken>& seen = spellings[token.content];
+    if (list.find(token.content) != nullptr || std::ranges::count(seen, token) > 0) continue;
+    seen.push_back(token);
+    missing.push_back(token);
   }
-  for (const AddedToken& token : missing) added.add(token);
+  for (const AddedToken& token : missing) list.add(token);
   if (tokenizer_class.resets_special_tokens) {
-    for (const AddedToken& token : special) added.add(AddedToken::plain(token.content, true));
+    for (const AddedToken& token : special) list.add(AddedToken::plain(token.content, true));
   }
+  for (const AddedToken& token : list.all()) added.add(token);
   return roles.contents();
 }
 

@@ -10,6 +10,7 @@
 #include "base/utf8.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/decoder.h"
+#include "text/tokenizer/limits.h"
 #include "text/tokenizer/post_processor.h"
 #include "text/tokenizer/special_tokens.h"
 #include "text/tokenizer/tokenizer_file.h"
@@ -89,6 +90,7 @@ struct Pipeline {
         added(vocabulary(), normalizer, splits_special_tokens) {
     const OptionalFile old_map(folder / "special_tokens_map.json");
     const OptionalFile old_added(folder / "added_tokens.json");
+    const RegexBudget budget(0);  // Added tokens are normalised.
     special = load_tokens({files.pipeline(), config(), old_map.root(), old_added.root()}, files.tokenizer_class, added);
     post_processor = read_post_processor(files.pipeline()["post_processor"], size());
     if (patches_mistral_regex(config(), files.model_config.root(), size())) {
@@ -159,8 +161,8 @@ struct Pipeline {
       (role.ends_with("_token") ? json[role] : json["extra_special_tokens"][role]) = token;
     }
     if (!special.extra.empty()) json["additional_special_tokens"] = special.extra;
-    Json numbered = Json::object();
-    for (const auto& [id, entry] : added.all()) numbered[std::to_string(id)] = token_json(entry.token);
+    Json::object_t numbered;  // Appended to, since adding by key searches all the others.
+    for (const auto& [id, entry] : added.all()) numbered.emplace_back(std::to_string(id), token_json(entry.token));
     json["added_tokens_decoder"] = std::move(numbered);
     return json;
   }
@@ -196,6 +198,7 @@ Encoding Tokenizer::encode(std::string_view text, bool add_special_tokens) const
   constexpr size_t max_size = size_t{256} << 20;
   if (text.size() > max_size) throw InputError({}, "a text is longer than 256 MiB", "Split it into several documents");
   if (!is_utf8(text)) throw InputError({}, "a text is not valid UTF-8", "Convert it to UTF-8");
+  const tokenizing::RegexBudget budget(text.size());
   Encoding encoding;
   const auto add_special = [&](const std::vector<TokenId>& ids, size_t at) {
     if (!add_special_tokens) return;

@@ -7,6 +7,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/input_limits.h"
+#include "text/tokenizer/limits.h"
 #include "text/tokenizer/setting.h"
 
 namespace drover::tokenizing {
@@ -14,27 +16,14 @@ namespace {
 
 namespace dom = simdjson::dom;
 
-constexpr size_t max_depth = 64;
-constexpr uint64_t max_id = 1 << 24;  // Far above any real vocabulary; ids index arrays.
-
-// simdjson does not say where a syntax error is, so a second parser, which keeps nothing, looks for it.
-int64_t line_of_syntax_error(std::string_view text) {
-  try {
-    const Json nothing = Json::parse(text, [](int, Json::parse_event_t, Json&) { return false; });
-  } catch (const Json::parse_error& error) {
-    return 1 + std::ranges::count(text.substr(0, error.byte - 1), '\n');
-  } catch (const Json::out_of_range&) {
-    return 0;
-  }
-  return 0;
-}
-
-Json small_members(dom::object object) {
-  Json result = Json::object();
+// The members that are not large tables.
+Json small_members(dom::object object, const fs::path& path) {
+  std::string text = "{";
   for (const auto [key, value] : object) {
-    if (key != "model" && key != "vocab" && key != "merges") result[key] = Json::parse(simdjson::minify(value));
+    if (key == "model" || key == "vocab" || key == "merges") continue;
+    text += fmt::format("{}{}:{}", text.size() > 1 ? "," : "", Json(key).dump(), simdjson::minify(value));
   }
-  return result;
+  return parse_json_file(text + "}", path);
 }
 
 // A merge is written as ["a", "b"] or as "a b".
@@ -55,13 +44,15 @@ Vocabulary read_vocabulary(dom::object model, const Setting& place) {
   dom::array merges;
   if (model["vocab"].get(tokens)) place["vocab"].reject("must be an object of tokens and their ids");
   if (model["merges"].get(merges)) place["merges"].reject("must be a list");
-  // simdjson's sizes stop counting just below max_id.
-  if (std::max(tokens.size(), merges.size()) >= max_id - 1) place.reject("has too many tokens or merges");
+  // This also keeps both counts below 2^24 - 1, where simdjson stops counting.
+  if (tokens.size() > max_token_id + 1) place["vocab"].reject(fmt::format("needs ids above {}", max_token_id));
+  if (merges.size() > max_merges) place["merges"].reject(fmt::format("has more than {} entries", max_merges));
   Vocabulary vocabulary(tokens.size(), merges.size());
   for (const auto [token, value] : tokens) {
     uint64_t id = 0;
-    if (value.get(id) || id > max_id) {
-      place["vocab"].reject(fmt::format("gives \"{}\" an id that is not a whole number from 0 to {}", token, max_id));
+    if (value.get(id) || id > max_token_id) {
+      place["vocab"].reject(
+          fmt::format("gives \"{}\" an id that is not a whole number from 0 to {}", token, max_token_id));
     }
     if (!vocabulary.add_token(token, static_cast<TokenId>(id))) {
       place["vocab"].reject(fmt::format("repeats the token \"{}\" or its id {}", token, id));
@@ -87,20 +78,24 @@ Vocabulary read_vocabulary(dom::object model, const Setting& place) {
 }  // namespace
 
 TokenizerFile read_tokenizer_file(const fs::path& path) {
-  const std::string content = read_file(path);
+  const std::string content = read_file_within(path, max_file_mebibytes, "a tokenizer", mend_the_file);
   const std::string_view text = without_bom(content);
   dom::parser parser;
   dom::element root;
-  simdjson::error_code error = parser.allocate(text.size(), max_depth);
+  simdjson::error_code error = parser.allocate(text.size(), max_json_depth + 1);
   if (!error) error = parser.parse(text.data(), text.size()).get(root);
-  if (error) throw InputError({path.string(), line_of_syntax_error(text)}, "is not valid JSON", mend_the_file);
+  if (error) {
+    parse_json_file(text, path);  // Unlike simdjson, it says where the mistake is.
+    throw InputError({path.string()}, fmt::format("is not valid JSON ({})", simdjson::error_message(error)),
+                     mend_the_file);
+  }
   dom::object top;
   dom::object model;
   if (root.get(top) || top["model"].get(model)) {
     throw InputError({path.string()}, "is not a tokenizer: it has no \"model\" object", mend_the_file);
   }
-  Json pipeline = small_members(top);
-  pipeline["model"] = small_members(model);
+  Json pipeline = small_members(top, path);
+  pipeline["model"] = small_members(model, path);
   // Early files, such as GPT-2's, name no type.
   if (!pipeline["model"].contains("type") && !model["merges"].error()) pipeline["model"]["type"] = "BPE";
   const Setting place = Setting(pipeline, path.string())["model"];
