@@ -17,7 +17,7 @@ export DROVER_BIN := $(CURDIR)/$(BUILD_DIR)/bin
 export CCACHE_DIR ?= $(CACHE)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: build demo test lint format bench bench-data bench-memory docs configure build-env test-env
+.PHONY: build demo test fuzz lint format bench bench-data bench-memory docs configure build-env test-env
 
 build: configure
 	$(CMAKE) --build --preset $(PRESET) --parallel $(JOBS)
@@ -29,6 +29,14 @@ test: build test-env
 	$(CMAKE) --build --preset $(PRESET) --parallel $(JOBS) --target tests
 	$(BUILD_ENV)/bin/ctest --preset $(PRESET)
 	$(PYTHON) -m pytest --numprocesses $(TEST_JOBS) $(ARGS)
+
+FUZZ_SECONDS ?= 600
+FUZZERS ?= $(patsubst tests/fuzz/%_fuzzer.cpp,%,$(wildcard tests/fuzz/*_fuzzer.cpp))
+
+fuzz: test-env
+	DROVER_TEST_ENV="$(TEST_ENV)" $(MAKE) --no-print-directory configure PRESET=fuzz
+	$(CMAKE) --build --preset fuzz --parallel $(JOBS) --target $(FUZZERS:%=%_fuzzer)
+	@for name in $(FUZZERS); do tests/fuzz/run.sh build/fuzz $$name $(FUZZ_SECONDS) $(ARGS) || exit; done
 
 CXX_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
 
