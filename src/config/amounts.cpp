@@ -23,8 +23,8 @@ constexpr double mebi = kibi * kibi;
 constexpr double largest_amount = 1e18;
 
 // Larger units come first, so that spelling prefers them.
-constexpr auto byte_units = std::to_array<Unit>({{"TiB", "t ti", mebi * mebi},
-                                                 {"GiB", "g gi", mebi * kibi},
+constexpr auto byte_units = std::to_array<Unit>({{"TiB", "t ti", mebi* mebi},
+                                                 {"GiB", "g gi", mebi* kibi},
                                                  {"MiB", "m mi", mebi},
                                                  {"TB", "", 1e12},
                                                  {"GB", "", 1e9},

@@ -37,6 +37,16 @@ Batch read_batch(DatasetReader& reader, SampleMaker::Limit& limit, int64_t threa
   return batch;
 }
 
+// The tokenizer does not know where its text came from.
+Encoded encode(const Format& format, const Record& record) try {
+  return format.encode(record);
+} catch (const InputError& error) {
+  const std::string_view text = error.what();
+  const size_t remedy = text.rfind(". ");
+  if (text.starts_with(record.place.file) || remedy == std::string_view::npos) throw;
+  throw InputError(record.place, text.substr(0, remedy), text.substr(remedy + 2, text.size() - remedy - 3));
+}
+
 void keep_if_trained(const Sample& sample, SampleMaker& maker) {
   if (sample.targets() > 0) return maker.keep(sample);
   maker.tally.add(sample.continues ? Remark::lone_token : Remark::no_target, sample.place);
@@ -90,7 +100,7 @@ bool SampleMaker::read(DatasetReader& reader, Limit limit) {
 #pragma omp for schedule(dynamic) nowait
       for (int64_t index = 0; index < count; ++index) {
         try {
-          encoded[index] = format.encode(batch.records[index]);
+          encoded[index] = encode(format, batch.records[index]);
         } catch (...) {
           failures[index] = std::current_exception();
         }

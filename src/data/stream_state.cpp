@@ -120,7 +120,7 @@ void write_stream_state(const StreamState& state, const fs::path& folder) {
 
 std::optional<StreamState> read_stream_state(const fs::path& folder) {
   if (!fs::exists(folder / index_name)) return std::nullopt;
-  const Json index = read_json_object(folder / index_name);
+  const Json index = Json::parse(read_file(folder / index_name));  // No limit on size may bar a resume.
   RowReader rows(folder / tokens_name, index.at("files"));
   StreamState state{.upcoming = rows.read(index.at("upcoming"))};
   for (const Json& entry : index.at("datasets")) {

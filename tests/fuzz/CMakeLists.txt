@@ -2,6 +2,7 @@
 # of src/ in NAME_sources, which spares it the rest of their folder and all that the folder needs.
 set(jinja_libraries drover_text)
 set(tokenizer_libraries drover_text_tokenizer)
+set(shards_sources data/files/token_shard.cpp)
 set(safetensors_sources checkpoint/safetensors.cpp checkpoint/tensor_io.cpp)
 # Only the writing half of tensor_io.cpp, which is never called, refers to other folders.
 set(safetensors_libraries torch -no-pie -Wl,--unresolved-symbols=ignore-all)
