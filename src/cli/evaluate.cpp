@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "cli/settings.h"
 #include "cli/verbs.h"
 #include "train/data_checks.h"
@@ -27,9 +28,10 @@ void choose_data(Config& config) {
   if (config.test_datasets.empty()) {
     config.places["test_datasets"] = config.place_of(config.datasets.empty() ? "pretraining_dataset" : "datasets");
     config.test_datasets = config.training_datasets();
-    for (DatasetConfig& entry : config.test_datasets) {
-      const bool is_text = entry.type == DatasetType::automatic || entry.type == DatasetType::completion;
-      if (is_text && !config.pretraining_dataset.empty()) entry.type = DatasetType::pretrain;
+    if (config.streams()) {
+      if (config.max_eval_tokens) return;
+      config.max_eval_tokens = 1'000'000;
+      return log_note("a stream is evaluated on its first million tokens. `max_eval_tokens` sets another number");
     }
   }
   config.datasets.clear();

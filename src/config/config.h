@@ -70,6 +70,7 @@ struct DatasetConfig {
   std::string template_thinking_key = "reasoning_content";
   bool split_thinking = false;
   bool drop_system_message = false;
+  std::optional<std::string> chat_template;  // Loading moves it to the top level.
 
   bool is_for_evaluation = false;  // It is listed under `test_datasets`.
 };

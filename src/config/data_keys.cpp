@@ -61,6 +61,18 @@ Field split_text(std::optional<std::string>& variable) {
   return field;
 }
 
+Field file_list(std::vector<std::string>& variable) {
+  Field field = text_list(variable);
+  field.read = [read = field.read](const Value& value, Findings& findings) {
+    if (expanded(value, findings).kind == Value::Kind::mapping) {
+      throw InputError(value.place, "`data_files` cannot name splits",
+                       "List one split's files here, and another's under `test_datasets`");
+    }
+    read(value, findings);
+  };
+  return field;
+}
+
 DatasetConfig read_dataset(const Value& entry, Findings& findings) {
   DatasetConfig dataset{.place = entry.place, .is_for_evaluation = entry.key == "test_datasets"};
   const Value mapping = expanded(entry, findings);
@@ -117,7 +129,7 @@ Table source_keys(DatasetConfig& d) {
        "The split, or slices such as `train[:10%]`. Unset: `train`; in `test_datasets`, `test` or `validation` first."},
       {"revision", text(d.revision), "The branch, tag or commit on the Hub."},
       {"data_dir", text(d.data_dir), "The folder to read under `path`."},
-      {"data_files", text_list(d.data_files), "The files to read under `path`."},
+      {"data_files", file_list(d.data_files), "The files to read under `path`."},
       {"ds_type", choice(d.ds_type, {"auto", "json jsonl", "text txt", "csv", "tsv", "parquet", "arrow"}),
        "The format of the files.", with_records},
       {"skip", whole(d.skip, 0), "Records to pass over at the start.", with_records},
@@ -133,6 +145,9 @@ Table chat_keys(DatasetConfig& d) {
   Table table = {
       {"field_messages", text(d.field_messages),
        "The field with the turns. Unset: `messages`, or else `conversations`."},
+      {"chat_template", template_name(d.chat_template),
+       "The same as the top-level key. All datasets share one template."},
+      {"field_system", text(d.custom.field_system), "The record's field with the system message."},
       {"field_tools", text(d.field_tools), "The field with the tools."},
       {"field_thinking", text(d.field_thinking), "The field of a turn with its reasoning."},
       {"template_thinking_key", text(d.template_thinking_key), "The template's name for a turn's reasoning."},

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "config/resolve.h"
 #include "config/split.h"
@@ -10,7 +11,26 @@
 namespace drover::config {
 namespace {
 
+void lift_dataset_templates(Config& c, Findings& findings) {
+  for (auto* list : {&c.datasets, &c.pretraining_dataset, &c.test_datasets}) {
+    for (DatasetConfig& dataset : *list) {
+      const std::optional<std::string> name = std::exchange(dataset.chat_template, std::nullopt);
+      // Axolotl gives each dataset `tokenizer_default`, which there means the top level's.
+      if (!name || name == "tokenizer_default") continue;
+      if (c.chat_template.value_or(*name) != name) {
+        findings.refuse(dataset.place,
+                        fmt::format("the dataset's `chat_template` differs from `{}` at {}", *c.chat_template,
+                                    c.place_of("chat_template").str()),
+                        "Choose one: all datasets share a template");
+      }
+      c.chat_template = name;
+      c.places.emplace("chat_template", dataset.place);
+    }
+  }
+}
+
 void resolve_template(Config& c, Findings& findings) {
+  lift_dataset_templates(c, findings);
   if (c.chat_template == "jinja" && !c.is_set("chat_template_jinja")) {
     findings.refuse(c.place_of("chat_template"), "`chat_template: jinja` has no template",
                     "Give its text or file in `chat_template_jinja`");

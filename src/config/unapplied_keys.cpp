@@ -135,8 +135,10 @@ Table unapplied_dataset_keys() {
       refused("shards shards_idx preprocess_shards", "Remove it, and choose records with a slice in `split`"),
       refused("field_chosen field_rejected field_prompt step_separator max_completion_length train_on_last_step_only",
               "Remove it: only next-token prediction is trained"),
-      refused("chat_template chat_template_jinja", "Move it to the top level: all datasets share one template",
-              "tokenizer_default"),
+      refused("chat_template_jinja", "Move it to the top level: all datasets share one template"),
+      refused("conversation", "Name the template in `chat_template`"),
+      refused("field_human field_model", "Name the data's roles in `roles`"),
+      refused("input_format input_transform", "Write a custom prompt under `type`"),
       refused("message_field_training_detail",
               "Choose turns with `roles_to_train`, or spans with `type: input_output`"),
   };

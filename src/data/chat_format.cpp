@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "data/conversation.h"
 #include "data/format.h"
@@ -33,7 +34,6 @@ class ChatFormat : public Format {
         chat_(inputs.codec.required_chat(inputs.dataset.place)),
         options_{inputs.config.train_on_inputs, mentions(chat_.source(), "tool_calls")},
         shows_tools_(mentions(chat_.source(), "tools")),
-        shows_reasoning_(mentions(chat_.source(), dataset_.template_thinking_key)),
         stop_ids_(inputs.codec.end_of_turn_ids) {
     check_roles_to_train(dataset_);
     if (const std::optional<TokenId> eos = tokenizer_.named_id("eos_token")) stop_ids_.push_back(*eos);
@@ -49,6 +49,7 @@ class ChatFormat : public Format {
                               options_.train_all_roles));
     key.add_field(fmt::format("{:?} {:?} {:?} {} {}", dataset_.message_field_training, dataset_.field_thinking,
                               dataset_.template_thinking_key, dataset_.split_thinking, dataset_.drop_system_message));
+    if (dataset_.custom.field_system != CustomPrompt().field_system) key.add_field(dataset_.custom.field_system);
   }
 
   Encoded encode(const Record& record) const override {
@@ -67,8 +68,8 @@ class ChatFormat : public Format {
       const std::optional<RenderedTurn>& turn = rendered.turns[index];
       const Json& message = conversation.messages[index];
       const bool loses_call = !options_.template_shows_calls && message.contains("tool_calls");
-      const bool loses_reasoning = !shows_reasoning_ && message.value(dataset_.template_thinking_key, Json("")) != "";
-      left_out = left_out || loses_call || loses_reasoning || (!turn && message["content"] != "");
+      left_out =
+          left_out || loses_call || loses_reasoning(message, rendered.text) || (!turn && message["content"] != "");
       // Training a turn whose call is missing would teach the model to answer with nothing.
       if (!turn || (loses_call && turn->body.begin == turn->body.end)) continue;
 
@@ -91,6 +92,19 @@ class ChatFormat : public Format {
   }
 
  private:
+  // Many templates show only the last answer's, and each reads one of these names.
+  bool loses_reasoning(const Json& message, std::string_view text) const {
+    const std::array keys = {dataset_.template_thinking_key.c_str(), "reasoning_content", "reasoning", "thinking"};
+    return std::ranges::any_of(keys, [&](const char* key) {
+      if (!message.contains(key) || !message[key].is_string()) return false;
+      const std::string_view reasoning = message[key].get_ref<const std::string&>();
+      const size_t first = reasoning.find_first_not_of(" \t\r\n");
+      return first != std::string_view::npos &&
+             text.find(reasoning.substr(first, reasoning.find_last_not_of(" \t\r\n") + 1 - first)) ==
+                 std::string_view::npos;
+    });
+  }
+
   // The first stop token after the turn's body, with the white space before it: the model has to write that too.
   std::optional<TurnEnding> find_ending(std::string_view text, const Encoding& encoding,
                                         const RenderedTurn& turn) const {
@@ -109,7 +123,6 @@ class ChatFormat : public Format {
   const ChatTemplate& chat_;
   ConversationOptions options_;
   bool shows_tools_;
-  bool shows_reasoning_;
   std::vector<TokenId> stop_ids_;
 };
 

@@ -25,6 +25,7 @@ constexpr auto known_roles = std::to_array<std::pair<std::string_view, std::stri
     {"function_call", "assistant"},
     {"tool", "tool"},
     {"observation", "tool"},
+    {"function", "tool"},
     {"ipython", "ipython"},
 });
 
@@ -111,6 +112,8 @@ class MessageReader {
       calls = sharegpt_calls();
     } else if (const Json* written = fields_.find(field_for("tool_calls")); !is_blank(written)) {
       calls = as_list(unpacked(*written, place_, "`tool_calls` of " + subject_));
+    } else if (const Json* older = fields_.find("function_call"); !is_blank(older)) {
+      calls.push_back({{"type", "function"}, {"function", unpacked(*older, place_, "`function_call` of " + subject_)}});
     }
 
     Json message = Json::object();
@@ -163,20 +166,22 @@ class MessageReader {
     if ((role == "tool" || role == "ipython") && value.is_structured() && (!has_parts || value.empty())) return value;
     if (!value.is_array()) return fields_.text(content_field_, mapping_remedy);
     std::string text;
-    for (const Json& part : value) text += part.is_string() ? part.get<std::string>() : text_of_part(part);
+    for (const Json& part : value) text += part.is_string() ? part.get<std::string>() : text_of_part(part, role);
     return text;
   }
 
-  std::string text_of_part(const Json& item) const {
+  std::string text_of_part(const Json& item, std::string_view role) const {
     const Fields part(item, place_, "a part of " + subject_);
     if (const std::string type = part.text_or("type", "text"); type != "text") {
       throw part.bad_field("type", fmt::format("is {}, and only text is supported", describe(type)),
                            "Remove the part, or the record");
     }
     for (const char* name : {"train", "weight"}) {
-      if (part.flag(name) == false) {
-        throw part.bad_field(name, "masks part of a message, which is not supported",
-                             "Mask the whole message with `weight: 0`, or use `type: input_output`");
+      if (const std::optional<bool> trained = part.flag(name);
+          trained && (!*trained || !contains(dataset_.roles_to_train, role))) {
+        throw part.bad_field(name,
+                             fmt::format("{} part of a message, which is not supported", *trained ? "trains" : "masks"),
+                             "Set `training` on the whole message, or use `type: input_output`");
       }
     }
     return part.text("text", R"(Write a part as {"type": "text", "text": "..."})");
@@ -220,9 +225,14 @@ class MessageReader {
 
 Json read_tools(const Record& record, const std::string& field) {
   const Json* written = Fields(record).find(field);
+  const bool is_older = is_blank(written);  // OpenAI's `functions` are tools without their wrapping.
+  if (is_older) written = Fields(record).find("functions");
   if (is_blank(written)) return nullptr;
   Json tools = as_list(unpacked(*written, record.place, fmt::format("`{}`", field)));
   if (tools.empty()) return nullptr;
+  for (Json& tool : tools) {
+    if (is_older && !tool.contains("function")) tool = {{"type", "function"}, {"function", tool}};
+  }
   return with_plain_numbers(with_unpacked("parameters", std::move(tools), record.place, "a tool"), record.place);
 }
 
@@ -267,7 +277,7 @@ Conversation read_conversation(const Record& record, const DatasetConfig& datase
     conversation.trained.erase(conversation.trained.begin());
   }
   if (messages.empty() || has_system || dataset.drop_system_message) return conversation;
-  if (const std::string system = fields.text_or("system", ""); !system.empty()) {
+  if (const std::string system = fields.text_or(dataset.custom.field_system, ""); !system.empty()) {
     conversation.messages.insert(conversation.messages.begin(), Json{{"role", "system"}, {"content", system}});
     conversation.trained.insert(conversation.trained.begin(),
                                 options.train_all_roles || contains(dataset.roles_to_train, "system"));

@@ -109,6 +109,10 @@ DatasetType settle_type(const DatasetConfig& dataset, const Record& first) {
                      "Set `type: completion` for text, or `ds_type: csv` or `tsv` for a table, or write one JSON "
                      "object on each line");
   }
+  if (first.is_plain_text && (dataset.skip > 0 || dataset.max_samples || dataset.split.value_or("").ends_with(']'))) {
+    log_warning(fmt::format("{}: a text file is one record, so `skip`, `max_samples` and slices count files, not lines",
+                            dataset.place.str()));
+  }
   return type;
 }
 

@@ -29,7 +29,8 @@ class Format {
  public:
   virtual ~Format() = default;
   virtual std::string_view name() const = 0;
-  // Adds all that encode() depends on, apart from the record and sequence_len.
+  // Adds all that encode() depends on, apart from the record and sequence_len. A stream's checkpoint keeps the digest,
+  // so a new setting may change it only where the setting is not at its default.
   virtual void add_settings(Digest& key) const = 0;
   // May be called from many threads at once.
   virtual Encoded encode(const Record& record) const = 0;

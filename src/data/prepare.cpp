@@ -172,7 +172,8 @@ PreparedData prepare_data(const DataContext& context) {
     Tally tally;
     data.evaluation = evaluation_sets(config.test_datasets, config, [&](size_t index, std::optional<int64_t> allowed) {
       const DatasetConfig& entry = config.test_datasets[index];
-      if (entry.type == DatasetType::pretrain || entry.type == DatasetType::tokens)
+      const bool is_streamed = config.streams() && !entry.is_for_evaluation;
+      if (is_streamed || entry.type == DatasetType::pretrain || entry.type == DatasetType::tokens)
         return read_evaluation_rows(context, entry, allowed);
       return evaluation_rows(loader.load(entry, tally), config, allowed);
     });

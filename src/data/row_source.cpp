@@ -1,6 +1,7 @@
 #include "data/row_source.h"
 
 #include <fmt/format.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <cmath>
@@ -49,6 +50,7 @@ uint64_t RowSource::seed() const {
 RowWindow RowSource::next(StreamCursor& cursor) {
   StreamCursor moved = cursor;
   RowWindow window = read(moved);
+  ::malloc_trim(0);  // What parsing left free would otherwise stay resident.
   if (!options_.is_single_pass) {
     std::vector<Row> rows = std::move(window.set.rows);
     const std::vector<int64_t> order =
@@ -101,15 +103,18 @@ RowSet read_evaluation_rows(const DataContext& context, const DatasetConfig& ent
   const Packing packing =
       config.eval_sample_packing.value_or(config.sample_packing) ? Packing::in_order : Packing::none;
   RowSet taken;
-  read_one_pass(context, entry, pretraining_row_options(config, packing), [&](const RowWindow& window) {
-    const std::vector<int64_t> lengths = lengths_of(window.set.rows, window.set.samples);
-    for (size_t row = 0; row < lengths.size(); ++row) {
-      if (allowed_tokens && !taken.rows.empty() && taken.samples.tokens() + lengths[row] > *allowed_tokens)
-        return false;
-      taken.add_row(window.set.samples, window.set.rows[row]);
-    }
-    return !allowed_tokens || taken.rows.empty() || taken.samples.tokens() < *allowed_tokens;
-  });
+  const bool pretrains = entry.is_for_evaluation || !config.pretraining_dataset.empty();
+  read_one_pass(
+      context, entry, pretrains ? pretraining_row_options(config, packing) : RowOptions{.packing = packing},
+      [&](const RowWindow& window) {
+        const std::vector<int64_t> lengths = lengths_of(window.set.rows, window.set.samples);
+        for (size_t row = 0; row < lengths.size(); ++row) {
+          if (allowed_tokens && !taken.rows.empty() && taken.samples.tokens() + lengths[row] > *allowed_tokens)
+            return false;
+          taken.add_row(window.set.samples, window.set.rows[row]);
+        }
+        return !allowed_tokens || taken.rows.empty() || taken.samples.tokens() < *allowed_tokens;
+      });
   return taken;
 }
 

@@ -182,7 +182,7 @@ RunPlan plan_training(const Blueprint& blueprint, const PlanRequest& request) {
   }
   if (request.data != nullptr) add_evaluation(request.data->evaluation, plan);
   if (request.data == nullptr) work.data_bytes += unread_data_bytes(config);
-  if (config.streams()) work.data_bytes += planned_stream_bytes(config);
+  if (config.streams()) work.data_bytes += std::max(planned_stream_bytes(config), request.stream_bytes_seen);
   const int64_t steps_per_epoch = request.batches != nullptr ? request.batches->steps_per_epoch() : plan.steps;
   plan.disk = plan_disk(blueprint, Cadence(config, plan.steps, steps_per_epoch));
   if (!request.machine || request.machine->has_these_disks)

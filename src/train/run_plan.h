@@ -46,6 +46,7 @@ struct PlanRequest {
   const BatchPlan* batches = nullptr;   // Of that data; null for a stream.
   const Job* job = nullptr;             // Whose ranks all make the call, and get the same plan.
   std::optional<OtherMachine> machine;  // In place of the job's.
+  int64_t stream_bytes_seen = 0;        // What making a stream's first rows has taken.
   bool replaces_checkpoints = false;    // Whether those in `output_dir` count as room.
 };
 

@@ -49,6 +49,13 @@ void check_not_past_the_end(const Checkpoint& checkpoint, const Config& config, 
                    "Lengthen the run, or take the checkpoint's weights with `drover export`");
 }
 
+// Finds bad data before weights load. Returns the memory that it took, which depends on how the files were written.
+int64_t start_stream(TrainingRows& rows, const Group& world) {
+  const int64_t before = peak_memory_bytes();
+  rows.of_step(1);
+  return std::llround(world.max(static_cast<double>(peak_memory_bytes() - before)));
+}
+
 void require_same_run(const Job& job, const RunIdentity& identity) {
   if (job.world().size() == 1) return;
   for (const auto& [part, fingerprint] : identity.parts) {
@@ -86,12 +93,15 @@ void train(Config config, const Job& job, bool overwrite) {
   if (resumed) {
     check_same_run(*resumed, identity, config);
     check_not_past_the_end(*resumed, config, rows.steps());
-  } else {
-    rows.of_step(1);  // A stream that is bad from its start is found before weights load.
   }
-  const RunPlan plan = settle_plan(
-      config, blueprint, {.data = &run.data, .batches = rows.plan(), .job = &job, .replaces_checkpoints = true},
-      keeps_micro_batch);
+  const int64_t stream_bytes = config.streams() && !resumed ? start_stream(rows, world) : 0;
+  const RunPlan plan = settle_plan(config, blueprint,
+                                   {.data = &run.data,
+                                    .batches = rows.plan(),
+                                    .job = &job,
+                                    .stream_bytes_seen = stream_bytes,
+                                    .replaces_checkpoints = true},
+                                   keeps_micro_batch);
   job.set_planned_bytes(plan.fit.memory.device.total());
 
   LoadedModel model(blueprint, job, LoadedModel::Use::training, plan.fit, resumed ? &*resumed : nullptr);

@@ -62,6 +62,7 @@ SPELLINGS = {
     "excel.csv": "sep=;\n" + table(delimiter=";"),
     "case.csv": table(rename=lambda name: name.title() + " "),
     "title.csv": "Tasks, second draft\n\n" + table(),
+    "title-like-a-field.csv": "Input\n" + table(),
     "padded-title.csv": "Tasks;;\n;;\n" + table(delimiter=";"),
     "blank-lines.csv": "\n" + table(TASKS[:1]) + "\n  \n,,\n" + table(TASKS[1:]).split("\n", 1)[1] + "\n\n",
     "joined.csv": table(TASKS[:1]) + table(TASKS[1:]),
@@ -193,13 +194,15 @@ ARRANGEMENTS = {
         ["train/test.jsonl", "train/x/b.jsonl", "eval/a.jsonl"],
         [{"split": "train"}, {"split": "test"}],
     ),
+    "one split named": (["train.jsonl", "holdout.jsonl"], [{"split": "train"}]),
+    "one folder named": (["train/a.jsonl", "unsupervised/b.jsonl"], [{}]),
     "pushed": (["data/train_sft-00000-of-00001.jsonl", "data/test-00000-of-00001.jsonl"], [{"split": "train_sft"}]),
     "files": (
         ["x/a.jsonl", "x/y/b.jsonl", "z/c.jsonl"],
         [{"data_dir": "z"}, {"data_files": "x/**/*.jsonl"}, {"data_files": ["z/*", "x/a.jsonl"]}, {}],
     ),
     "card": (
-        ["README.md", "a/1.jsonl", "a/2.jsonl", "a/deep/x/3.jsonl", "b/4.jsonl"],
+        ["README.md", "a/1.jsonl", "a/2.jsonl", "a/deep/x/3.jsonl", "b/4.jsonl", "b/sums.md5", "b/README.md"],
         [{}, {"name": "small", "split": "extra"}, {"name": "other"}],
     ),
 }
@@ -212,6 +215,25 @@ def test_a_folder_gives_the_files_that_datasets_takes(data, arrangement):
         write(data, f"set/{name}", CARD if name == "README.md" else json_lines([{"text": name}]))
     for request in requests:
         assert data.texts({"path": "set"} | request) == reference_texts(data, "set", **{"split": "train"} | request)
+
+
+def test_what_a_folder_leaves_out_or_takes_on_trust_is_said(data):
+    for name in ("training-dogs.txt", "sheep.txt", "notes.md", "LICENSE.txt"):
+        write(data, f"books/{name}", name)
+    assert data.texts({"path": "books", "max_samples": 9}, test_datasets=[{"path": "books"}]) == [
+        "sheep.txt",
+        "training-dogs.txt",
+    ]
+    for words in (
+        '"notes.md" are not read',
+        '"sheep.txt" are read together',
+        'the split "train" of',
+        "count files, not lines",
+    ):
+        assert words in data.log
+    write(data, "books/sheep.txt.gz", gzip.compress(b"sheep.txt"))
+    assert "may hold the same records" in data.refusal({"path": "books"})
+    assert data.texts(write(data, "one.csv", "Text\n\ntext\nhello\n")) == ["hello"]
 
 
 def test_save_to_disk_folders(data):

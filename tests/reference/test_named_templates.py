@@ -96,6 +96,25 @@ def test_reasoning_comes_from_a_field_or_from_the_answer(data):
     assert trained({"content": "<think>\nred\n</think>\n\ntwo"}, split_thinking=True, **key) == [text]
     assert trained({"content": "two", "reasoning_content": "red"}) == ["two<|end|>"]
     assert "leaves out a message, its reasoning" in data.log
+    trained({"content": "two", "reasoning": "red"}, **key)
+    assert "leaves out a message, its reasoning" in data.log
+
+
+def test_openais_older_function_calls(data):
+    call, schema = {"name": "f", "arguments": {"a": 1}}, {"name": "f", "parameters": {}}
+    older = [TURNS[0], TURNS[1] | {"function_call": call}, {"role": "function", "content": "1"}]
+    newer = [
+        TURNS[0],
+        TURNS[1] | {"tool_calls": [{"type": "function", "function": call}]},
+        {"role": "tool", "content": "1"},
+    ]
+    expected = data.tokens(
+        data.file([{"messages": [SYSTEM, *newer], "tools": [{"type": "function", "function": schema}]}])
+    )
+    assert (
+        data.tokens(data.file([{"messages": older, "functions": [schema], "role": "six"}], field_system="role"))
+        == expected
+    )
 
 
 def test_a_named_field_says_which_turns_are_trained(data):

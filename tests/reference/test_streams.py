@@ -255,6 +255,21 @@ def test_a_bad_record_late_in_a_stream_loses_nothing(job, tokenizer, ranks):
     assert_identical_runs(job.train("--nproc", ranks, "--mended-data-files", entry["path"], **settings), unbroken)
 
 
+def test_evaluate_takes_the_start_of_a_stream(job):
+    write_model(job.model, "llama")
+    settings = STREAM | {"pretraining_dataset": counted_samples(job, [5, 7, 9])}
+    assert job.evaluate(**settings)["eval_tokens"] == 4 + 6 + 8
+    assert job.evaluate(**settings, max_eval_tokens=12)["eval_tokens"] == 4 + 6
+
+
+def test_the_plan_counts_what_a_streams_files_take_to_read(job, tokenizer):
+    (job.folder / "book.txt").write_text("abc defg " * 450_000)
+    settings = STREAM | {"pretraining_dataset": "book.txt", "threads": 1}
+    peak = job.train(**settings).column("peak_memory_bytes")[0]
+    assert peak > 1.2 * job.plan(**settings)["peak_memory_bytes"]
+    job.train(**settings, memory_limit=f"{int(0.9 * peak) >> 20}MiB", code=3)
+
+
 def test_a_stream_with_nothing_to_train_on_is_refused(job, tokenizer):
     entries = job.dataset([{"input_ids": [3] * 99}] * 7)
     assert "no sample of `pretraining_dataset` is left" in job.refusal(**STREAM, pretraining_dataset=entries)

@@ -8,6 +8,7 @@
 #include <arrow/util/utf8.h>
 #include <parquet/arrow/reader.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
@@ -89,7 +90,6 @@ class ParquetTable final : public BatchedTable {
     file_options.set_page_checksum_verification(true);
     parquet::ArrowReaderProperties options(/*use_threads=*/false);
     options.set_pre_buffer(false);
-    options.set_batch_size(256);
     options.set_arrow_extensions_enabled(true);
     parquet::arrow::FileReaderBuilder builder;
     check(builder.OpenFile(path, /*memory_map=*/false, file_options));
@@ -109,7 +109,10 @@ class ParquetTable final : public BatchedTable {
         return batch;
       }
       if (next_group_ == metadata_->num_row_groups()) return nullptr;
-      group_end_ += metadata_->RowGroup(next_group_)->num_rows();
+      const auto described = metadata_->RowGroup(next_group_);
+      const int64_t row_bytes = described->total_byte_size() / std::max<int64_t>(1, described->num_rows());
+      file_->set_batch_size(std::clamp<int64_t>((int64_t{1} << 20) / std::max<int64_t>(1, row_bytes), 1, 256));
+      group_end_ += described->num_rows();
       group_ = checked(file_->GetRecordBatchReader({next_group_++}));
     }
   }

@@ -30,11 +30,41 @@ std::string as_prefix(const fs::path& folder) {
   return prefix == "./" || prefix == "." ? "" : prefix;
 }
 
-bool is_data(const std::string& name, const DatasetConfig& dataset) {
-  const fs::path file = fs::path(name).filename();
-  if (dataset.type == DatasetType::tokens) return file.extension() == ".bin";
+// What stands beside data, and is known not to be any.
+bool is_paperwork(const fs::path& name) {
   constexpr std::array settings = {"config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json"};
-  return type_by_extension(file) && std::ranges::count(settings, file) == 0;
+  const std::string stem = config::lower_case(name.stem().string());
+  return stem == "readme" || stem == "license" || stem == "licence" ||
+         std::ranges::count(settings, name.filename()) > 0;
+}
+
+FileNames data_among(const FileNames& names, const Catalog& catalog, const DatasetConfig& dataset) {
+  FileNames data, others;
+  for (const std::string& name : names) {
+    const bool is_data =
+        dataset.type == DatasetType::tokens ? name.ends_with(".bin") : type_by_extension(name).has_value();
+    if (!is_paperwork(name)) (is_data ? data : others).push_back(name);
+  }
+  if (!data.empty() && !others.empty()) {
+    log_note_once(fmt::format("{}: by their extensions, {} are not read. `data_files` can name them", catalog.label,
+                              some_names(others)));
+  }
+  return data;
+}
+
+// Such as a file beside the archive that it came from.
+void refuse_twins(const FileNames& names, const Catalog& catalog, const DatasetConfig& dataset) {
+  std::map<fs::path, std::string> by_stem;
+  for (const std::string& name : names) {
+    fs::path stem = name;
+    while (type_by_extension(stem)) stem.replace_extension();
+    if (const auto [first, is_new] = by_stem.emplace(stem, name); !is_new) {
+      throw InputError(
+          dataset.place,
+          fmt::format("{:?} has {:?} and {:?}, which may hold the same records", catalog.label, first->second, name),
+          naming_remedy);
+    }
+  }
 }
 
 std::optional<std::string> split_named_in(const std::string& text) {
@@ -80,9 +110,11 @@ void keep_commonest_type(FileNames& names, const Catalog& catalog) {
 Splits splits_by_path(const Catalog& catalog, const std::string& prefix, const DatasetConfig& dataset) {
   FileNames names;
   for (const std::string& name : catalog.names) {
-    if (name.starts_with(prefix) && is_data(name, dataset)) names.push_back(name);
+    if (name.starts_with(prefix)) names.push_back(name);
   }
+  names = data_among(names, catalog, dataset);
   catalog.is_local ? keep_top_files(names, prefix, catalog) : keep_commonest_type(names, catalog);
+  refuse_twins(names, catalog, dataset);
   using Rule = std::optional<std::string> (*)(const std::string&);
   constexpr std::array<Rule, 3> rules = {
       split_of_pushed, [](const std::string& name) { return split_named_in(fs::path(name).parent_path()); },
@@ -93,8 +125,16 @@ Splits splits_by_path(const Catalog& catalog, const std::string& prefix, const D
       const std::optional<std::string> split = rule(name.substr(prefix.size()));
       (split ? splits.files[*split] : splits.unassigned).push_back(name);
     }
-    // With nothing held out, a folder's files all belong together.
-    if (catalog.is_local && splits.files.size() == 1 && splits.files.contains("train")) break;
+    // Where no split is asked for and none is held out, the word may be chance, as in the title of a book.
+    const bool is_flat = std::ranges::none_of(
+        names, [&](const std::string& name) { return name.find('/', prefix.size()) != std::string::npos; });
+    if (catalog.is_local && is_flat && !dataset.split && splits.files.size() == 1 && splits.files.contains("train")) {
+      if (splits.unassigned.empty()) break;
+      log_note_once(
+          fmt::format("{}: {} are read together with the files named for training. `split: train` leaves them out",
+                      catalog.label, some_names(splits.unassigned)));
+      break;
+    }
     if (!splits.files.empty()) return splits;
   }
   return names.empty() ? Splits() : Splits{{{"train", names}}};
@@ -136,12 +176,14 @@ Splits saved_splits(const Catalog& catalog, const std::string& prefix) {
   return splits;
 }
 
-Splits card_splits(const Catalog& catalog, const std::string& prefix, const CardSubset& subset) {
+Splits card_splits(const Catalog& catalog, const std::string& prefix, const CardSubset& subset,
+                   const DatasetConfig& dataset) {
   Splits splits;
   for (const auto& [split, patterns] : subset.patterns) {
     FileNames& files = splits.files[split];
     for (const std::string& pattern : patterns)
       std::ranges::move(catalog.matching(prefix + pattern), std::back_inserter(files));
+    if (const FileNames data = data_among(files, catalog, dataset); !data.empty()) files = data;
   }
   return splits;
 }
@@ -202,7 +244,7 @@ Splits find_splits(const Catalog& catalog, const DatasetConfig& dataset) {
   if (subset) {
     const std::string folder = dataset.data_dir ? prefix : as_prefix(subset->data_dir);
     const bool has_patterns = !subset->patterns.empty() && !dataset.data_dir;
-    return has_patterns ? card_splits(catalog, folder, *subset) : splits_by_path(catalog, folder, dataset);
+    return has_patterns ? card_splits(catalog, folder, *subset, dataset) : splits_by_path(catalog, folder, dataset);
   }
   Splits splits = saved_splits(catalog, prefix);
   if (splits.files.empty()) splits = splits_by_path(catalog, prefix, dataset);
@@ -258,7 +300,7 @@ FileNames files_of_split(const Splits& splits, const std::string& wanted, const 
     throw InputError(dataset.place, fmt::format("{:?} has no files for its split {:?}", catalog.label, split),
                      naming_remedy);
   }
-  if (wanted.empty() && (splits.files.size() > 1 || split != "train")) {
+  if (wanted.empty() && (splits.files.size() > 1 || split != "train" || dataset.is_for_evaluation)) {
     log_note_once(fmt::format("{}: `split` is unset, so the split {:?} of {:?} is read", dataset.place.str(), split,
                               catalog.label));
   }

@@ -1,5 +1,5 @@
-// The header is the first line that names a field which the dataset could use. Without one it is the first line, and
-// the dataset's type then reports the fields that it found.
+// The header is the line, below titles alone, that names the most fields which the dataset could use. Without one it is
+// the first line, and the dataset's type then reports the fields that it found.
 #include "data/files/csv_header.h"
 
 #include <fmt/format.h>
@@ -114,14 +114,14 @@ CsvHeader read_csv_header(TextInput& input, char separator, const DatasetConfig&
   if (lines.empty()) return {separator, {""}, {""}};
 
   size_t chosen = 0;
-  for (size_t index = 0; index < lines.size(); ++index) {
+  for (int64_t index = 0, most_usable = 0; index < std::ssize(lines); ++index) {
     const CsvHeader reading = best_reading(lines[index], separators, usable);
-    if (count_usable(reading, usable) == 0) continue;
-    if (std::all_of(lines.begin(), lines.begin() + index,
-                    [&](std::string_view above) { return is_title(above, reading); })) {
+    const auto is_its_title = [&](std::string_view above) { return is_title(above, reading); };
+    if (count_usable(reading, usable) > most_usable &&
+        std::all_of(lines.begin(), lines.begin() + index, is_its_title)) {
       chosen = index;
+      most_usable = count_usable(reading, usable);
     }
-    break;
   }
   const CsvHeader header = best_reading(lines[chosen], separators, usable);
   input.consume(lines[chosen].data() - text.data());

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "config/value.h"
 #include "data/arrow/module.h"
 #include "data/files/csv_header.h"
 #include "data/files/json_text.h"
@@ -93,7 +94,11 @@ class CsvReader final : public TextualReader {
     const CsvRow& row = split_.rows[next_row_++];
     const auto is_blank = [](const CsvCell& cell) { return cell.text.find_first_not_of(" \t") == std::string::npos; };
     if (std::ranges::all_of(row, is_blank)) return std::nullopt;
-    if (std::ranges::equal(row, header_.cells, {}, [](const CsvCell& cell) { return without_bom(cell.text); })) {
+    const auto is_heading = [](const CsvCell& cell, const std::string& heading) {
+      const std::string_view text = without_bom(cell.text);
+      return text.size() == heading.size() && config::lower_case(text) == config::lower_case(heading);
+    };
+    if (std::ranges::equal(row, header_.cells, is_heading)) {
       log_note_once(fmt::format("{}: rows that repeat the header are passed over", place.file));
       return std::nullopt;
     }

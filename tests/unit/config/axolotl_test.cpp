@@ -10,6 +10,7 @@ using ::testing::HasSubstr;
 TEST(Axolotl, AnOlderSpellingResolvesAsTheNewerDoes) {
   for (const auto& [older, newer] : std::vector<std::pair<std::string, std::string>>{
            {"batch_size: 6\nmicro_batch_size: 2", "gradient_accumulation_steps: 3\nmicro_batch_size: 2"},
+           {"datasets: [{path: a, chat_template: chatml}]", "datasets: [{path: a}]\nchat_template: chatml"},
            {"warmup_steps: 0.1", "warmup_ratio: 0.1"},
            {"adam_eps: 1e-5\neta_min: 1e-7", "adam_epsilon: 1e-5\nlearning_rate_end: 1e-7"},
            {"optimizer: paged_adamw_32bit", "optimizer: adamw"},
@@ -52,6 +53,8 @@ TEST(Axolotl, WhatCannotBeDoneIsRefusedByName) {
            {"use_pose: true\nsequence_len: 40000", "`pose_max_context_len` is 32768"},
            {"batch_size: 3\nmicro_batch_size: 2", "no multiple of `micro_batch_size`"},
            {"chat_template: chatml\nchat_template_jinja: x", "does not go with `chat_template_jinja`"},
+           {"chat_template: gemma\ndatasets: [{path: a, chat_template: chatml}]", "differs from `gemma`"},
+           {"datasets: [{path: a, data_files: {train: b}}]", "`data_files` cannot name splits"},
            {"chat_template: llama4", "`chat_template: llama4` is not supported"},
            {"optimizer: paged_adamw_8bit", "`optimizer: paged_adamw_8bit` is not supported"},
            {"processor_type: AutoProcessor", "multimodal training is not supported"},
