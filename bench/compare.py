@@ -2,6 +2,7 @@
 
 # A child's peak memory starts at its parent's, so this program never imports PyTorch.
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from inputs import GPT2, LORA, SMOLLM2, cpu_field, cpu_has_bf16, local_model, random_rows
+from inputs import GPT2, LORA, MIXTRAL, SMOLLM2, cpu_field, cpu_has_bf16, local_model, random_rows
 from measure import Measurement, measure, print_row
 
 WORKLOADS: dict[str, dict[str, Any]] = {
@@ -20,6 +21,7 @@ WORKLOADS: dict[str, dict[str, Any]] = {
         "base_model": GPT2,
         "overrides_of_model_config": {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
     },
+    "mixtral-full": {"base_model": MIXTRAL},
 }
 ROWS_PER_STEP = 2
 COLUMNS = ("Workload", "Trainer", "Tokens/s", "Peak memory (MiB)", "To first step (s)", "First loss")
@@ -43,9 +45,20 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
+def random_model(config: dict[str, Any], drover: Path, folder: Path) -> Path:
+    """Has Drover draw the weights, which both trainers then load."""
+    (folder / "config.json").write_text(json.dumps(config))
+    settings = {"base_model": str(folder), "reinit_weights": True, "datasets": random_rows(folder, [2], folder)}
+    settings |= {"optimizer": "sgd", "learning_rate": 0, "output_dir": str(folder / "model")}
+    (folder / "draw.yaml").write_text(json.dumps(settings))
+    subprocess.run([drover.resolve(), "train", folder / "draw.yaml"], check=True, capture_output=True)
+    return folder / "model"
+
+
 def prepare(workload: str, options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     """Writes seeded token ids into `folder`, and gives the settings that both trainers read."""
-    model = local_model(options.model or WORKLOADS[workload]["base_model"])
+    source = options.model or WORKLOADS[workload]["base_model"]
+    model = local_model(source) if isinstance(source, str) else random_model(source, options.drover, folder)
     return WORKLOADS[workload] | {
         "base_model": str(model),
         "datasets": random_rows(model, [options.sequence_len] * ROWS_PER_STEP * options.steps, folder),

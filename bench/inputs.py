@@ -13,6 +13,16 @@ GPT2 = "openai-community/gpt2"
 LORA = {"adapter": "lora", "lora_r": 16, "lora_alpha": 32, "lora_dropout": 0.0, "lora_target_linear": True}
 BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+SIZE_KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
+
+
+def shape(family: str, sizes: tuple[int, ...], vocabulary: int, **more: Any) -> dict[str, Any]:
+    """The config.json of a model that is trained from scratch."""
+    common = {"model_type": family, "vocab_size": vocabulary, "max_position_embeddings": 32768}
+    return common | dict(zip(SIZE_KEYS, sizes, strict=True)) | more
+
+
+MIXTRAL = shape("mixtral", (512, 1792, 8, 8, 2), 32000)  # Mixtral 8x7B at an eighth of its width.
 
 
 def cpu_field(*names: str) -> str:

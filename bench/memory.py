@@ -9,26 +9,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from inputs import GPT2, LORA, SMOLLM2, local_model, random_rows
+from inputs import GPT2, LORA, MIXTRAL, SMOLLM2, local_model, random_rows, shape
 from measure import measure, print_row
 
 MIB = 2**20
 STEPS = 2
 TIME_LIMIT = 3600
-SIZE_KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
-
-
-def shape(family: str, sizes: tuple[int, ...], vocabulary: int, **more: Any) -> dict[str, Any]:
-    """The config.json of a model that is trained from scratch."""
-    common = {"model_type": family, "vocab_size": vocabulary, "max_position_embeddings": 32768}
-    return common | dict(zip(SIZE_KEYS, sizes, strict=True)) | more
-
 
 LLAMA_1B = shape("llama", (2048, 5632, 22, 32, 4), 32000)
 QWEN2 = shape("qwen2", (896, 4864, 24, 14, 2), 151936, tie_word_embeddings=True)
 QWEN3 = shape("qwen3", (1024, 3072, 28, 16, 8), 151936, tie_word_embeddings=True, head_dim=128)
 MISTRAL = shape("mistral", (768, 2688, 8, 12, 4), 32000, sliding_window=512)
 LLAMA_500M = shape("llama", (2048, 5504, 9, 16, 4), 32000)
+FALCON = {"model_type": "falcon", "hidden_size": 1088, "num_attention_heads": 17, "num_hidden_layers": 8}
 FOUR_BLOCKS = shape("llama", (576, 1536, 4, 9, 3), 8192)
 RECOMPUTE = {"gradient_checkpointing": True}
 NO_OFFLOAD = dict.fromkeys(("offload_optimizer", "offload_params", "activation_offloading"), False)
@@ -62,6 +55,14 @@ CASES = {
     "SmolLM2-135M, 2 ranks, tensor": Case(SMOLLM2, 1, 512, {"tensor_parallel_size": 2}, ranks=2),
     "SmolLM2-135M, LoRA, 2 ranks, context": Case(SMOLLM2, 1, 2048, LORA | {"context_parallel_size": 2}, ranks=2),
     "GPT-2 124M, 2 ranks, pipeline": Case(GPT2, 1, 512, {"pipeline_parallel_size": 2, "global_batch_size": 4}, ranks=2),
+    "Falcon 166M, Muon": Case(FALCON, 1, 1024, {"optimizer": "muon"}),
+    "Falcon 166M, Muon, 2 ranks, tensor": Case(
+        FALCON, 1, 512, {"optimizer": "muon", "tensor_parallel_size": 2}, ranks=2
+    ),
+    "Mixtral 214M": Case(MIXTRAL, 2, 1024),
+    "Mixtral 214M, 2 ranks, experts": Case(
+        MIXTRAL, 1, 1024, {"expert_parallel_size": 2, "global_batch_size": 2}, ranks=2
+    ),
 }
 
 

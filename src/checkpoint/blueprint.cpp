@@ -50,12 +50,26 @@ ModelConfig read_model(const Config& config, const fs::path& folder, const Place
   raised["max_position_embeddings"] = config.pose_max_context_len;
   overrides = raised.dump();
   ModelConfig longer = read_model_config(folder, overrides, place);
-  if (longer.description.rotary->inverse_frequencies != base.rotary->inverse_frequencies) {
+  if (longer.description.rotary != base.rotary || longer.description.window_rotary != base.window_rotary) {
     throw InputError(config.place_of("use_pose"),
                      "raising `max_position_embeddings` would change the model's rotary scaling",
                      "State its `factor` and `original_max_position_embeddings` in `overrides_of_model_config`");
   }
   return longer;
+}
+
+void apply_expert_settings(const Config& config, ModelDescription& model) {
+  ExpertsDescription& experts = model.experts;
+  experts.balancing = config.router_aux_loss_coef.value_or(experts.balancing);
+  experts.capacity_factor = config.expert_capacity_factor;
+  if (experts.count > 0) return;
+  for (const auto& [key, is_asked] : {std::pair{"router_aux_loss_coef", experts.balancing > 0},
+                                      {"expert_capacity_factor", experts.capacity_factor.has_value()},
+                                      {"expert_parallel_size", config.expert_parallel_size > 1}}) {
+    if (!is_asked) continue;
+    throw InputError(config.place_of(key),
+                     fmt::format("`{}` is for experts, and this {} model has none", key, model.family), "Remove it");
+  }
 }
 
 std::set<std::string> trained_names(const LoraSettings& lora, ParameterTable table) {
@@ -124,6 +138,7 @@ ParameterTable Blueprint::build_table() {
     log_note(fmt::format("the embedding grows from {} to {} rows to hold the tokenizer's tokens", stored_vocabulary_,
                          model_.description.vocabulary));
   }
+  apply_expert_settings(config_, model_.description);
   ParameterTable table(model_.description);
   if (adapter_folder_) {
     lora_ = continue_adapter(config_, *adapter_folder_, table);

@@ -4,16 +4,17 @@
 
 #include <array>
 
-#include "plan/workload.h"
+#include "plan/optimizer_state.h"
 
 namespace drover {
 namespace {
 
 constexpr const char* optimizer_file_name = "optimizer.safetensors";
 
-std::string state_name(const Parameter& parameter, int64_t slot) {
+std::string state_name(OptimizerKind optimizer, const Parameter& parameter, int64_t slot) {
   constexpr std::array torch_names = {"exp_avg", "exp_avg_sq"};
-  return fmt::format("{}.{}", parameter.name, torch_names.at(slot));
+  return fmt::format("{}.{}", parameter.name,
+                     takes_muon(optimizer, parameter) ? "momentum_buffer" : torch_names.at(slot));
 }
 
 StoredTensor find(const Checkpoint& checkpoint, const StoredTensors& tensors, const std::string& name,
@@ -39,9 +40,10 @@ void TrainingState::start(ParameterId id) const {
 }
 
 void TrainingState::read(const Checkpoint& checkpoint) const {
-  const int64_t slots = optimizer_slots(blueprint_.config().optimizer);
+  const OptimizerKind optimizer = blueprint_.config().optimizer;
   const StoredTensors weights = checkpoint.open_weights();
-  const StoredTensors state = slots > 0 ? open_safetensors(checkpoint.folder / optimizer_file_name) : StoredTensors();
+  const StoredTensors state =
+      optimizer != OptimizerKind::sgd ? open_safetensors(checkpoint.folder / optimizer_file_name) : StoredTensors();
   for (const Piece& piece : all_pieces(share_)) {
     const Parameter& row = blueprint_.table()[piece.id];
     if (!row.trainable) continue;
@@ -50,8 +52,9 @@ void TrainingState::read(const Checkpoint& checkpoint) const {
     };
     const std::string name = blueprint_.lora() ? adapter_tensor_name(row.name) : row.name;
     store_.assign(piece, read_piece(find(checkpoint, weights, name, row.file_shape()), row.transposed_in_files));
-    for (int64_t slot = 0; slot < slots; ++slot) {
-      store_.assign_state(piece, slot, read_piece(find(checkpoint, state, state_name(row, slot), row.shape), false));
+    for (int64_t slot = 0; slot < optimizer_slots(optimizer, row); ++slot) {
+      store_.assign_state(piece, slot,
+                          read_piece(find(checkpoint, state, state_name(optimizer, row, slot), row.shape), false));
     }
   }
 }
@@ -75,11 +78,12 @@ void TrainingState::write(const fs::path& folder) const {
   const ParameterTable& table = blueprint_.table();
   const auto type_of = [&](ParameterId id) { return table[id].trainable ? FloatType::float32 : initial_.type(id); };
   write_export_files(blueprint_, result_kind(blueprint_), weights(), std::nullopt, type_of, folder);
+  const OptimizerKind optimizer = blueprint_.config().optimizer;
   std::vector<TensorSource> tensors;
   for (ParameterId id = 0; id < table.size(); ++id) {
-    for (int64_t slot = 0; table[id].trainable && slot < optimizer_slots(blueprint_.config().optimizer); ++slot) {
+    for (int64_t slot = 0; table[id].trainable && slot < optimizer_slots(optimizer, table[id]); ++slot) {
       const auto read = [this, slot](const Piece& piece) { return store_.read_state(piece, slot); };
-      tensors.push_back({{state_name(table[id], slot), table[id].shape},
+      tensors.push_back({{state_name(optimizer, table[id], slot), table[id].shape},
                          false,
                          [this, id, read](const BlockVisitor& visit) { visit_pieces(id, read, visit); }});
     }

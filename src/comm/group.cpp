@@ -12,7 +12,7 @@ namespace drover {
 namespace {
 
 // Tags start again after this many parcels between two ranks, which keeps them below MPI's least upper bound.
-constexpr int tags_in_a_channel = 8000;
+constexpr int tags_in_a_channel = 32767 / Group::channels;
 
 at::Tensor bytes_of(void* data, size_t size) { return at::from_blob(data, {static_cast<int64_t>(size)}, at::kByte); }
 

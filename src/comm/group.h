@@ -27,7 +27,7 @@ class Group {
  public:
   // For each member, the tensors that are its part.
   using Parts = std::vector<std::vector<at::Tensor>>;
-  static constexpr int channels = 4;
+  static constexpr int channels = 5;
 
   Group() = default;
   // `members` are ranks of the job. Two groups that share two ranks need different channels.

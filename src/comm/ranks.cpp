@@ -16,6 +16,10 @@ Ranks ranks_on(const Job& job, const Mesh& mesh, const ModelDescription& model) 
     }
     return job.group(std::move(members), channel);
   };
+  const auto has_same_experts = [&](const Axes& at) { return mesh.expert_index(at) == mesh.expert_index(here); };
+  const auto has_other_experts = [&](const Axes& at) {
+    return mesh.with_same_experts(at) == mesh.with_same_experts(here);
+  };
   const auto all = [](const Axes&) { return true; };
   const Range sharers = head_share(model, mesh.size.tensor, here.tensor).sharers;
   return {.world = job.world(),
@@ -26,7 +30,10 @@ Ranks ranks_on(const Job& job, const Mesh& mesh, const ModelDescription& model) 
           .replicas = along({&Axes::replicate, &Axes::context}, 3, all),
           .key_value_sharers = along({&Axes::tensor}, 3, [&](const Axes& at) { return sharers.contains(at.tensor); }),
           .ends = along({&Axes::pipeline}, 3,
-                        [&](const Axes& at) { return at.pipeline == 0 || at.pipeline == mesh.size.pipeline - 1; })};
+                        [&](const Axes& at) { return at.pipeline == 0 || at.pipeline == mesh.size.pipeline - 1; }),
+          .experts = along({&Axes::replicate, &Axes::shard}, 4, has_other_experts),
+          .expert_shard = along({&Axes::shard}, 4, has_same_experts),
+          .expert_replicas = along({&Axes::replicate, &Axes::context}, 4, has_same_experts)};
 }
 
 }  // namespace drover

@@ -24,7 +24,8 @@ enum class DatasetFileType { automatic, json, text, csv, tsv, parquet, arrow };
 enum class ExcessLength { drop, truncate, raise };
 enum class TrainOnEos { turn, last, all, none };
 enum class LossWeighting { token, turn };
-enum class OptimizerKind { adamw, sgd };
+enum class OptimizerKind { adamw, sgd, muon };
+enum class MuonScale { spectral, unit_rms };
 enum class SchedulerKind { cosine, linear, constant, constant_with_warmup, warmup_stable_decay };
 enum class DecayKind { cosine, linear, one_minus_sqrt };
 enum class AdapterKind { none, lora };
@@ -168,11 +169,16 @@ struct Config {
   double adam_beta1 = 0.9;
   double adam_beta2 = 0.999;
   double adam_epsilon = 1e-8;
+  std::optional<double> muon_learning_rate;  // Unset: learning_rate.
+  double muon_momentum = 0.95;
+  MuonScale muon_scale = MuonScale::spectral;
   double max_grad_norm = 1;
 
   // Loss
   double label_smoothing_factor = 0;
   double z_loss = 0;
+  std::optional<double> router_aux_loss_coef;
+  std::optional<double> expert_capacity_factor;
   LossWeighting loss_weighting = LossWeighting::token;
   std::optional<double> loss_watchdog_threshold;
   int64_t loss_watchdog_patience = 3;
@@ -206,6 +212,7 @@ struct Config {
   std::optional<int64_t> tensor_parallel_size;
   std::optional<int64_t> context_parallel_size;
   std::optional<int64_t> pipeline_parallel_size;
+  std::optional<int64_t> expert_parallel_size;
   std::optional<int64_t> zero_stage;
   bool shard_within_hosts = false;
   std::vector<PartitionRule> partition_rules;

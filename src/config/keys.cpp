@@ -85,7 +85,8 @@ Table scheduler_option_keys(SchedulerOptions& options) {
 }
 
 Table optimizer_keys(Draft& c) {
-  const Condition with_adamw{"`optimizer: adamw`", [&] { return c.optimizer == OptimizerKind::adamw; }, true};
+  const Condition with_adamw{"`optimizer: adamw` or `muon`", [&] { return c.optimizer != OptimizerKind::sgd; }, true};
+  const Condition with_muon{"`optimizer: muon`", [&] { return c.optimizer == OptimizerKind::muon; }, true};
   const Condition with_decay{"an `lr_scheduler` that decays", [&] {
                                return c.lr_scheduler != SchedulerKind::constant &&
                                       c.lr_scheduler != SchedulerKind::constant_with_warmup;
@@ -98,10 +99,11 @@ Table optimizer_keys(Draft& c) {
   };
   return {
       {"optimizer",
-       choice(c.optimizer, {"adamw adamw_torch adamw_torch_fused adamw_hf adamw_apex_fused paged_adamw_32bit", "sgd"},
-              {"adamw_8bit adamw_torch_8bit adamw_torch_4bit paged_adamw_8bit *", "Use `adamw` or `sgd`"}),
+       choice(c.optimizer,
+              {"adamw adamw_torch adamw_torch_fused adamw_hf adamw_apex_fused paged_adamw_32bit", "sgd", "muon"},
+              {"adamw_8bit adamw_torch_8bit adamw_torch_4bit paged_adamw_8bit *", "Use `adamw`, `muon` or `sgd`"}),
        "`adamw_torch`, `adamw_torch_fused`, `adamw_hf`, `adamw_apex_fused` and `paged_adamw_32bit` mean `adamw`. `sgd` "
-       "has no momentum."},
+       "has no momentum. `muon` updates the matrices of the blocks, and AdamW the rest."},
       {"learning_rate", number(c.learning_rate, not_negative), "The peak rate. Training requires it."},
       {"learning_rate_end eta_min", number(c.learning_rate_end, not_negative), "The rate that the schedule decays to.",
        with_decay},
@@ -125,6 +127,11 @@ Table optimizer_keys(Draft& c) {
       {"adam_beta2", number(c.adam_beta2, zero_to_below_one), "The decay of the second moment.", with_adamw},
       {"adam_epsilon adam_eps", number(c.adam_epsilon, positive), "Added to the root of the second moment.",
        with_adamw},
+      {"muon_learning_rate", number(c.muon_learning_rate, not_negative),
+       "Muon's peak rate, which follows the same schedule. Unset: `learning_rate`.", with_muon},
+      {"muon_momentum", number(c.muon_momentum, zero_to_below_one), "Nesterov's.", with_muon},
+      {"muon_scale", choice(c.muon_scale, {"spectral", "unit_rms"}),
+       "An update is multiplied by sqrt(max(1, rows / columns)), or brought to a root mean square of 1.", with_muon},
       {"max_grad_norm", number(c.max_grad_norm, not_negative), "The gradient is clipped to this norm. 0 is off."},
   };
 }
@@ -134,6 +141,10 @@ Table loss_keys(Draft& c) {
       {"label_smoothing_factor", number(c.label_smoothing_factor, zero_to_one),
        "The share of each target that is spread over the vocabulary."},
       {"z_loss", number(c.z_loss, not_negative), "Adds this times the squared log-sum-exp for each trained token."},
+      {"router_aux_loss_coef", number(c.router_aux_loss_coef, not_negative),
+       "The weight of the experts' balancing loss. Unset: the model's own, if its `output_router_logits` is on."},
+      {"expert_capacity_factor", number(c.expert_capacity_factor, positive),
+       "An expert takes at most this times its even share of a row, and drops the latest tokens. Unset: all."},
       {"loss_weighting", choice(c.loss_weighting, {"token", "turn"}),
        "What weighs the same in a step's loss: each trained token, or each unbroken span of them."},
       {"loss_watchdog_threshold", number(c.loss_watchdog_threshold, positive),

@@ -70,6 +70,8 @@ Table layout_keys(Draft& c) {
       {"context_parallel_size sequence_parallel_degree", whole(c.context_parallel_size, 1),
        "Ranks that split the tokens of a micro-batch."},
       {"pipeline_parallel_size", whole(c.pipeline_parallel_size, 1), "Ranks that split the blocks."},
+      {"expert_parallel_size", whole(c.expert_parallel_size, 1),
+       "Ranks that split the experts. They are among the data-parallel ranks, and must divide them."},
       {"zero_stage", stage,
        "What is sharded: nothing, optimizer state, gradients too, or weights too. Unset: 3 beside `dp_shard_size`."},
       {"shard_within_hosts", truth(c.shard_within_hosts),

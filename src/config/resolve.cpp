@@ -81,6 +81,10 @@ void resolve_schedule(Draft& c, Findings& findings) {
     }
     c.learning_rate_end = *c.cosine_min_lr_ratio * c.learning_rate.value_or(0);
   }
+  if (c.optimizer == OptimizerKind::muon && c.muon_learning_rate > 0 && c.learning_rate == 0) {
+    refuse_both(c, "muon_learning_rate", "learning_rate",
+                "Raise `learning_rate` above 0, and freeze weights with `unfrozen_parameters`", findings);
+  }
   if (c.learning_rate && c.learning_rate_end > *c.learning_rate) {
     findings.refuse(c.place_of("learning_rate_end"),
                     fmt::format("`learning_rate_end` is above `learning_rate`, {}", *c.learning_rate),

@@ -82,6 +82,7 @@ std::vector<MicroBatch> make_micro_batches(const SampleSet& samples, std::span<c
       add_document(samples[index], config, purpose, batches.back());
       batches.back().samples.push_back(index);
     }
+    batches.back().row_ends.push_back(batches.back().document_starts.back());
   }
   return batches;
 }

@@ -19,6 +19,7 @@ struct MicroBatch {
   std::vector<float> weights;            // Each target's weight in the loss; 0 where there is none.
   std::vector<int32_t> document_starts;  // One more than there are documents; the last is ids.size().
   std::vector<int64_t> samples;          // Each document's index in its SampleSet, which keys its dropout.
+  std::vector<int32_t> row_ends;         // Tokens after the last are filler, or are being generated.
 };
 
 enum class Purpose { training, evaluation };

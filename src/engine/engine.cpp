@@ -6,6 +6,7 @@
 #include <map>
 
 #include "engine/offloaded_tape.h"
+#include "layers/routing.h"
 
 namespace drover {
 namespace {
@@ -48,14 +49,16 @@ class StageLinks {
     const Group& stages = batch.pass.ranks.pipeline;
     const bool with_next = action == Action::send || action == Action::receive_gradient;
     const int64_t peer = stages.rank() + (with_next ? 1 : -1);
-    if (action == Action::receive || action == Action::receive_gradient) {
-      batch.stream = decoder.empty_stream(batch.pass);
-      stages.exchange({}, {{peer, batch.stream}}).wait();
-      return;
-    }
+    const bool receives = action == Action::receive || action == Action::receive_gradient;
+    if (receives) batch.stream = decoder.empty_stream(batch.pass);
+    std::vector<Parcel> parcels = {{peer, batch.stream}};
+    if (const Routing* routing = batch.pass.routing.get())
+      parcels.push_back({peer, with_next == receives ? routing->probabilities_grad : routing->tally});
+    if (receives) return stages.exchange({}, std::move(parcels)).wait();
+    batch.stream.reset();
     Pending& sending = sending_[with_next ? 1 : 0];
     sending.wait();
-    sending = stages.exchange({{peer, std::exchange(batch.stream, {})}}, {});
+    sending = stages.exchange(std::move(parcels), {});
   }
 
   void finish() { std::ranges::for_each(sending_, &Pending::wait); }

@@ -25,9 +25,9 @@ ModuleNames llama_names() {
           .buffers = {"rotary_emb.inv_freq"}};
 }
 
-std::optional<int64_t> read_padding_token(Settings& config, int64_t vocabulary) {
-  if (!config.has("pad_token_id")) return {};
-  const int64_t token = config.integer("pad_token_id");
+std::optional<int64_t> read_padding_token(Settings& config, int64_t vocabulary, std::optional<int64_t> fallback) {
+  if (config.is_null("pad_token_id") || (!config.has("pad_token_id") && !fallback)) return {};
+  const int64_t token = config.integer("pad_token_id", fallback);
   if (token >= vocabulary || token < -vocabulary) {
     throw config.error("pad_token_id", "is outside the vocabulary", "Set it to null, or below `vocab_size`");
   }
@@ -40,10 +40,10 @@ ModelDescription describe_llama_like(Settings& config, const LlamaDefaults& defa
   ModelDescription model;
   model.names = llama_names();
   model.vocabulary = config.size("vocab_size", defaults.vocabulary);
-  model.width = config.size("hidden_size", 4096);
+  model.width = config.size("hidden_size", defaults.width);
   model.mlp_width = config.size("intermediate_size", defaults.mlp_width);
   model.max_positions = config.size("max_position_embeddings", defaults.max_positions);
-  model.heads = config.size("num_attention_heads", 32);
+  model.heads = config.size("num_attention_heads", defaults.heads);
   model.key_value_heads = config.is_null("num_key_value_heads")
                               ? model.heads
                               : config.size("num_key_value_heads", defaults.key_value_heads.value_or(model.heads));
@@ -54,16 +54,17 @@ ModelDescription describe_llama_like(Settings& config, const LlamaDefaults& defa
   model.head_size = config.size("head_dim", defaults.head_size.value_or(model.width / model.heads));
   if (model.head_size == 0) throw config.error("num_attention_heads", "is above `hidden_size`", "Use fewer heads");
 
-  model.blocks.assign(read_block_count(config, "num_hidden_layers", 32),
+  model.blocks.assign(read_block_count(config, "num_hidden_layers", defaults.blocks),
                       {.attention_scale = static_cast<float>(1 / std::sqrt(model.head_size))});
-  model.rotary = read_rotary(config, model.head_size, model.max_positions, 10000);
-  model.activation = read_activation(config, "hidden_act", "silu");
-  model.norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6));
-  model.tied_head = config.flag("tie_word_embeddings", false);
-  model.padding_token = read_padding_token(config, model.vocabulary);
+  if (!defaults.has_own_rotary)
+    model.rotary = read_rotary(config, model.head_size, model.max_positions, defaults.rotary_theta);
+  model.activation = read_activation(config, defaults.activation_key, defaults.activation);
+  model.norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", defaults.norm_epsilon));
+  model.tied_head = config.flag("tie_word_embeddings", defaults.tied_head);
+  model.padding_token = read_padding_token(config, model.vocabulary, defaults.padding_token);
   model.attention_dropout = config.probability("attention_dropout", 0);
   model.initial_deviation = static_cast<float>(config.number("initializer_range", 0.02));
-  model.residual_initial_deviation = model.initial_deviation;
+  model.attention_output_deviation = model.mlp_output_deviation = model.initial_deviation;
   return model;
 }
 
@@ -71,20 +72,43 @@ int64_t read_window(Settings& config) {
   return config.is_null("sliding_window") ? 0 : config.size("sliding_window", 4096);
 }
 
-void apply_sliding_window(Settings& config, int64_t window, int64_t first_sliding, ModelDescription& model) {
+void apply_sliding_window(Settings& config, int64_t window, const std::function<bool(int64_t block)>& slides,
+                          ModelDescription& model) {
   const std::vector<std::string> types = config.texts("layer_types");
   if (!types.empty() && types.size() != model.blocks.size()) {
     throw config.error("layer_types", fmt::format("has {} entries", types.size()),
                        fmt::format("Give one for each of the {} layers", model.blocks.size()));
   }
   for (int64_t block = 0; block < std::ssize(model.blocks); ++block) {
-    if (types.empty() ? block < first_sliding : types[block] == "full_attention") continue;
+    if (types.empty() ? !slides(block) : types[block] == "full_attention") continue;
     if (!types.empty() && (types[block] != "sliding_attention" || window == 0)) {
       throw config.error("layer_types", fmt::format("has `{}`", types[block]),
                          "Use full_attention, or sliding_attention with a sliding window turned on");
     }
     model.blocks[block].window = window;
   }
+}
+
+ExpertsDescription read_experts(Settings& config, const std::string& count_key, int64_t count, int64_t per_token) {
+  constexpr int64_t most = 1024;
+  ExpertsDescription experts{.count = config.size(count_key, count),
+                             .per_token = config.size("num_experts_per_tok", per_token)};
+  if (experts.count > most) {
+    throw config.error(count_key, fmt::format("is {}", experts.count), fmt::format("Use at most {} experts", most));
+  }
+  if (experts.per_token > experts.count) {
+    throw config.error("num_experts_per_tok", fmt::format("is {}", experts.per_token),
+                       fmt::format("Make it at most `{}`, which is {}", count_key, experts.count));
+  }
+  const double balancing = config.number("router_aux_loss_coef", 0.001);
+  if (balancing < 0) throw config.error("router_aux_loss_coef", "is negative", "Make it 0 or more");
+  experts.balancing = config.flag("output_router_logits", false) ? balancing : 0;
+  return experts;
+}
+
+float read_cap(Settings& config, const std::string& key, double fallback) {
+  if (config.is_null(key) || (!config.has(key) && fallback == 0)) return 0;
+  return static_cast<float>(config.positive(key, fallback));
 }
 
 int64_t read_block_count(Settings& config, const std::string& key, int64_t fallback) {
@@ -100,8 +124,9 @@ kernels::Activation read_activation(Settings& config, const std::string& key, co
   if (name == "gelu" || name == "gelu_python") return kernels::Activation::gelu;
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return kernels::Activation::gelu_tanh;
   if (name == "relu") return kernels::Activation::relu;
+  if (name == "relu2") return kernels::Activation::relu_squared;
   throw config.error(key, fmt::format("is `{}`, which is not supported", name),
-                     "Use silu, gelu, gelu_new, gelu_pytorch_tanh or relu");
+                     "Use silu, gelu, gelu_new, gelu_pytorch_tanh, relu or relu2");
 }
 
 }  // namespace drover

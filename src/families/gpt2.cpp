@@ -55,7 +55,8 @@ ModelDescription describe_gpt2(Settings& config) {
   model.attention_dropout = config.probability("attn_pdrop", 0.1);
   model.residual_dropout = config.probability("resid_pdrop", 0.1);
   model.initial_deviation = static_cast<float>(config.number("initializer_range", 0.02));
-  model.residual_initial_deviation = static_cast<float>(model.initial_deviation / std::sqrt(2 * blocks));
+  model.attention_output_deviation = model.mlp_output_deviation =
+      static_cast<float>(model.initial_deviation / std::sqrt(2 * blocks));
   return model;
 }
 

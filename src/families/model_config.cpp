@@ -15,8 +15,11 @@ namespace {
 
 ModelDescription describe(Settings& config) {
   const std::map<std::string, ModelDescription (*)(Settings&)> families = {
-      {"gpt2", describe_gpt2},   {"llama", describe_llama}, {"mistral", describe_mistral},
-      {"qwen2", describe_qwen2}, {"qwen3", describe_qwen3},
+      {"falcon", describe_falcon},       {"gemma2", describe_gemma2},     {"gemma3_text", describe_gemma3},
+      {"gpt2", describe_gpt2},           {"llama", describe_llama},       {"mistral", describe_mistral},
+      {"mixtral", describe_mixtral},     {"nanochat", describe_nanochat}, {"nanogpt", describe_nanogpt},
+      {"phi3", describe_phi3},           {"qwen2", describe_qwen2},       {"qwen3", describe_qwen3},
+      {"qwen3_moe", describe_qwen3_moe},
   };
   const std::string family = config.text("model_type");
   if (!families.contains(family)) {
@@ -28,6 +31,12 @@ ModelDescription describe(Settings& config) {
   }
   ModelDescription model = families.at(family)(config);
   model.family = family;
+  // Each is some rows of the parameter table.
+  constexpr int64_t most_experts = 65536;
+  if (const int64_t experts = model.experts.count * model.blocks_with_experts(); experts > most_experts) {
+    throw config.error("num_hidden_layers", fmt::format("makes {} experts in all", experts),
+                       fmt::format("Use at most {}", most_experts));
+  }
   return model;
 }
 
@@ -35,6 +44,14 @@ ModelDescription describe(Settings& config) {
 void make_way_for_rotary_overrides(Json& config, const Json& overrides) {
   for (const char* key : {"rope_parameters", "rope_scaling"}) {
     if (!config.contains(key) || !config[key].is_object()) continue;
+    if (config[key].contains("full_attention") && !overrides.contains("rope_parameters")) {
+      for (const auto& [kind, theta] :
+           {std::pair{"full_attention", "rope_theta"}, {"sliding_attention", "rope_local_base_freq"}}) {
+        if (overrides.contains(theta) && config[key].value(kind, Json()).is_object())
+          config[key][kind].erase("rope_theta");
+      }
+      continue;
+    }
     const bool replaced = overrides.contains("rope_parameters") || overrides.contains("rope_scaling");
     if (config[key].contains("rope_theta") && (replaced || overrides.contains("rope_theta"))) {
       config["rope_theta"] = Json(config[key]["rope_theta"]);

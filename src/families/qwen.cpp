@@ -12,7 +12,8 @@ ModelDescription describe_qwen(Settings& config, std::optional<int64_t> default_
                                                         .head_size = default_head_size});
   // Exports write a window of 0 or null when it is off.
   const int64_t window = config.flag("use_sliding_window", false) ? read_window(config) : 0;
-  apply_sliding_window(config, window, config.integer("max_window_layers", 28), model);
+  const int64_t first_sliding = config.integer("max_window_layers", 28);
+  apply_sliding_window(config, window, [&](int64_t block) { return block >= first_sliding; }, model);
   return model;
 }
 

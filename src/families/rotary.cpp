@@ -7,6 +7,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/json.h"
+
 namespace drover {
 namespace {
 
@@ -60,32 +62,60 @@ void scale_as_yarn(Settings& rope, double theta, double trained_positions, doubl
   }
 }
 
-}  // namespace
+const char* rotary_key(Settings& config) {
+  return config.asks_for_something("rope_scaling") ? "rope_scaling" : "rope_parameters";
+}
 
-RotaryDescription read_rotary(Settings& config, int64_t head_size, int64_t max_positions, double default_theta) {
-  const std::string key = config.asks_for_something("rope_scaling") ? "rope_scaling" : "rope_parameters";
-  Settings rope = config.child(key);
+Settings one_set_of_parameters(Settings& config) {
+  Settings rope = config.child(rotary_key(config));
   if (rope.has("full_attention") || rope.has("sliding_attention")) {
-    throw config.error(key, "is split by layer type, which this family does not allow", "Give one set of parameters");
+    throw config.error(rotary_key(config), "is split by layer type, which this family does not allow",
+                       "Give one set of parameters");
   }
+  return rope;
+}
+
+double read_theta(Settings& config, Settings& rope, const char* key, double fallback) {
+  if (config.is_null(key) && !rope.has("rope_theta")) {
+    throw config.error(key, "is null", "Set it to the value that the model was trained with");
+  }
+  return rope.positive("rope_theta", config.positive(key, fallback));
+}
+
+// The wavelengths, over two pi, of the pairs of `features`.
+std::vector<float> periods_of(Settings& config, double theta, int64_t features) {
+  if (features % 2 != 0 || features == 0) {
+    throw config.error("head_dim", fmt::format("comes to {}, and rotary positions turn pairs", features),
+                       "Make it even");
+  }
+  std::vector<float> periods;
+  for (int64_t index = 0; index < features; index += 2) {
+    periods.push_back(std::pow(static_cast<float>(theta), static_cast<float>(index) / static_cast<float>(features)));
+  }
+  return periods;
+}
+
+std::vector<float> inverses(std::vector<float> periods) {
+  for (float& period : periods) period = 1 / period;
+  return periods;
+}
+
+std::vector<float> slowed_by(Settings& rope, const char* key, std::vector<float> periods) {
+  const std::vector<double> factors = rope.numbers(key);
+  if (factors.size() != periods.size() || std::ranges::min(factors) <= 0) {
+    throw rope.error(key, fmt::format("has {} numbers", factors.size()),
+                     fmt::format("Give {}, all above 0", periods.size()));
+  }
+  for (size_t index = 0; index < periods.size(); ++index) periods[index] *= static_cast<float>(factors[index]);
+  return inverses(periods);
+}
+
+RotaryDescription scaled_rotary(Settings& config, Settings rope, double theta, int64_t head_size,
+                                int64_t max_positions) {
   if (rope.number("partial_rotary_factor", config.number("partial_rotary_factor", 1)) != 1) {
     throw config.error("partial_rotary_factor", "is not supported for this family", "Remove it");
   }
-  if (head_size % 2 != 0) {
-    throw config.error("head_dim", fmt::format("comes to {}, and rotary positions turn pairs", head_size),
-                       "Make it even");
-  }
-
-  if (config.is_null("rope_theta") && !rope.has("rope_theta")) {
-    throw config.error("rope_theta", "is null", "Set it to the value that the model was trained with");
-  }
-  const double theta = rope.positive("rope_theta", config.positive("rope_theta", default_theta));
-  RotaryDescription rotary;
-  for (int64_t index = 0; index < head_size; index += 2) {
-    const float exponent = static_cast<float>(index) / static_cast<float>(head_size);
-    rotary.inverse_frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
-  }
-
+  RotaryDescription rotary{inverses(periods_of(config, theta, head_size))};
   const std::string trained_key = "original_max_position_embeddings";
   const auto trained_positions = static_cast<double>(config.size(trained_key, rope.size(trained_key, max_positions)));
   const std::string type = rope.text("rope_type", rope.text("type", "default"));
@@ -96,10 +126,52 @@ RotaryDescription read_rotary(Settings& config, int64_t head_size, int64_t max_p
   } else if (type == "yarn") {
     scale_as_yarn(rope, theta, trained_positions, static_cast<double>(max_positions), rotary);
   } else if (type != "default") {
-    throw config.error(key, fmt::format("has the type `{}`, which is not supported", type),
+    throw config.error(rotary_key(config), fmt::format("has the type `{}`, which is not supported", type),
                        "Use default, linear, llama3 or yarn");
   }
   return rotary;
+}
+
+}  // namespace
+
+RotaryDescription read_rotary(Settings& config, int64_t head_size, int64_t max_positions, double default_theta) {
+  Settings rope = one_set_of_parameters(config);
+  return scaled_rotary(config, rope, read_theta(config, rope, "rope_theta", default_theta), head_size, max_positions);
+}
+
+RotaryDescription read_long_rotary(Settings& config, int64_t head_size, int64_t max_positions) {
+  Settings rope = one_set_of_parameters(config);
+  const double share = rope.positive("partial_rotary_factor", config.positive("partial_rotary_factor", 1));
+  if (share > 1) throw config.error("partial_rotary_factor", "is above 1", "Give the share of a head that turns");
+  const std::vector<float> periods = periods_of(config, read_theta(config, rope, "rope_theta", 10000),
+                                                static_cast<int64_t>(static_cast<double>(head_size) * share));
+  const int64_t trained = config.size("original_max_position_embeddings", 4096);
+  const std::string type = rope.text("rope_type", rope.text("type", "default"));
+  if (type == "default") return {inverses(periods)};
+  if (type != "longrope" && type != "su" && type != "yarn") {  // The last two are its earlier names.
+    throw config.error(rotary_key(config), fmt::format("has the type `{}`, which this family does not have", type),
+                       "Use default or longrope");
+  }
+  const double factor = rope.positive("factor", static_cast<double>(max_positions) / static_cast<double>(trained));
+  const double magnitude = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(std::max<int64_t>(2, trained)));
+  return {slowed_by(rope, "short_factor", periods), static_cast<float>(rope.positive("attention_factor", magnitude)),
+          slowed_by(rope, "long_factor", periods), trained};
+}
+
+void read_rotary_by_layer_type(Settings& config, ModelDescription& model) {
+  Settings kinds = config.child("rope_parameters");
+  if (!kinds.json().empty() && !kinds.has("full_attention") && !kinds.has("sliding_attention")) {
+    throw config.error("rope_parameters", "is not split by layer type",
+                       "Put its settings under `full_attention` and `sliding_attention`");
+  }
+  Json scaled = kinds.child("full_attention").json();
+  scaled.update(config.child("rope_scaling").json());
+  Settings full(scaled, [place = config.place_of(rotary_key(config))](const std::string&) { return place; });
+  Settings sliding = kinds.child("sliding_attention");
+  model.rotary =
+      scaled_rotary(config, full, read_theta(config, full, "rope_theta", 1e6), model.head_size, model.max_positions);
+  model.window_rotary = scaled_rotary(config, sliding, read_theta(config, sliding, "rope_local_base_freq", 1e4),
+                                      model.head_size, model.max_positions);
 }
 
 }  // namespace drover

@@ -102,6 +102,11 @@ std::vector<int64_t> Settings::integers(const std::string& key) {
   return read<std::vector<int64_t>>(key, std::vector<int64_t>{}, +fits, "a whole number or a list of them");
 }
 
+std::vector<double> Settings::numbers(const std::string& key) {
+  const auto fits = [](const Json& value) { return value.is_array() && std::ranges::all_of(value, &Json::is_number); };
+  return read<std::vector<double>>(key, std::nullopt, +fits, "a list of numbers");
+}
+
 Settings Settings::child(const std::string& key) {
   const Json object =
       read<Json>(key, Json::object(), +[](const Json& value) { return value.is_object(); }, "an object");

@@ -42,6 +42,7 @@ class Settings {
   std::string text(const std::string& key, const std::optional<std::string>& fallback = {});
   std::vector<std::string> texts(const std::string& key);
   std::vector<int64_t> integers(const std::string& key);  // One number is a list of one.
+  std::vector<double> numbers(const std::string& key);
   Settings child(const std::string& key);
 
   InputError error(const std::string& key, std::string_view problem, std::string_view remedy) const;

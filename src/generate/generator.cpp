@@ -29,17 +29,22 @@ at::Tensor next_logits(const Decoder& decoder, const std::vector<TokenId>& ids, 
 
 bool generate(const Decoder& decoder, const std::vector<TokenId>& prompt, const GenerationOptions& options,
               const RandomStream& random, const std::function<void(TokenId)>& on_token) {
-  KeyValueCache cache(std::ssize(decoder.units()) - 1);
-  std::vector<TokenId> fresh = prompt;
+  const int64_t blocks = std::ssize(decoder.units()) - 1;
+  KeyValueCache cache(blocks);
+  std::vector<TokenId> ids = prompt;
   int32_t cached = 0;
   for (int64_t index = 0; index < options.max_new_tokens; ++index) {
-    const at::Tensor logits = next_logits(decoder, fresh, cached, cache);
+    if (cached == decoder.angles_change_at()) {
+      cache = KeyValueCache(blocks);
+      cached = 0;
+    }
+    const at::Tensor logits = next_logits(decoder, {ids.begin() + cached, ids.end()}, cached, cache);
     const TokenId token = sample_token({logits.const_data_ptr<float>(), static_cast<size_t>(logits.numel())},
                                        options.temperature, random.uniform(index));
     if (std::ranges::count(options.stop_tokens, token) > 0) return true;
     on_token(token);
-    cached += static_cast<int32_t>(fresh.size());
-    fresh = {token};
+    cached = static_cast<int32_t>(ids.size());
+    ids.push_back(token);
   }
   return false;
 }

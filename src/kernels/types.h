@@ -17,7 +17,7 @@ struct Matrix {
   int64_t stride = 0;
 };
 
-enum class Activation { silu, gelu, gelu_tanh, relu };
+enum class Activation { silu, gelu, gelu_tanh, relu, relu_squared };
 
 struct LossOptions {
   float label_smoothing = 0;

@@ -8,17 +8,18 @@ namespace drover {
 Attention::Attention(const ModelDescription& model, const ParameterTable& table, int64_t block)
     : block_(block),
       description_(model.blocks[block]),
+      cap_(model.attention_cap),
       head_size_(model.head_size),
       query_width_(model.query_width()),
       key_width_(model.key_width()),
       query_key_value_(table, model.names.in_block(block, model.names.query_key_value)),
-      output_(table, {model.names.in_block(block, model.names.attention_output)}),
+      output_(table, {model.names.in_block(block, model.names.attention_output)}, model.attention_branch_scale),
       dropout_(model.names.in_block(block, "attention"), model.attention_dropout) {
   const Parameter& output = table[table.at(model.names.in_block(block, model.names.attention_output) + ".weight")];
   dropout_.first_head = output.placement.first_column / head_size_;
   if (model.query_key_norm) {
-    head_norms_ = {{model, table, model.names.in_block(block, model.names.query_norm)},
-                   {model, table, model.names.in_block(block, model.names.key_norm)}};
+    head_norms_ = {{model, table, model.names.in_block(block, model.names.query_norm), head_size_},
+                   {model, table, model.names.in_block(block, model.names.key_norm), head_size_}};
   }
 }
 
@@ -36,11 +37,13 @@ ops::Attention Attention::operands(const Pass& pass, const at::Tensor& qkv) cons
           description_.attention_scale,
           description_.window,
           pass.document_starts,
-          pass.dropout(dropout_)};
+          pass.dropout(dropout_),
+          cap_};
 }
 
 void Attention::rotate(const Pass& pass, const at::Tensor& qkv, bool inverse) const {
-  if (pass.cos.defined()) pass.ops.rotary(qkv.narrow(1, 0, query_width_ + key_width_), pass.cos, pass.sin, inverse);
+  const auto& [cos, sin] = description_.window > 0 ? pass.window_turns : pass.turns;
+  if (cos.defined()) pass.ops.rotary(qkv.narrow(1, 0, query_width_ + key_width_), head_size_, cos, sin, inverse);
 }
 
 // The norms' backward pass needs their input, so with them `projected` is left as it is. Otherwise it is the result.

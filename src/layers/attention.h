@@ -27,6 +27,7 @@ class Attention {
 
   int64_t block_;
   BlockDescription description_;
+  float cap_;
   int64_t head_size_;
   int64_t query_width_;
   int64_t key_width_;

@@ -7,13 +7,31 @@ namespace drover {
 Head::Head(const ModelDescription& model, const ParameterTable& table)
     : norm_(model, table, model.names.final_norm),
       weight_(table.at(model.names.head + ".weight")),
-      vocabulary_(table[weight_]) {}
+      vocabulary_(table[weight_]),
+      cap_(model.logit_cap) {}
 
 at::Tensor Head::project(const Pass& pass, const at::Tensor& normalised) const {
   const at::Tensor weight = pass.store.weight(weight_);
   at::Tensor out = normalised.new_empty({normalised.size(0), weight.size(0)}, at::kFloat);
   pass.ops.product(normalised, weight.t(), out, {});
+  if (cap_ > 0) out.div_(cap_).tanh_().mul_(cap_);
   return out;
+}
+
+at::Tensor Head::score(const Pass& pass, const at::Tensor& scores, const Targets& targets,
+                       const kernels::LossOptions& options, const at::Tensor& losses, bool with_gradient) const {
+  const auto run = [&](const at::Tensor& gradient) {
+    vocabulary_.cross_entropy(pass, scores, targets.tokens, targets.weights, options, losses, gradient);
+    return gradient;
+  };
+  if (!with_gradient) return run({});
+  const at::TensorOptions compute = pass.store.compute_options();
+  if (cap_ == 0) return run(compute.dtype() == at::kFloat ? scores : pass.empty(scores, scores.size(1)));
+  {
+    const at::Tensor slope = scores.div(cap_).square_().neg_().add_(1);
+    run(scores).mul_(slope);
+  }
+  return scores.to(compute);
 }
 
 at::Tensor Head::logits(const Pass& pass, const at::Tensor& x) const { return project(pass, norm_.forward(pass, x)); }
@@ -31,10 +49,8 @@ HeadResult Head::cross_entropy(const Pass& pass, const at::Tensor& x, const Targ
     const at::Tensor inputs = x.index_select(0, chunk(targets.rows));
     const at::Tensor normalised = norm_.forward(pass, inputs);
     const at::Tensor scores = project(pass, normalised);
-    at::Tensor scores_grad;
-    if (with_gradient) scores_grad = weight.scalar_type() == at::kFloat ? scores : pass.empty(scores, scores.size(1));
-    vocabulary_.cross_entropy(pass, scores, chunk(targets.tokens), chunk(targets.weights), options,
-                              chunk(result.losses), scores_grad);
+    const at::Tensor scores_grad = score(pass, scores, {{}, chunk(targets.tokens), chunk(targets.weights)}, options,
+                                         chunk(result.losses), with_gradient);
     if (!with_gradient) continue;
 
     if (weight_grad.defined()) pass.ops.product(scores_grad.t(), normalised, weight_grad, {.accumulate = true});

@@ -31,10 +31,14 @@ class Head {
 
  private:
   at::Tensor project(const Pass& pass, const at::Tensor& normalised) const;
+  // Writes the losses of `scores`, and returns their gradient in the compute type if it is wanted. Spoils `scores`.
+  at::Tensor score(const Pass& pass, const at::Tensor& scores, const Targets& targets,
+                   const kernels::LossOptions& options, const at::Tensor& losses, bool with_gradient) const;
 
   Norm norm_;
   ParameterId weight_;
   VocabularyPart vocabulary_;
+  float cap_;
 };
 
 }  // namespace drover

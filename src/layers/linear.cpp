@@ -12,7 +12,8 @@ at::Tensor multiply(const Pass& pass, const at::Tensor& a, const at::Tensor& b,
 
 }  // namespace
 
-Linear::Linear(const ParameterTable& table, const std::vector<std::string>& modules) : lora_scale_(table.lora().scale) {
+Linear::Linear(const ParameterTable& table, const std::vector<std::string>& modules, float scale)
+    : scale_(scale), lora_scale_(scale * table.lora().scale) {
   for (int64_t column = 0; const std::string& module : modules) {
     weights_.push_back(table.at(module + ".weight"));
     if (const auto bias = table.find(module + ".bias")) biases_.push_back(*bias);
@@ -28,10 +29,16 @@ Linear::Linear(const ParameterTable& table, const std::vector<std::string>& modu
 }
 
 at::Tensor Linear::forward(const Pass& pass, const at::Tensor& x) const {
+  at::Tensor out = pass.empty(x, outputs());
+  forward(pass, x, out);
+  return out;
+}
+
+void Linear::forward(const Pass& pass, const at::Tensor& x, const at::Tensor& out) const {
   const Store& store = pass.store;
   const bool adds_bias = !biases_.empty() && (!gives_partial_sums_ || pass.ranks.tensor.leads());
   const at::Tensor bias = adds_bias ? store.stacked_weight(biases_) : at::Tensor();
-  at::Tensor out = multiply(pass, x, store.stacked_weight(weights_).t(), {.bias = bias});
+  pass.ops.product(x, store.stacked_weight(weights_).t(), out, {.scale = scale_, .bias = bias});
   for (const Part& part : parts_) {
     if (!part.adapter) continue;
     const at::Tensor low_rank =
@@ -39,24 +46,29 @@ at::Tensor Linear::forward(const Pass& pass, const at::Tensor& x) const {
     pass.ops.product(low_rank, store.weight(part.adapter->b).t(), part.of(out),
                      {.accumulate = true, .scale = lora_scale_});
   }
-  return out;
 }
 
 at::Tensor Linear::backward(const Pass& pass, const at::Tensor& x, const at::Tensor& out_grad) const {
+  at::Tensor x_grad = pass.empty(x, x.size(1));
+  backward(pass, x, out_grad, x_grad);
+  return x_grad;
+}
+
+void Linear::backward(const Pass& pass, const at::Tensor& x, const at::Tensor& out_grad,
+                      const at::Tensor& x_grad) const {
   const Store& store = pass.store;
-  at::Tensor x_grad = multiply(pass, out_grad, store.stacked_weight(weights_));
+  pass.ops.product(out_grad, store.stacked_weight(weights_), x_grad, {.scale = scale_});
   for (size_t index = 0; index < parts_.size(); ++index) {
     const Part& part = parts_[index];
     const at::Tensor part_grad = part.of(out_grad);
     if (const at::Tensor gradient = store.gradient(weights_[index]); gradient.defined()) {
-      pass.ops.product(part_grad.t(), x, gradient, {.accumulate = true});
+      pass.ops.product(part_grad.t(), x, gradient, {.accumulate = true, .scale = scale_});
     }
     if (!biases_.empty() && store.gradient(biases_[index]).defined()) {
       pass.ops.add_column_sums(part_grad, store.gradient(biases_[index]));
     }
     if (part.adapter) adapter_backward(pass, *part.adapter, x, part_grad, x_grad);
   }
-  return x_grad;
 }
 
 void Linear::adapter_backward(const Pass& pass, const Adapter& adapter, const at::Tensor& x, const at::Tensor& out_grad,

@@ -7,12 +7,17 @@ namespace drover {
 
 class Linear {
  public:
-  Linear(const ParameterTable& table, const std::vector<std::string>& modules);
+  // `scale` multiplies the result of a layer without biases.
+  Linear(const ParameterTable& table, const std::vector<std::string>& modules, float scale = 1);
 
   // [tokens, in] to [tokens, out], in the compute type.
   at::Tensor forward(const Pass& pass, const at::Tensor& x) const;
+  void forward(const Pass& pass, const at::Tensor& x, const at::Tensor& out) const;
   // Adds to the gradients of what is trained, and returns the gradient of `x`.
   at::Tensor backward(const Pass& pass, const at::Tensor& x, const at::Tensor& out_grad) const;
+  void backward(const Pass& pass, const at::Tensor& x, const at::Tensor& out_grad, const at::Tensor& x_grad) const;
+
+  int64_t outputs() const { return parts_.back().first_column + parts_.back().columns; }
 
  private:
   struct Adapter {
@@ -35,6 +40,7 @@ class Linear {
   std::vector<Part> parts_;
   std::vector<ParameterId> weights_;
   std::vector<ParameterId> biases_;  // Empty, or one for each part.
+  float scale_;
   float lora_scale_;
   bool gives_partial_sums_ = false;  // Tensor-parallel ranks add up their results, so one adds the bias.
 };

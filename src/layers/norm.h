@@ -7,14 +7,18 @@ namespace drover {
 
 class Norm {
  public:
-  Norm(const ModelDescription& model, const ParameterTable& table, const std::string& module)
-      : weight_(table.at(module + ".weight")),
+  // Without `width`, it is over whole rows of the residual stream.
+  Norm(const ModelDescription& model, const ParameterTable& table, const std::string& module,
+       std::optional<int64_t> width = {})
+      : weight_(model.norm_gain == Gain::none ? std::nullopt : std::optional(table.at(module + ".weight"))),
         bias_(table.find(module + ".bias")),
+        adds_one_(model.norm_gain == Gain::one_plus_weight),
+        width_(width.value_or(model.width)),
         epsilon_(model.norm_epsilon),
         subtract_mean_(model.layer_norm) {}
 
   void forward(const Pass& pass, const at::Tensor& x, const at::Tensor& out) const {
-    pass.ops.norm_forward(x, operands(pass.store), out);
+    pass.ops.norm_forward(x, operands(pass.store, x), out);
   }
 
   // In the compute type.
@@ -27,17 +31,22 @@ class Norm {
   // Writes or adds to `x_grad`, which may be `out_grad`.
   void backward(const Pass& pass, const at::Tensor& x, const at::Tensor& out_grad, const at::Tensor& x_grad,
                 bool accumulate) const {
-    pass.ops.norm_backward(x, operands(pass.store), out_grad, x_grad, accumulate, pass.store.gradient(weight_),
+    pass.ops.norm_backward(x, operands(pass.store, x), out_grad, x_grad, accumulate,
+                           weight_ ? pass.store.gradient(*weight_) : at::Tensor(),
                            bias_ ? pass.store.gradient(*bias_) : at::Tensor());
   }
 
  private:
-  ops::Norm operands(const Store& store) const {
-    return {epsilon_, subtract_mean_, store.weight(weight_), bias_ ? store.weight(*bias_) : at::Tensor()};
+  ops::Norm operands(const Store& store, const at::Tensor& x) const {
+    at::Tensor gain = weight_ ? store.weight(*weight_) : x.new_ones({width_}, at::kFloat);
+    if (adds_one_) gain = gain.add(1);
+    return {epsilon_, subtract_mean_, gain, bias_ ? store.weight(*bias_) : at::Tensor()};
   }
 
-  ParameterId weight_;
+  std::optional<ParameterId> weight_;
   std::optional<ParameterId> bias_;
+  bool adds_one_;
+  int64_t width_;
   float epsilon_;
   bool subtract_mean_;
 };

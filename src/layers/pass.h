@@ -1,6 +1,7 @@
 // What layers share while one micro-batch goes through the model, and what they keep for the way back.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 namespace drover {
 
 class KeyValueCache;
+struct Routing;
 
 // A place in the model where dropout applies. Its name picks its masks.
 struct DropoutSite {
@@ -24,6 +26,11 @@ struct DropoutSite {
   uint32_t first_column = 0;
 };
 
+// The rotary angles of some tokens. Both are [tokens, pairs], or undefined without rotary positions.
+struct Turns {
+  at::Tensor cos, sin;
+};
+
 struct Pass {
   const ops::Operations& ops;
   const Store& store;
@@ -32,10 +39,12 @@ struct Pass {
   Range tokens;                          // This rank's part of it, which is what `tokens` counts below.
   at::Tensor ids;                        // int64 [tokens]
   at::Tensor positions;                  // int64 [tokens]
-  at::Tensor cos, sin;                   // [tokens, head_size / 2], for rotary positions.
-  at::Tensor dropout_keys;               // int32 [tokens]; undefined turns dropout off.
-  at::Tensor all_dropout_keys;           // The same for the whole micro-batch.
-  KeyValueCache* cache = nullptr;        // Only in generation.
+  Turns turns;
+  Turns window_turns;                // For blocks with a window; often the same.
+  at::Tensor dropout_keys;           // int32 [tokens]; undefined turns dropout off.
+  at::Tensor all_dropout_keys;       // The same for the whole micro-batch.
+  KeyValueCache* cache = nullptr;    // Only in generation.
+  std::shared_ptr<Routing> routing;  // Null for a dense model.
 
   // A matrix of the compute type with a row for each row of `like`.
   at::Tensor empty(const at::Tensor& like, int64_t columns) const {

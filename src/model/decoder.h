@@ -3,6 +3,7 @@
 
 #include "data/micro_batch.h"
 #include "layers/head.h"
+#include "layers/upload.h"
 #include "model/units.h"
 
 namespace drover {
@@ -29,23 +30,34 @@ class Decoder {
     return pass.ids.new_empty({pass.tokens.count, width_}, at::kFloat);
   }
 
+  // The position at which all of a document's rotary angles change, so that its cached keys go stale. 0 for never.
+  int64_t angles_change_at() const { return rotary_ ? rotary_->long_from : 0; }
+
   // A copy of `values` on the model's device.
   template <typename Value>
   at::Tensor upload(const std::vector<Value>& values) const {
-    return upload(values.data(), std::ssize(values), c10::CppTypeToScalarType<Value>::value);
+    return drover::upload(values, store_.compute_options().device());
   }
 
  private:
-  at::Tensor upload(const void* data, int64_t count, at::ScalarType type) const;
+  struct Rotary {
+    at::Tensor frequencies;  // [1, pairs], or with LongRoPE [2, pairs].
+    float magnitude = 1;
+    int64_t long_from = 0;
+  };
+
+  Rotary upload_rotary(const RotaryDescription& rotary) const;
+  Turns turns_of(const Rotary& rotary, const MicroBatch& batch, const Pass& pass) const;
 
   const ops::Operations& operations_;
   const Store& store_;
   const Ranks& ranks_;
   int64_t width_;
+  int64_t experts_;
   std::vector<std::unique_ptr<Unit>> units_;
   Head head_;
-  at::Tensor inverse_frequencies_;
-  float rotary_magnitude_ = 1;
+  std::optional<Rotary> rotary_;
+  std::optional<Rotary> window_rotary_;
 };
 
 }  // namespace drover

@@ -11,7 +11,7 @@ class Unit {
  public:
   virtual ~Unit() = default;
 
-  // Changes nothing but `tape`, so it can be run again.
+  // Running it again gives the same result, and changes nothing but `tape`.
   virtual at::Tensor forward(const Pass& pass, const at::Tensor& x, Tape& tape) const = 0;
   // Adds to the store's gradients, and turns `gradient` from that of the output into that of the input.
   virtual void backward(const Pass& pass, const at::Tensor& gradient, Tape& tape) const = 0;

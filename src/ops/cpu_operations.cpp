@@ -36,8 +36,8 @@ cpu::Norm raw(const Norm& norm) {
 }
 
 cpu::Attention raw(const Attention& attention) {
-  return {matrix(attention.q), matrix(attention.k), matrix(attention.v),       attention.head_size,
-          attention.scale,     attention.window,    attention.document_starts, raw(attention.dropout)};
+  return {matrix(attention.q), matrix(attention.k),       matrix(attention.v),    attention.head_size, attention.scale,
+          attention.window,    attention.document_starts, raw(attention.dropout), attention.cap};
 }
 
 class CpuOperations final : public Operations {
@@ -69,8 +69,9 @@ class CpuOperations final : public Operations {
                        elements(bias_grad));
   }
 
-  void rotary(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin, bool inverse) const override {
-    cpu::rotary(matrix(x), 2 * cos.size(1), elements(cos), elements(sin), inverse);
+  void rotary(const at::Tensor& x, int64_t head_size, const at::Tensor& cos, const at::Tensor& sin,
+              bool inverse) const override {
+    cpu::rotary(matrix(x), head_size, cos.size(1), elements(cos), elements(sin), inverse);
   }
 
   void activation_forward(const at::Tensor& x, kernels::Activation function, bool gated,

@@ -44,6 +44,7 @@ struct Attention {
   int64_t window = 0;
   std::span<const int32_t> document_starts;
   Dropout dropout;
+  float cap = 0;
 };
 
 struct QueryKeyValue {
@@ -72,8 +73,9 @@ class Operations {
                              const at::Tensor& x_grad, bool accumulate, const at::Tensor& weight_grad,
                              const at::Tensor& bias_grad) const;
 
-  // In place. `cos` and `sin` are [tokens, head_size / 2].
-  virtual void rotary(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin, bool inverse) const;
+  // In place. `cos` and `sin` are [tokens, pairs], for the first pairs of each head.
+  virtual void rotary(const at::Tensor& x, int64_t head_size, const at::Tensor& cos, const at::Tensor& sin,
+                      bool inverse) const;
 
   virtual void activation_forward(const at::Tensor& x, kernels::Activation function, bool gated,
                                   const at::Tensor& out) const;

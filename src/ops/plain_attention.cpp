@@ -56,6 +56,7 @@ class BandViews {
   at::Tensor masked_scores() const {
     const at::Tensor q = queries(attention_.q).to(at::kFloat);
     const at::Tensor scores = q.matmul(keys(attention_.k).to(at::kFloat).mT()).mul_(attention_.scale);
+    if (attention_.cap > 0) scores.div_(attention_.cap).tanh_().mul_(attention_.cap);
     const at::Tensor key_index = at::arange(band_.keys, scores.options().dtype(at::kLong));
     const at::Tensor distance = key_index.slice(0, band_.keys - band_.queries).unsqueeze(1) - key_index;
     const at::Tensor hidden = distance < 0;
@@ -118,6 +119,8 @@ void Operations::attention_backward(const Attention& attention, const at::Tensor
         band.with_dropout(incoming.matmul(band.keys(attention.v).to(at::kFloat).mT()));
     const at::Tensor expected = (incoming * band.queries(out)).sum(-1, true);
     const at::Tensor scores_grad = probabilities_grad.sub_(expected).mul_(probabilities).mul_(attention.scale);
+    if (attention.cap > 0)
+      scores_grad.mul_(band.masked_scores().div_(attention.cap).square_().neg_().add_(1).clamp_min_(0));
     band.queries(gradients.q).copy_(scores_grad.matmul(band.keys(attention.k).to(at::kFloat)));
     band.keys(k_grad).add_(scores_grad.mT().matmul(band.queries(attention.q).to(at::kFloat)).sum(1, true));
   }

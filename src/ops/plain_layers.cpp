@@ -48,11 +48,13 @@ const char* gelu_form(Activation function) { return function == Activation::gelu
 
 at::Tensor activate(const at::Tensor& x, Activation function) {
   if (function == Activation::silu) return at::silu(x);
+  if (function == Activation::relu_squared) return x.relu().square_();
   return function == Activation::relu ? x.relu() : at::gelu(x, gelu_form(function));
 }
 
 at::Tensor activate_backward(const at::Tensor& out_grad, const at::Tensor& x, Activation function) {
   if (function == Activation::silu) return at::silu_backward(out_grad, x);
+  if (function == Activation::relu_squared) return x.relu().mul_(out_grad).mul_(2);
   return function == Activation::relu ? out_grad * (x > 0) : at::gelu_backward(out_grad, x, gelu_form(function));
 }
 
@@ -107,11 +109,13 @@ void Operations::norm_backward(const at::Tensor& x, const Norm& norm, const at::
   write(x_grad, (result * inverse_scale).flatten(1), accumulate);
 }
 
-void Operations::rotary(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin, bool inverse) const {
-  const std::vector<at::Tensor> halves = fp32(x).unflatten(1, {-1, 2 * cos.size(1)}).chunk(2, 2);
+void Operations::rotary(const at::Tensor& x, int64_t head_size, const at::Tensor& cos, const at::Tensor& sin,
+                        bool inverse) const {
+  const at::Tensor turned = x.unflatten(1, {-1, head_size}).narrow(2, 0, 2 * cos.size(1));
+  const std::vector<at::Tensor> halves = fp32(turned).chunk(2, 2);
   const at::Tensor along = cos.unsqueeze(1);
   const at::Tensor across = (inverse ? -sin : sin).unsqueeze(1);
-  x.copy_(at::cat({halves[0] * along - halves[1] * across, halves[1] * along + halves[0] * across}, 2).flatten(1));
+  turned.copy_(at::cat({halves[0] * along - halves[1] * across, halves[1] * along + halves[0] * across}, 2));
 }
 
 void Operations::activation_forward(const at::Tensor& x, Activation function, bool gated, const at::Tensor& out) const {

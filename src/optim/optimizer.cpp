@@ -24,26 +24,37 @@ kernels::AdamWStep adamw_step(const Config& config, int64_t step, double learnin
 
 }  // namespace
 
+Optimizer::Optimizer(const UpdateContext& context) : context_(context), muon_(context) {
+  std::ranges::copy_if(context.store.trained_pieces(), std::back_inserter(elementwise_), [&](const Piece& piece) {
+    return !takes_muon(context.config.optimizer, context.table[piece.id]);
+  });
+}
+
 double Optimizer::sum_of_squares() const {
-  const at::Tensor total = at::zeros({}, store_.compute_options().dtype(at::kDouble));
-  store_.for_each_gradient([&](const at::Tensor& gradient) { operations_.add_sum_of_squares(gradient, total); });
+  const at::Tensor total = at::zeros({}, context_.store.compute_options().dtype(at::kDouble));
+  context_.store.for_each_gradient(
+      [&](const at::Tensor& gradient) { context_.operations.add_sum_of_squares(gradient, total); });
   return total.item<double>();
 }
 
 void Optimizer::update(int64_t step, double learning_rate, double norm) const {
+  const Config& config = context_.config;
   // The 1e-6 is torch.nn.utils.clip_grad_norm_'s.
-  const double clip = config_.max_grad_norm > 0 ? std::min(1.0, config_.max_grad_norm / (norm + 1e-6)) : 1;
-  store_.update([&](const TrainedPiece& piece) {
-    const double decay = table_[piece.id].is_decayed() ? config_.weight_decay : 0;
-    if (config_.optimizer == OptimizerKind::adamw) {
-      operations_.adamw(adamw_step(config_, step, learning_rate, decay, clip),
-                        {piece.master, piece.gradient, piece.state[0], piece.state[1], piece.weight});
+  const double clip = config.max_grad_norm > 0 ? std::min(1.0, config.max_grad_norm / (norm + 1e-6)) : 1;
+  const bool has_own_rate = config.muon_learning_rate && config.learning_rate > 0;
+  muon_.update(has_own_rate ? learning_rate / *config.learning_rate * *config.muon_learning_rate : learning_rate, clip);
+  context_.store.update(elementwise_, [&](const TrainedPiece& part) {
+    const double decay = context_.table[part.piece.id].is_decayed() ? config.weight_decay : 0;
+    if (config.optimizer != OptimizerKind::sgd) {
+      context_.operations.adamw(adamw_step(config, step, learning_rate, decay, clip),
+                                {part.master, part.gradient, part.state[0], part.state[1], part.weight});
     } else {
-      piece.master.sub_(piece.gradient.mul_(clip).add_(piece.master, decay), learning_rate);
-      piece.gradient.zero_();
-      piece.weight.copy_(piece.master);
+      part.master.sub_(part.gradient.mul_(clip).add_(part.master, decay), learning_rate);
+      part.gradient.zero_();
+      part.weight.copy_(part.master);
     }
   });
+  context_.store.finish_update();
 }
 
 }  // namespace drover

@@ -14,7 +14,7 @@ namespace {
 class Survey {
  public:
   Survey(const SampleSet& samples, const std::vector<Row>& rows, const BatchOptions& options) : options_(options) {
-    for (const int64_t size : options.sizes) largest_[size] = {};
+    for (const int64_t size : options.sizes) largest_[size] = {.rows = size};
     for (const Row& row : rows) {
       BatchShape& shape = rows_.emplace_back();
       for (const int64_t index : row) {
@@ -85,8 +85,8 @@ void add_evaluation_shapes(const RowSet& set, const BatchOptions& options, Batch
   Survey survey(set.samples, set.rows, options);
   survey.add_all_rows(false);
   for (const auto& [size, shape] : survey.largest()) {
-    for (const auto field :
-         {&BatchShape::tokens, &BatchShape::targets, &BatchShape::head_chunk, &BatchShape::longest_document}) {
+    for (const auto field : {&BatchShape::tokens, &BatchShape::targets, &BatchShape::head_chunk,
+                             &BatchShape::longest_document, &BatchShape::rows}) {
       shapes[size].*field = std::max(shapes[size].*field, shape.*field);
     }
   }
@@ -99,7 +99,7 @@ BatchShapes full_row_shapes(int64_t sequence_len, const BatchOptions& options) {
   for (const int64_t size : options.sizes) {
     const int64_t rows = std::min(size, most_tokens / length);
     const int64_t targets = rows * length;
-    shapes[size] = {rows * length, targets, head_chunk_tokens(targets, options.vocabulary), length};
+    shapes[size] = {rows * length, targets, head_chunk_tokens(targets, options.vocabulary), length, rows};
   }
   return shapes;
 }

@@ -15,6 +15,7 @@ struct BatchShape {
   int64_t targets = 0;
   int64_t head_chunk = 0;
   int64_t longest_document = 0;
+  int64_t rows = 0;
 };
 
 using BatchShapes = std::map<int64_t, BatchShape>;  // By micro-batch size.

@@ -24,8 +24,10 @@ constexpr auto axis_keys = std::to_array<AxisKey>({
     {"pipeline_parallel_size", &Config::pipeline_parallel_size, &Axes::pipeline},
 });
 
+constexpr const char* expert_key = "expert_parallel_size";
+constexpr int64_t most_ranks = int64_t{1} << 24;
+
 Axes written_sizes(const Config& config) {
-  constexpr int64_t most_ranks = int64_t{1} << 24;
   Axes size;
   for (int64_t product = 1; const AxisKey& key : axis_keys) {
     size.*key.size = (config.*key.written).value_or(1);
@@ -38,10 +40,13 @@ Axes written_sizes(const Config& config) {
   return size;
 }
 
-// Ranks that share a key/value head need it in a tensor of its own.
+bool has_written_data_ranks(const Config& config) {
+  return config.dp_replicate_size && (config.dp_shard_size || config.zero_stage == 0);
+}
+
 int64_t most_tensor_ranks(const ModelDescription& model) {
-  const int64_t heads = model.names.query_key_value.size() == 1 ? model.key_value_heads : model.heads;
-  return std::min({heads, model.mlp_width, model.vocabulary});
+  return std::min(
+      {model.heads, model.mlp_width, model.vocabulary, model.experts.count > 0 ? model.experts.width : model.heads});
 }
 
 bool suits(const Axes& size, const ModelDescription& model) {
@@ -77,11 +82,19 @@ std::vector<Mesh> all_meshes(int64_t ranks, const ModelDescription& model) {
   };
   std::vector<Mesh> nearest = all_meshes(ranks, work.model);
   std::erase_if(nearest, [&](const Mesh& mesh) { return config.zero_stage == 0 && mesh.size.shard > 1; });
+  const int64_t expert = config.expert_parallel_size.value_or(1);
+  for (Mesh& mesh : nearest) {
+    for (const int64_t count : divisors(mesh.data_ranks())) {
+      if (count <= std::min(expert, work.model.experts.count)) mesh.expert = count;
+    }
+  }
   std::ranges::stable_sort(nearest, {}, distance);
   nearest.resize(std::min<size_t>(nearest.size(), 3));
   std::vector<std::string> lines;
   std::ranges::transform(nearest, std::back_inserter(lines), describe_mesh);
-  const std::string launch = suits(written, work.model)
+  const bool experts_suit = expert <= std::max<int64_t>(1, work.model.experts.count) &&
+                            (!has_written_data_ranks(config) || Mesh{written}.data_ranks() % expert == 0);
+  const std::string launch = suits(written, work.model) && experts_suit
                                  ? fmt::format("Start {0} ranks with `--nproc {0}`, or use", written_ranks(config))
                                  : "Use";
   throw InputError(config.place_of(key), problem,
@@ -101,13 +114,23 @@ void check_written_layout(const Workload& work, int64_t ranks) {
            fmt::format("`pipeline_parallel_size` is {}, and the model has {} blocks", size.pipeline,
                        work.model.blocks.size()));
   }
+  const bool is_complete = has_written_data_ranks(config);
+  const Mesh mesh{.size = size, .expert = config.expert_parallel_size.value_or(1)};
+  if (mesh.expert > std::max<int64_t>(1, work.model.experts.count)) {
+    refuse(work, ranks, expert_key,
+           fmt::format("`{}` is {}, and a block has {} experts", expert_key, mesh.expert, work.model.experts.count));
+  }
+  if (is_complete && mesh.data_ranks() % mesh.expert != 0) {
+    refuse(work, ranks, expert_key,
+           fmt::format("`{}` is {}, which does not divide the {} data-parallel ranks", expert_key, mesh.expert,
+                       mesh.data_ranks()));
+  }
   const int64_t written = written_ranks(config);
-  const bool is_complete = config.dp_replicate_size && (config.dp_shard_size || config.zero_stage == 0);
   if (is_complete ? ranks == written : ranks % written == 0) return;
   const auto* first =
       std::ranges::find_if(axis_keys, [&](const AxisKey& key) { return (config.*key.written).has_value(); });
-  refuse(work, ranks, first->name,
-         fmt::format("the layout ({}) takes {}{} ranks, and the job has {}", describe_mesh({size}),
+  refuse(work, ranks, first == axis_keys.end() ? expert_key : first->name,
+         fmt::format("the layout ({}) takes {}{} ranks, and the job has {}", describe_mesh(mesh),
                      is_complete ? "" : "a multiple of ", written, ranks));
 }
 
@@ -119,7 +142,7 @@ std::vector<Mesh> data_parallel_options(const Config& config, const Machine& mac
   const auto sharded = [&](int64_t shard, int64_t stage) {
     size.shard = shard;
     size.replicate = data / shard;
-    return Mesh{size, stage};
+    return Mesh{size, stage, config.expert_parallel_size.value_or(1)};
   };
   const int64_t stage = config.zero_stage.value_or(3);
   if (config.dp_shard_size) return {sharded(*config.dp_shard_size, stage)};
@@ -134,7 +157,12 @@ std::vector<Mesh> data_parallel_options(const Config& config, const Machine& mac
 
 }  // namespace
 
-int64_t written_ranks(const Config& config) { return Mesh{written_sizes(config)}.ranks(); }
+int64_t written_ranks(const Config& config) {
+  const Mesh mesh{written_sizes(config)};
+  const int64_t expert =
+      has_written_data_ranks(config) ? 1 : std::min(config.expert_parallel_size.value_or(1), most_ranks);
+  return mesh.ranks() / mesh.data_ranks() * std::lcm(mesh.data_ranks(), expert);
+}
 
 void scale_batch_to_ranks(int64_t ranks, Config& config) {
   if (config.is_set("global_batch_size")) return;
@@ -151,7 +179,7 @@ LayoutOptions layout_options(const Workload& work, const Machine& machine) {
   check_written_layout(work, machine.ranks);
   LayoutOptions options{data_parallel_options(config, machine, written_sizes(config))};
   if (std::ranges::any_of(axis_keys, [&](const AxisKey& key) { return (config.*key.written).has_value(); }) ||
-      config.zero_stage) {
+      config.zero_stage || config.expert_parallel_size > 1) {
     return options;
   }
   // Sharding leaves a rank a whole micro-batch's activations, and a whole block's weights while it runs.
@@ -169,6 +197,7 @@ std::string describe_mesh(const Mesh& mesh) {
   for (const AxisKey& key : axis_keys) {
     if (mesh.size.*key.size > 1) parts.push_back(fmt::format("{}: {}", key.name, mesh.size.*key.size));
   }
+  if (mesh.expert > 1) parts.push_back(fmt::format("{}: {}", expert_key, mesh.expert));
   if (mesh.size.shard > 1 && mesh.zero_stage < 3) parts.push_back(fmt::format("zero_stage: {}", mesh.zero_stage));
   return parts.empty() ? "every size 1" : fmt::format("{}", fmt::join(parts, ", "));
 }

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "plan/memory_walk.h"
+#include "plan/optimizer_state.h"
 #include "plan/pieces.h"
 
 namespace drover {
@@ -33,7 +34,7 @@ std::vector<UnitStore> stored_bytes(const Workload& work, const ModelShare& shar
     if (!row.trainable || !work.trains()) continue;
     unit.kept.gradients += 4 * (share.mesh.shards_gradients() ? own : row.size());
     unit.fetched.gradients += 4 * row.size();
-    unit.kept.optimizer += 4 * own * (optimizer_slots(work.config.optimizer) + (weight_bytes < 4 ? 1 : 0));
+    unit.kept.optimizer += 4 * own * (optimizer_slots(work.config.optimizer, row) + (weight_bytes < 4 ? 1 : 0));
   }
   return units;
 }
@@ -43,10 +44,28 @@ int64_t streaming_bytes(const Workload& work, const ParameterTable& table, const
                         int64_t element_bytes) {
   int64_t bytes_per_weight = choices.offload_params ? element_bytes + 4 : 0;
   if (choices.offload_optimizer) {
-    bytes_per_weight += 4 * optimizer_slots(work.config.optimizer) + (element_bytes < 4 ? 4 : 0);
+    bytes_per_weight +=
+        4 * (work.config.optimizer == OptimizerKind::sgd ? 0 : most_optimizer_slots) + (element_bytes < 4 ? 4 : 0);
   }
   const int64_t updating = work.trains() ? bytes_per_weight * largest_run_of_pieces(table, 3, true) : 0;
   return std::max(2 * 4 * largest_run_of_pieces(table, 1, false), updating);
+}
+
+// A rank holds one whole matrix, beside either the iteration's tensors or another rank's pieces.
+int64_t muon_bytes(const Workload& work, const ModelShare& share, int64_t element_bytes) {
+  int64_t most = 0;
+  for (const Parameter& row : work.table.rows()) {
+    if (!work.trains() || !row.trainable || !takes_muon(work.config.optimizer, row) || !share.units.contains(row.unit))
+      continue;
+    int64_t beside = share.mesh.ranks() > share.mesh.size.pipeline ? 4 * row.size() : 0;
+    for (const Range& part : logical_matrices(work.model, row)) {
+      const int64_t rows = part.count * row.row_groups, side = std::min(rows, row.shape[1]);
+      const int64_t iterating = 2 * element_bytes * (rows * row.shape[1] + side * side);
+      beside = std::max(beside, iterating * (work.config.fused_kernels || element_bytes == 4 ? 1 : 3));
+    }
+    most = std::max(most, 4 * row.size() + beside);
+  }
+  return most;
 }
 
 // Measured on x86-64 Linux, apart from the kernels' scratch, which follows from their code.
@@ -101,6 +120,7 @@ struct MemoryPlanner::Stage {
   ModelShare share;
   Arithmetic arithmetic;
   std::vector<UnitStore> stored;
+  int64_t muon_bytes = 0;
   std::map<const BatchShape*, WorkingBytes> working;
 
   const WorkingBytes& working_for(const BatchShape& batch) {
@@ -121,6 +141,7 @@ MemoryPlanner::Stage& MemoryPlanner::stage_of(const Mesh& mesh, int64_t index) {
       std::make_unique<Stage>(share_of(work_.model, work_.table, work_.rules.is_sharded, mesh, at),
                               Arithmetic{machine_.computes_in_bf16(work_.config) ? 2 : 4, work_.config.fused_kernels}));
   stage.stored = stored_bytes(work_, stage.share, stage.arithmetic.element_bytes);
+  stage.muon_bytes = muon_bytes(work_, stage.share, stage.arithmetic.element_bytes);
   return stage;
 }
 
@@ -139,7 +160,7 @@ MemoryPlan MemoryPlanner::plan_rank(Stage& stage, const Choices& choices, bool f
     return stage.working_for(shapes.at(choices.micro_batch_size));
   };
   if (follows_schedule) {
-    walk.add_moment(streaming_bytes(work_, share.table, choices, stage.arithmetic.element_bytes));
+    walk.add_moment(streaming_bytes(work_, share.table, choices, stage.arithmetic.element_bytes) + stage.muon_bytes);
     // Once the pipeline is full, each further micro-batch repeats the last.
     const int64_t followed = std::min(choices.micro_batches(work_.config.global_batch_size),
                                       share.mesh.size.pipeline - share.at.pipeline + 1);

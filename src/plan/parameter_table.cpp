@@ -9,13 +9,19 @@
 namespace drover {
 namespace {
 
-Initialiser normal(float deviation) { return {Initialiser::Kind::normal, deviation}; }
+Initialiser as_torch_linear(int64_t columns) {
+  return {Initialiser::Kind::uniform, static_cast<float>(1 / std::sqrt(columns))};
+}
+
+Initialiser matrix_start(const ModelDescription& model, float deviation, int64_t columns) {
+  return model.starts_as_pytorch ? as_torch_linear(columns) : Initialiser{Initialiser::Kind::normal, deviation};
+}
 
 }  // namespace
 
 int64_t width_of(const ModelDescription& model, Split split) {
-  return std::array{model.width, model.query_width(), model.key_width(), model.mlp_width,
-                    model.vocabulary}[static_cast<size_t>(split)];
+  return std::array{model.width,     model.query_width(), model.key_width(),
+                    model.mlp_width, model.experts.width, model.vocabulary}[static_cast<size_t>(split)];
 }
 
 int64_t Parameter::size() const { return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
@@ -29,7 +35,7 @@ std::string lora_b_name(const std::string& module) { return module + ".lora_B.we
 
 ParameterTable::ParameterTable(const ModelDescription& model) : units_(std::ssize(model.blocks) + 2) {
   const ModuleNames& names = model.names;
-  const Initialiser initialiser = normal(model.initial_deviation);
+  const Initialiser initialiser = matrix_start(model, model.initial_deviation, model.width);
   const std::string head = names.head + ".weight";
   add({.name = names.embedding + ".weight",
        .shape = {model.vocabulary, model.width},
@@ -65,11 +71,12 @@ void ParameterTable::add(Parameter parameter) {
 
 void ParameterTable::add_norm(const ModelDescription& model, const std::string& module, int64_t unit, int64_t width,
                               bool serves_all_parts) {
+  if (model.norm_gain == Gain::none || find(module + ".weight")) return;
   Parameter row{.name = module + ".weight",
                 .shape = {width},
                 .role = Role::norm,
                 .unit = unit,
-                .initialiser = {.value = 1},
+                .initialiser = {.value = model.norm_gain == Gain::weight ? 1.0F : 0.0F},
                 .serves_all_parts = serves_all_parts};
   add(row);
   row.name = module + ".bias";
@@ -85,15 +92,26 @@ void ParameterTable::add_block(const ModelDescription& model, int64_t block) {
     const bool writes_stream = outputs.empty();
     int64_t rows = writes_stream ? model.width : 0;
     for (const Split split : outputs) rows += width_of(model, split);
+    const int64_t groups = model.heads_grouped_in_files && outputs.size() == 3 ? model.key_value_heads : 1;
+    const float output_deviation =
+        inputs == Split::query ? model.attention_output_deviation : model.mlp_output_deviation;
     add({.name = module + ".weight",
          .shape = {rows, width_of(model, inputs)},
          .role = writes_stream ? Role::output_linear : Role::input_linear,
          .unit = unit,
-         .initialiser = normal(writes_stream ? model.residual_initial_deviation : model.initial_deviation),
+         .initialiser =
+             matrix_start(model, writes_stream ? output_deviation : model.initial_deviation, width_of(model, inputs)),
          .transposed_in_files = model.linears_transposed_in_files,
          .row_splits = outputs,
+         .row_groups = groups,
          .column_split = inputs});
-    if (bias) add({.name = module + ".bias", .shape = {rows}, .role = Role::bias, .unit = unit, .row_splits = outputs});
+    if (bias)
+      add({.name = module + ".bias",
+           .shape = {rows},
+           .role = Role::bias,
+           .unit = unit,
+           .row_splits = outputs,
+           .row_groups = groups});
   };
   // A family stores a layer's logical parts as a matrix each, or as one.
   const auto add_input = [&](const std::vector<std::string>& modules, const std::vector<Split>& parts, bool bias) {
@@ -109,9 +127,26 @@ void ParameterTable::add_block(const ModelDescription& model, int64_t block) {
     add_norm(model, names.in_block(block, names.key_norm), unit, model.head_size, true);
   }
   add_linear(names.attention_output, {}, Split::query, model.attention_output_bias);
-  add_norm(model, names.in_block(block, names.mlp_norm), unit, model.width);
-  add_input(names.mlp_input, std::vector(model.gated_mlp ? 2 : 1, Split::mlp), model.mlp_bias);
-  add_linear(names.mlp_output, {}, Split::mlp, model.mlp_bias);
+  for (const std::string& norm : {names.attention_output_norm, names.mlp_norm, names.mlp_output_norm}) {
+    if (!norm.empty()) add_norm(model, names.in_block(block, norm), unit, model.width);
+  }
+  if (!model.blocks[block].has_experts) {
+    add_input(names.mlp_input, std::vector(model.gated_mlp ? 2 : 1, Split::mlp), model.mlp_bias);
+    add_linear(names.mlp_output, {}, Split::mlp, model.mlp_bias);
+    return;
+  }
+  add({.name = names.in_block(block, names.router) + ".weight",
+       .shape = {model.experts.count, model.width},
+       .role = Role::router,
+       .unit = unit,
+       .initialiser = matrix_start(model, model.initial_deviation, model.width),
+       .serves_all_parts = true});
+  for (int64_t expert = 0; expert < model.experts.count; ++expert) {
+    const ParameterId first = size();
+    add_input(names.in_expert(expert, names.expert_input), {Split::expert, Split::expert}, false);
+    add_linear(names.in_expert(expert, {names.expert_output}).front(), {}, Split::expert, false);
+    for (ParameterId id = first; id < size(); ++id) rows_[id].expert = expert;
+  }
 }
 
 void ParameterTable::place(ParameterId id, std::vector<int64_t> shape, Placement placement) {
@@ -148,21 +183,23 @@ void ParameterTable::untie_head() {
 void ParameterTable::add_lora(ParameterId linear, int64_t rank, const LoraScaling& scaling) {
   const Parameter base = rows_[linear];
   // PEFT's start: A as torch.nn.Linear draws it, and B zero.
-  const Initialiser drawn{Initialiser::Kind::uniform, static_cast<float>(1 / std::sqrt(base.shape[1]))};
   // Each is split as the side of the base that it touches. The other sees only a rank's part of the product.
   add({.name = lora_a_name(base.module()),
        .shape = {rank, base.shape[1]},
        .role = Role::lora_a,
        .unit = base.unit,
-       .initialiser = drawn,
+       .initialiser = as_torch_linear(base.shape[1]),
        .column_split = base.column_split,
-       .serves_all_parts = base.role == Role::input_linear});
+       .serves_all_parts = base.role == Role::input_linear,
+       .expert = base.expert});
   add({.name = lora_b_name(base.module()),
        .shape = {base.shape[0], rank},
        .role = Role::lora_b,
        .unit = base.unit,
        .row_splits = base.row_splits,
-       .serves_all_parts = base.role == Role::output_linear});
+       .row_groups = base.row_groups,
+       .serves_all_parts = base.role == Role::output_linear,
+       .expert = base.expert});
   lora_ = scaling;
 }
 

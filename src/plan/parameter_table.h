@@ -21,6 +21,7 @@ enum class Role {
   head,
   input_linear,   // Reads the residual stream.
   output_linear,  // Writes to it.
+  router,
   bias,
   norm,
   lora_a,
@@ -35,7 +36,7 @@ struct Initialiser {
 };
 
 // A dimension of the model that tensor-parallel ranks split.
-enum class Split { none, query, key_value, mlp, vocabulary };
+enum class Split { none, query, key_value, mlp, expert, vocabulary };
 
 // `none` stands for the residual stream.
 int64_t width_of(const ModelDescription& model, Split split);
@@ -45,11 +46,14 @@ enum class PartialGradient { none, all, key_value_sharers };
 
 // Where a rank's part of a parameter lies in the whole.
 struct Placement {
-  bool is_held = true;  // By this pipeline stage.
+  bool is_held = true;              // It is of this pipeline stage, and not another rank's expert.
+  bool is_expert_parallel = false;  // It is sharded and summed only among the ranks with the same experts.
   int64_t whole_rows = 0;
   std::vector<Range> rows;  // Those of the whole that make up the part, in order.
   int64_t first_column = 0;
   PartialGradient partial_gradient = PartialGradient::none;
+  Range shared_rows;          // With key_value_sharers: the rows of the part that they have in common, if not all,
+  bool leads_sharers = true;  // and whether this rank is the first of them.
   bool is_sharded = false;
   Range own;           // The rows of the part that this rank updates: its shard, or all.
   int64_t copies = 1;  // The ranks that have those same rows,
@@ -66,8 +70,10 @@ struct Parameter {
   bool transposed_in_files = false;
   std::string tied_name;          // A second name for the same tensor, or empty.
   std::vector<Split> row_splits;  // One for each of the parts that its rows stack; empty if they are not split.
+  int64_t row_groups = 1;         // In files, the rows are this many groups, each with its share of every part.
   Split column_split = Split::none;
   bool serves_all_parts = false;  // It is whole on each rank, which uses it for its own part of a split dimension.
+  std::optional<int64_t> expert;  // The one that it belongs to.
   Placement placement;
 
   int64_t size() const;

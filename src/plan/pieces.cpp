@@ -30,8 +30,9 @@ std::vector<Piece> pieces_of(const ParameterTable& table, ParameterId id) {
   for (int64_t start = 0; const Range& part : placement.rows) {
     const int64_t end = std::min(start + part.count, placement.own.end());
     for (int64_t first = std::max(start, placement.own.first); first < end; first += step) {
+      const bool is_anothers = !placement.leads_sharers && placement.shared_rows.contains(first);
       pieces.push_back({id, first, std::min(step, end - first), part.first + first - start,
-                        (id + std::ssize(pieces)) % placement.copies == placement.copy});
+                        !is_anothers && (id + std::ssize(pieces)) % placement.copies == placement.copy});
     }
     start += part.count;
   }

@@ -29,6 +29,7 @@ class Placer {
         mesh_(share.mesh),
         at_(share.at),
         units_(share.units),
+        experts_(even_share(model.experts.count, mesh_.expert, mesh_.expert_index(at_))),
         heads_(head_share(model, mesh_.size.tensor, at_.tensor)) {}
 
   const HeadShare& heads() const { return heads_; }
@@ -46,35 +47,60 @@ class Placer {
     const Parameter& row = table[id];
     std::vector<int64_t> shape = row.shape;
     Placement placement = row.placement;
-    if (!row.row_splits.empty() && mesh_.size.tensor > 1) {
-      placement.rows.clear();
+    if (!row.row_splits.empty() && (mesh_.size.tensor > 1 || row.row_groups > 1)) {
+      placement.rows = rows_of(row);
       shape[0] = 0;
-      for (int64_t start = 0; const Split split : row.row_splits) {
-        placement.rows.push_back({start + part_of(split).first, part_of(split).count});
-        shape[0] += part_of(split).count;
-        start += width_of(model_, split);
-      }
+      for (const Range& rows : placement.rows) shape[0] += rows.count;
+    }
+    // Its shards would end at other rows on each of the ranks that must sum the shared ones.
+    if (heads_.sharers.count > 1 && row.row_splits.size() == 3) {
+      const int64_t queries = part_of(Split::query).count;
+      placement.partial_gradient = PartialGradient::key_value_sharers;
+      placement.shared_rows = {queries, shape[0] - queries};
+      placement.leads_sharers = at_.tensor == heads_.sharers.first;
+      wants_sharding = false;
     }
     if (row.column_split != Split::none) {
       placement.first_column = part_of(row.column_split).first;
       shape[1] = part_of(row.column_split).count;
     }
+    placement.is_expert_parallel = row.expert && mesh_.expert > 1;
+    const Axes size = row.expert ? mesh_.with_same_experts(mesh_.size) : mesh_.size;
+    const Axes at = row.expert ? mesh_.with_same_experts(at_) : at_;
     // A frozen weight has nothing for the lower stages of ZeRO to shard.
-    placement.is_sharded = wants_sharding && mesh_.size.shard > 1 && (row.trainable || mesh_.shards_weights());
-    placement.own = placement.is_sharded ? even_share(shape[0], mesh_.size.shard, at_.shard) : Range{0, shape[0]};
-    count_copies(row, placement);
+    placement.is_sharded = wants_sharding && size.shard > 1 && (row.trainable || mesh_.shards_weights());
+    placement.own = placement.is_sharded ? even_share(shape[0], size.shard, at.shard) : Range{0, shape[0]};
+    count_copies(row, size, at, placement);
+    if (row.expert && !experts_.contains(*row.expert)) placement.is_held = false;
     table.place(id, std::move(shape), std::move(placement));
   }
 
  private:
-  void count_copies(const Parameter& row, Placement& placement) const {
-    const auto copy_along = [&](int64_t size, int64_t index) {
-      placement.copies *= size;
-      placement.copy = placement.copy * size + index;
+  // Part after part, however the files group them.
+  std::vector<Range> rows_of(const Parameter& row) const {
+    std::vector<Range> rows;
+    const int64_t group_rows = row.shape[0] / row.row_groups;
+    for (int64_t start = 0; const Split split : row.row_splits) {
+      const Range part = part_of(split);
+      const int64_t in_group = width_of(model_, split) / row.row_groups;
+      for (int64_t first = part.first; first < part.end(); first += rows.back().count) {
+        rows.push_back({first / in_group * group_rows + start + first % in_group,
+                        std::min(in_group - first % in_group, part.end() - first)});
+      }
+      start += in_group;
+    }
+    return rows;
+  }
+
+  // `size` and `at` are of the grid of ranks that may have `row`.
+  void count_copies(const Parameter& row, const Axes& size, const Axes& at, Placement& placement) const {
+    const auto copy_along = [&](int64_t ranks, int64_t index) {
+      placement.copies *= ranks;
+      placement.copy = placement.copy * ranks + index;
     };
-    copy_along(mesh_.size.replicate, at_.replicate);
-    copy_along(mesh_.size.context, at_.context);
-    if (!placement.is_sharded) copy_along(mesh_.size.shard, at_.shard);
+    copy_along(size.replicate, at.replicate);
+    copy_along(size.context, at.context);
+    if (!placement.is_sharded) copy_along(size.shard, at.shard);
 
     if (row.row_splits.empty() && row.column_split == Split::none) {
       copy_along(mesh_.size.tensor, at_.tensor);
@@ -94,6 +120,7 @@ class Placer {
   Mesh mesh_;
   Axes at_;
   Range units_;
+  Range experts_;
   HeadShare heads_;
 };
 
@@ -138,8 +165,8 @@ HeadShare head_share(const ModelDescription& model, int64_t ranks, int64_t index
 Range stage_units(const ModelDescription& model, int64_t stages, int64_t stage) {
   const int64_t blocks = std::ssize(model.blocks);
   if (stages == 1) return {0, blocks + 2};
-  const int64_t block_columns =
-      2 * (model.query_width() + model.key_width()) + (model.gated_mlp ? 3 : 2) * model.mlp_width;
+  const int64_t mlp_width = model.experts.count > 0 ? model.experts.per_token * model.experts.width : model.mlp_width;
+  const int64_t block_columns = 2 * (model.query_width() + model.key_width()) + (model.gated_mlp ? 3 : 2) * mlp_width;
   const double head_in_blocks = static_cast<double>(model.vocabulary) / static_cast<double>(block_columns);
   const double fair_share = (static_cast<double>(blocks) + head_in_blocks) / static_cast<double>(stages);
   const int64_t last = std::clamp<int64_t>(std::llround(fair_share - head_in_blocks), 1, blocks / stages);
@@ -155,6 +182,7 @@ ModelShare share_of(const ModelDescription& model, const ParameterTable& table, 
   share.model.heads = placer.heads().query.count;
   share.model.key_value_heads = placer.heads().key_value.count;
   share.model.mlp_width = placer.part_of(Split::mlp).count;
+  share.model.experts.width = placer.part_of(Split::expert).count;
   share.model.vocabulary = placer.part_of(Split::vocabulary).count;
   for (ParameterId id = 0; id < table.size(); ++id) placer.place(id, is_sharded[id], share.table);
   return share;

@@ -170,8 +170,9 @@ LoraSettings lora_settings_from(const Config& config, const ParameterTable& tabl
     settings.targets = {{all_linears.begin(), all_linears.end()}};
   } else if (!settings.targets.pattern && settings.targets.suffixes.empty()) {
     // PEFT's default: the query and the value, or the one matrix that holds them.
-    settings.targets.suffixes = all_linears.contains("q_proj") ? std::vector<std::string>{"q_proj", "v_proj"}
-                                                               : std::vector<std::string>{"c_attn"};
+    const auto first = std::ranges::find_if(table.rows(), &Parameter::is_block_linear);
+    settings.targets.suffixes = {last_part(first->module())};
+    if (all_linears.contains("v_proj")) settings.targets.suffixes.emplace_back("v_proj");
   }
   return settings;
 }

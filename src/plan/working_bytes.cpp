@@ -14,19 +14,27 @@ struct LinearBytes {
 class Counter {
  public:
   Counter(const ModelShare& share, const BatchShape& batch, const Arithmetic& arithmetic)
-      : model_(share.model), table_(share.table), mesh_(share.mesh.size), batch_(batch), arithmetic_(arithmetic) {}
+      : model_(share.model),
+        table_(share.table),
+        mesh_(share.mesh.size),
+        expert_ranks_(share.mesh.expert),
+        batch_(batch),
+        arithmetic_(arithmetic) {}
 
   int64_t wide(int64_t columns) const { return 4 * batch_.tokens * columns; }
   int64_t stream() const { return wide(model_.width); }
 
   UnitBytes embedding() const {
     const int64_t dropping = plain_dropout(model_.width, model_.embedding_dropout);
+    if (model_.embedding_norm) return {stream(), 2 * stream() + plain(3 * stream()), plain(4 * stream())};
     return {0, stream() + std::max(narrow(model_.width) + (model_.rotary ? 0 : stream()), dropping), dropping};
   }
 
   UnitBytes block(int64_t index) const {
-    const UnitBytes first = branch(attention(index));
-    const UnitBytes second = branch(mlp(index));
+    if (model_.parallel_blocks) return side_by_side(attention(index), mlp(index));
+    const UnitBytes first = branch(attention(index), !model_.names.attention_output_norm.empty());
+    const UnitBytes second =
+        branch(model_.blocks[index].has_experts ? experts(index) : mlp(index), !model_.names.mlp_output_norm.empty());
     const int64_t saved_by_second = stream() + second.saved;  // With its input.
     return {first.saved + saved_by_second, std::max(first.forward, first.saved + stream() + second.forward),
             std::max(second.backward, first.backward - saved_by_second)};
@@ -39,7 +47,8 @@ class Counter {
     constexpr int64_t bytes_per_target = 32;  // Its row, token, weights and loss.
     const int64_t both = bytes_per_target * batch_.targets + inputs + inputs / 4 * arithmetic_.element_bytes + logits;
     const int64_t plain_extra = plain(std::max(logits, widened(model_.vocabulary * (model_.width + chunk))));
-    return {0, both + plain_extra, both + plain_extra + stream() + inputs + (is_bf16() ? logits / 2 : 0)};
+    const int64_t deriving = std::max(inputs + (is_bf16() ? logits / 2 : 0), model_.logit_cap > 0 ? logits : 0);
+    return {0, both + plain_extra, both + plain_extra + stream() + deriving};
   }
 
  private:
@@ -51,14 +60,27 @@ class Counter {
   int64_t plain_dropout(int64_t columns, float chance) const { return plain(wide(columns) * (chance > 0 ? 11 : 2)); }
 
   // x + dropout(layer(norm(x))), for a layer whose figures include its result.
-  UnitBytes branch(const UnitBytes& layer) const {
+  UnitBytes branch(const UnitBytes& layer, bool normalises_result = false) const {
     const int64_t normalised = narrow(model_.width);
+    if (normalises_result) {
+      const int64_t result = mesh_.tensor > 1 ? stream() : normalised;
+      const int64_t adding = layer.saved + result + normalised + stream() + plain(3 * stream());
+      return {layer.saved + result, std::max(normalised + layer.forward, adding),
+              normalised + std::max(normalised + layer.backward - result, plain(4 * stream()))};
+    }
     const int64_t dropped = is_bf16() || model_.residual_dropout > 0 ? normalised : 0;
     // Tensor-parallel ranks sum a layer's result in fp32, which then stands in its place.
     const int64_t adding =
         (mesh_.tensor > 1 ? stream() : normalised) + stream() + plain_dropout(model_.width, model_.residual_dropout);
     return {layer.saved, std::max(normalised + layer.forward, layer.saved + adding),
             normalised + dropped + std::max(layer.backward, plain(4 * stream()))};
+  }
+
+  // As one layer: each half holds its result while the other runs.
+  UnitBytes side_by_side(const UnitBytes& attention, const UnitBytes& mlp) const {
+    const int64_t result = narrow(model_.width);
+    return branch({attention.saved + mlp.saved, std::max(attention.forward, attention.saved + result + mlp.forward),
+                   std::max(mlp.backward, result + attention.backward - mlp.saved)});
   }
 
   LinearBytes linear(int64_t block, const std::vector<std::string>& modules) const {
@@ -116,9 +138,45 @@ class Counter {
             activated + std::max({activated + output.backward, result + input.backward, deriving})};
   }
 
+  Counter for_tokens(int64_t tokens) const {
+    Counter other = *this;
+    other.batch_.tokens = tokens;
+    return other;
+  }
+
+  // Where routing decides how many picks reach this rank, it is the most that can.
+  UnitBytes experts(int64_t block) const {
+    const ExpertsDescription& experts = model_.experts;
+    const int64_t own = divide_rounding_up(experts.count, expert_ranks_);
+    // Each row's capacity is rounded up.
+    const int64_t for_one = std::min(batch_.tokens, experts.capacity(batch_.tokens * mesh_.context) + batch_.rows);
+    const auto picks_for = [&](int64_t count) { return std::min(batch_.tokens * experts.per_token, count * for_one); };
+    const Counter taken = for_tokens(expert_ranks_ * picks_for(own));
+    const Counter busiest = for_tokens(expert_ranks_ * for_one);
+    const LinearBytes input = busiest.linear(block, model_.names.in_expert(0, model_.names.expert_input));
+    const LinearBytes output = busiest.linear(block, model_.names.in_expert(0, {model_.names.expert_output}));
+
+    const int64_t tokens = taken.narrow(model_.width);
+    const int64_t travelling = expert_ranks_ > 1 ? for_tokens(picks_for(experts.count)).narrow(model_.width) : 0;
+    const int64_t activated = taken.narrow(experts.width);
+    const int64_t elements = taken.batch_.tokens * experts.width;
+    const int64_t saved = wide(experts.count) + 2 * activated + taken.narrow(1);
+    const int64_t lists = taken.wide(1);  // Dropout keys, or the weights' gradient.
+    const int64_t places = wide(2 * experts.per_token + 2);
+    const int64_t summing = std::max(tokens + travelling, (expert_ranks_ > 1 ? travelling : tokens) + places +
+                                                              stream() + narrow(model_.width) + plain(2 * stream()));
+    const int64_t forward = std::max({tokens + input.forward, activated + plain(8 * elements) + widened(2 * elements),
+                                      activated + tokens + output.forward, summing});
+    const int64_t backward = std::max(
+        {tokens + 2 * activated + output.backward, 2 * activated + plain(24 * elements) + widened(3 * elements),
+         2 * tokens + input.backward, summing, stream() + wide(3 * experts.count) - 2 * activated});
+    return {saved, saved + lists + forward, lists + backward};
+  }
+
   const ModelDescription& model_;
   const ParameterTable& table_;
   Axes mesh_;
+  int64_t expert_ranks_;
   BatchShape batch_;
   Arithmetic arithmetic_;
 };
@@ -131,10 +189,15 @@ WorkingBytes working_bytes(const ModelShare& share, BatchShape batch, const Arit
   batch.head_chunk = std::min(batch.head_chunk, batch.tokens);
   const Counter counter(share, batch, arithmetic);
   constexpr int64_t words_per_token = 5;  // An int64 id and position, and a dropout key.
-  WorkingBytes bytes{counter.wide(words_per_token + (share.model.rotary ? share.model.head_size : 0)),
-                     counter.stream()};
+  int64_t turns = 0;                      // A cosine and a sine for each frequency.
+  for (const auto* rotary : {&share.model.rotary, &share.model.window_rotary}) {
+    if (*rotary) turns += 2 * std::ssize((*rotary)->inverse_frequencies);
+  }
+  WorkingBytes bytes{counter.wide(words_per_token + turns), counter.stream()};
+  const int64_t tally_rows = 3 * batch.rows + std::ssize(share.model.blocks) + 1;
+  bytes.inputs += 4 * tally_rows * share.model.experts.count;
   bytes.units.resize(share.table.units());
-  // Blocks differ only in their adapters, and counting each would be most of a large model's planning time.
+  // Blocks of one size are alike, and counting each would be most of a large model's planning time.
   std::vector<int64_t> weights(share.table.units());
   for (const Parameter& row : share.table.rows()) weights[row.unit] += row.size();
   for (int64_t unit = share.units.first; unit < share.units.end(); ++unit) {

@@ -58,7 +58,4 @@ struct Choices {
   int64_t micro_batches(int64_t rows) const { return divide_rounding_up(rows, micro_batch_size * mesh.data_ranks()); }
 };
 
-// How many fp32 numbers the optimizer keeps for each weight.
-inline int64_t optimizer_slots(OptimizerKind kind) { return kind == OptimizerKind::adamw ? 2 : 0; }
-
 }  // namespace drover

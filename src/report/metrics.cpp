@@ -30,17 +30,24 @@ void MetricsFile::copy_to(const fs::path& folder) const {
 }
 
 void MetricsFile::add(const StepMetrics& metrics) {
-  write({{"step", metrics.step},
-         {"epoch", metrics.epoch},
-         {"loss", metrics.loss},
-         {"grad_norm", metrics.grad_norm},
-         {"learning_rate", metrics.learning_rate},
-         {"tokens", metrics.tokens},
-         {"trained_tokens", metrics.trained_tokens},
-         {"step_time", metrics.step_time},
-         {"tokens_per_sec", metrics.tokens_per_second()},
-         {"tflops_per_device", metrics.flops / metrics.step_time / 1e12},
-         {"peak_memory_bytes", metrics.peak_memory_bytes}});
+  Json line({{"step", metrics.step},
+             {"epoch", metrics.epoch},
+             {"loss", metrics.loss},
+             {"grad_norm", metrics.grad_norm},
+             {"learning_rate", metrics.learning_rate},
+             {"tokens", metrics.tokens},
+             {"trained_tokens", metrics.trained_tokens},
+             {"step_time", metrics.step_time},
+             {"tokens_per_sec", metrics.tokens_per_second()},
+             {"tflops_per_device", metrics.flops / metrics.step_time / 1e12},
+             {"peak_memory_bytes", metrics.peak_memory_bytes}});
+  if (const auto& routers = metrics.routers) {
+    line["aux_loss"] = routers->aux_loss;
+    line["expert_load"] = routers->expert_load;
+    line["expert_load_max"] = routers->expert_load_max;
+    line["expert_dropped"] = routers->expert_dropped;
+  }
+  write(line);
 }
 
 void MetricsFile::add(int64_t step, const Evaluation& evaluation) {

@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "base/json_fwd.h"
+#include "objectives/router_metrics.h"
 
 namespace drover {
 
@@ -23,6 +24,7 @@ struct StepMetrics {
   double step_time = 0;
   double flops = 0;               // Of each rank, on average.
   int64_t peak_memory_bytes = 0;  // Of the largest.
+  std::optional<RouterMetrics> routers;
 
   double tokens_per_second() const { return static_cast<double>(tokens) / step_time; }
 };

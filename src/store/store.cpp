@@ -41,7 +41,8 @@ Store::Store(const ModelShare& share, const Ranks& ranks, const StoreOptions& op
 void Store::allocate_unit(const std::vector<ParameterId>& ids, Unit& unit) {
   unit.matrices.keeps_shards = unit.vectors.keeps_shards = mesh_.shards_weights();
   unit.gradients.keeps_shards = mesh_.shards_gradients();
-  int64_t matrices = 0, vectors = 0, gradients = 0, trained = 0, masters = 0;
+  int64_t matrices = 0, vectors = 0, gradients = 0, masters = 0;
+  std::array<int64_t, most_optimizer_slots> state{};
   for (const ParameterId id : ids) {
     const Parameter& row = table_[id];
     const auto place_own = [&](int64_t& filled) {
@@ -55,7 +56,8 @@ void Store::allocate_unit(const std::vector<ParameterId>& ids, Unit& unit) {
     offsets_[id].weight = row.is_matrix() ? place(unit.matrices, matrices) : place(unit.vectors, vectors);
     if (!is_trained(id)) continue;
     offsets_[id].gradient = place(unit.gradients, gradients);
-    offsets_[id].state = place_own(trained);
+    for (int64_t slot = 0; slot < optimizer_slots(*options_.optimizer, row); ++slot)
+      offsets_[id].state[slot] = place_own(state[slot]);
     if (row.is_matrix() && options_.compute_type != at::kFloat) offsets_[id].master = place_own(masters);
     std::ranges::copy(pieces_of(table_, id), std::back_inserter(trained_pieces_));
   }
@@ -70,9 +72,7 @@ void Store::allocate_unit(const std::vector<ParameterId>& ids, Unit& unit) {
   allocate(unit.gradients, gradients, fp32);
   if (!unit.gradients.buffer.is_offloaded()) unit.gradients.buffer.zero();
   unit.masters = Buffer(masters, fp32, options_.optimizer_tier);
-  for (int64_t slot = 0; slot < options_.optimizer_slots.value_or(0); ++slot) {
-    unit.state.emplace_back(trained, fp32, options_.optimizer_tier).zero();
-  }
+  for (const int64_t size : state) unit.state.emplace_back(size, fp32, options_.optimizer_tier).zero();
 }
 
 const Store::Flat& Store::weights_of(ParameterId id) const {
@@ -131,7 +131,7 @@ at::Tensor Store::read(const Piece& piece) const {
 }
 
 at::Tensor Store::read_state(const Piece& piece, int64_t slot) const {
-  return shaped(open(unit_of(piece.id).state[slot], offsets_[piece.id].state, piece, Fill::content), piece);
+  return shaped(open(unit_of(piece.id).state[slot], offsets_[piece.id].state[slot], piece, Fill::content), piece);
 }
 
 void Store::assign(const Piece& piece, const at::Tensor& value) {
@@ -141,7 +141,7 @@ void Store::assign(const Piece& piece, const at::Tensor& value) {
 }
 
 void Store::assign_state(const Piece& piece, int64_t slot, const at::Tensor& value) {
-  write(unit_of(piece.id).state[slot], offsets_[piece.id].state, piece, value);
+  write(unit_of(piece.id).state[slot], offsets_[piece.id].state[slot], piece, value);
 }
 
 void Store::for_each_gradient(const std::function<void(const at::Tensor&)>& visit) const {
@@ -155,7 +155,7 @@ void Store::for_each_gradient(const std::function<void(const at::Tensor&)>& visi
   sweep(counted, open_piece, [&](const Piece& piece, Windows& windows) { visit(shaped(windows[0], piece)); });
 }
 
-void Store::update(const std::function<void(const TrainedPiece&)>& change) {
+void Store::update(const std::vector<Piece>& pieces, const std::function<void(const TrainedPiece&)>& change) {
   // The gradient, the weight, the master if it is apart, and then the state.
   const auto open_piece = [&](const Piece& piece) {
     const Unit& unit = unit_of(piece.id);
@@ -165,17 +165,22 @@ void Store::update(const std::function<void(const TrainedPiece&)>& change) {
     windows.push_back(
         open(weights_of(piece.id).buffer, at.weight.own, piece, at.master ? Fill::anything : Fill::content));
     if (at.master) windows.push_back(open(unit.masters, *at.master, piece, Fill::content));
-    for (const Buffer& state : unit.state) windows.push_back(open(state, at.state, piece, Fill::content));
+    for (int64_t slot = 0; slot < optimizer_slots(*options_.optimizer, table_[piece.id]); ++slot) {
+      windows.push_back(open(unit.state[slot], at.state[slot], piece, Fill::content));
+    }
     return windows;
   };
-  sweep(trained_pieces_, open_piece, [&](const Piece& piece, Windows& windows) {
-    TrainedPiece tensors{.id = piece.id, .weight = shaped(windows[1], piece), .gradient = shaped(windows[0], piece)};
+  sweep(pieces, open_piece, [&](const Piece& piece, Windows& windows) {
+    TrainedPiece tensors{.piece = piece, .weight = shaped(windows[1], piece), .gradient = shaped(windows[0], piece)};
     size_t next = 2;
     tensors.master = offsets_[piece.id].master ? shaped(windows[next++], piece) : tensors.weight;
     while (next < windows.size()) tensors.state.push_back(shaped(windows[next++], piece));
     change(tensors);
     for (size_t index = 1; index < windows.size(); ++index) windows[index].put();
   });
+}
+
+void Store::finish_update() {
   for (Unit& unit : units_) {
     unit.gradients_are_zero = true;
     const bool has_others_rows = mesh_.size.shard > 1 && !unit.gradients.keeps_shards;

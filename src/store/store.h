@@ -2,11 +2,13 @@
 // or offloaded. Layers keep handles, and ask again whenever they need a tensor.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <vector>
 
 #include "comm/ranks.h"
+#include "plan/optimizer_state.h"
 #include "plan/pieces.h"
 #include "plan/schedule.h"
 #include "store/buffer.h"
@@ -16,15 +18,14 @@ namespace drover {
 struct StoreOptions {
   at::Device device = at::kCPU;
   at::ScalarType compute_type = at::kFloat;  // Of matrices. Vectors are always fp32.
-  // Set for training: how many fp32 numbers the optimizer keeps for each weight.
-  std::optional<int64_t> optimizer_slots;
-  LowerTier* parameter_tier = nullptr;  // For weights and gradients; null keeps them on the device.
-  LowerTier* optimizer_tier = nullptr;  // For its state, and for masters that are not the weights themselves.
+  std::optional<OptimizerKind> optimizer;    // Set for training.
+  LowerTier* parameter_tier = nullptr;       // For weights and gradients; null keeps them on the device.
+  LowerTier* optimizer_tier = nullptr;       // For its state, and for masters that are not the weights themselves.
 };
 
 // A piece of a trained parameter. All but the weight are fp32, and the master may be the weight itself.
 struct TrainedPiece {
-  ParameterId id;
+  Piece piece;
   at::Tensor weight, master, gradient;
   std::vector<at::Tensor> state;
 };
@@ -35,7 +36,7 @@ class Store {
   Store(const ModelShare& share, const Ranks& ranks, const StoreOptions& options);
 
   at::TensorOptions compute_options() const { return at::TensorOptions(options_.device).dtype(options_.compute_type); }
-  bool is_trained(ParameterId id) const { return options_.optimizer_slots && table_[id].trainable; }
+  bool is_trained(ParameterId id) const { return options_.optimizer && table_[id].trainable; }
 
   // For layers. What is offloaded or sharded must have been fetched; these wait for it.
   at::Tensor weight(ParameterId id) const { return stacked_weight({id}); }
@@ -49,6 +50,7 @@ class Store {
   // The rest is for between schedules. Pieces have the parameter's number of dimensions.
   at::Tensor read(const Piece& piece) const;  // The master if there is one, else the weight.
   at::Tensor read_state(const Piece& piece, int64_t slot) const;
+  at::Tensor read_gradient(const Piece& piece) const { return shaped(open_gradient(piece), piece); }
   // Sets the weight and its master from a tensor of any type.
   void assign(const Piece& piece, const at::Tensor& value);
   void assign_state(const Piece& piece, int64_t slot, const at::Tensor& value);
@@ -58,8 +60,10 @@ class Store {
   // Both go through the same pieces of the trained parameters wherever they are kept, so offloading changes no bit.
   // This one leaves out the pieces that another rank is in charge of.
   void for_each_gradient(const std::function<void(const at::Tensor&)>& visit) const;
-  // Keeps what `change` does to the tensors. It must zero the gradient.
-  void update(const std::function<void(const TrainedPiece&)>& change);
+  const std::vector<Piece>& trained_pieces() const { return trained_pieces_; }
+  // Keeps what `change` does to the tensors. It must zero the gradient. A step calls it once for each trained piece,
+  void update(const std::vector<Piece>& pieces, const std::function<void(const TrainedPiece&)>& change);
+  void finish_update();  // and then this.
 
  private:
   struct Flat {
@@ -90,7 +94,7 @@ class Store {
   // The last two are where its own rows start.
   struct Offsets {
     Position weight, gradient;
-    int64_t state = 0;
+    std::array<int64_t, most_optimizer_slots> state{};
     std::optional<int64_t> master;
   };
 
@@ -100,7 +104,10 @@ class Store {
 
   // These are in store_transfers.cpp. `position` picks the member of Offsets that goes with `flat`.
   at::Tensor own_rows(const Flat& flat, ParameterId id, Position Offsets::* position) const;
-  Group::Parts shards_of(const Flat& flat, const at::Tensor& whole, Position Offsets::* position) const;
+  const Group& shard_group(bool of_experts) const { return of_experts ? ranks_.expert_shard : ranks_.shard; }
+  Group::Parts shards_of(const Flat& flat, const at::Tensor& whole, Position Offsets::* position,
+                         bool of_experts) const;
+  Pending gather_weights(const Flat& flat, const at::Tensor& whole) const;
   void copy_own_rows(const Flat& flat, Position Offsets::* position, bool into_whole) const;
   void fetch_weights(Flat& flat);
   void transfer_gradients(Action action, Unit& unit);

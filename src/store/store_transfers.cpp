@@ -23,17 +23,28 @@ at::Tensor Store::own_rows(const Flat& flat, ParameterId id, Position Offsets::*
                                       table_[id].placement.own.count * table_[id].row_size());
 }
 
-Group::Parts Store::shards_of(const Flat& flat, const at::Tensor& whole, Position Offsets::* position) const {
-  Group::Parts parts(ranks_.shard.size());
+Group::Parts Store::shards_of(const Flat& flat, const at::Tensor& whole, Position Offsets::* position,
+                              bool of_experts) const {
+  Group::Parts parts(shard_group(of_experts).size());
   for (const ParameterId id : flat.members) {
     const Parameter& row = table_[id];
-    for (int64_t rank = 0; row.placement.is_sharded && rank < ranks_.shard.size(); ++rank) {
-      const Range rows = even_share(row.shape[0], ranks_.shard.size(), rank);
+    if (!row.placement.is_sharded || row.placement.is_expert_parallel != of_experts) continue;
+    for (int64_t rank = 0; rank < std::ssize(parts); ++rank) {
+      const Range rows = even_share(row.shape[0], std::ssize(parts), rank);
       parts[rank].push_back(
           whole.narrow(0, (offsets_[id].*position).whole + rows.first * row.row_size(), rows.count * row.row_size()));
     }
   }
   return parts;
+}
+
+Pending Store::gather_weights(const Flat& flat, const at::Tensor& whole) const {
+  Pending pending;
+  for (const bool of_experts : {false, true}) {
+    pending =
+        shard_group(of_experts).all_gather(shards_of(flat, whole, &Offsets::weight, of_experts), std::move(pending));
+  }
+  return pending;
 }
 
 // Out of `whole`, it adds.
@@ -52,7 +63,7 @@ void Store::fetch_weights(Flat& flat) {
   flat.whole = at::empty({flat.whole_size}, flat.fetched.tensor().options());
   copy_own_rows(flat, &Offsets::weight, true);
   if (flat.buffer.is_offloaded()) flat.fetched.close();
-  flat.pending = ranks_.shard.all_gather(shards_of(flat, flat.whole, &Offsets::weight));
+  flat.pending = gather_weights(flat, flat.whole);
 }
 
 // Shards are summed after every micro-batch if only they are kept. All else waits for the last.
@@ -65,21 +76,39 @@ void Store::send_gradients(Flat& flat, bool is_last) {
     }
     return rows;
   };
-  const auto is_sharded = [](const Parameter& row) { return row.placement.is_sharded; };
+  const auto where = [](bool of_experts, std::optional<bool> is_sharded = {}) {
+    return [=](const Parameter& row) {
+      return row.placement.is_expert_parallel == of_experts &&
+             is_sharded.value_or(row.placement.is_sharded) == row.placement.is_sharded;
+    };
+  };
   const at::Tensor& whole = flat.keeps_shards ? flat.whole : flat.fetched.tensor();
-  flat.pending = ranks_.shard.reduce_scatter(shards_of(flat, whole, &Offsets::gradient), own_where(is_sharded));
+  for (const bool of_experts : {false, true}) {
+    flat.pending = shard_group(of_experts)
+                       .reduce_scatter(shards_of(flat, whole, &Offsets::gradient, of_experts),
+                                       own_where(where(of_experts, true)), std::move(flat.pending));
+  }
   if (!is_last) return;
 
   const auto then_sum = [&](const Group& group, const auto& wanted) {
     if (group.size() > 1) flat.pending = group.all_reduce(own_where(wanted), std::move(flat.pending));
   };
-  const auto partial_among = [](PartialGradient kind) {
-    return [kind](const Parameter& row) { return row.placement.partial_gradient == kind; };
-  };
-  then_sum(ranks_.shard, std::not_fn(is_sharded));
-  then_sum(ranks_.replicas, [](const Parameter&) { return true; });
-  then_sum(ranks_.tensor, partial_among(PartialGradient::all));
-  then_sum(ranks_.key_value_sharers, partial_among(PartialGradient::key_value_sharers));
+  for (const bool of_experts : {false, true}) {
+    then_sum(shard_group(of_experts), where(of_experts, false));
+    then_sum(of_experts ? ranks_.expert_replicas : ranks_.replicas, where(of_experts));
+  }
+  then_sum(ranks_.tensor, [](const Parameter& row) { return row.placement.partial_gradient == PartialGradient::all; });
+  if (ranks_.key_value_sharers.size() > 1) {
+    std::vector<at::Tensor> shared;
+    for (const ParameterId id : flat.members) {
+      const Parameter& row = table_[id];
+      if (row.placement.partial_gradient != PartialGradient::key_value_sharers) continue;
+      const at::Tensor own = own_rows(flat, id, &Offsets::gradient);
+      const Range rows = row.placement.shared_rows;
+      shared.push_back(rows.count > 0 ? own.narrow(0, rows.first * row.row_size(), rows.count * row.row_size()) : own);
+    }
+    flat.pending = ranks_.key_value_sharers.all_reduce(std::move(shared), std::move(flat.pending));
+  }
   then_sum(ranks_.ends, [](const Parameter& row) { return !row.tied_name.empty(); });
 }
 
@@ -129,7 +158,7 @@ void Store::share_weights() {
   for (Unit& unit : units_) {
     for (Flat* flat : {&unit.matrices, &unit.vectors}) {
       Window window = flat->buffer.open(0, flat->buffer.size());
-      ranks_.shard.all_gather(shards_of(*flat, window.tensor(), &Offsets::weight)).wait();
+      gather_weights(*flat, window.tensor()).wait();
       window.put();
       window.close();
     }

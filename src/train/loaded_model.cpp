@@ -43,7 +43,7 @@ StoreOptions store_options(const Config& config, const ops::Backend& backend, Lo
                        .compute_type = backend.compute_type,
                        .parameter_tier = choices.offload_params ? tier : nullptr,
                        .optimizer_tier = choices.offload_optimizer ? tier : nullptr};
-  if (use == LoadedModel::Use::training) options.optimizer_slots = optimizer_slots(config.optimizer);
+  if (use == LoadedModel::Use::training) options.optimizer = config.optimizer;
   return options;
 }
 
@@ -89,6 +89,11 @@ void LoadedModel::load() {
   }
   if (resumed_ != nullptr) state_.read(*resumed_);
   store_.share_weights();
+}
+
+Optimizer LoadedModel::make_optimizer() {
+  return {{blueprint_.config(), blueprint_.description(), blueprint_.table(), share_, ranks_.world,
+           *backend_.operations, store_}};
 }
 
 void LoadedModel::export_to(const fs::path& folder) const {

@@ -5,6 +5,7 @@
 #include "checkpoint/training_state.h"
 #include "engine/engine.h"
 #include "ops/backend.h"
+#include "optim/optimizer.h"
 #include "plan/fit.h"
 
 namespace drover {
@@ -28,8 +29,7 @@ class LoadedModel {
   const ModelShare& share() const { return share_; }
   const Choices& choices() const { return choices_; }
   const InitialWeights& initial_weights() const { return initial_; }
-  const ops::Operations& operations() const { return *backend_.operations; }
-  Store& store() { return store_; }
+  Optimizer make_optimizer();
   const Decoder& decoder() const { return decoder_; }
   const Engine& engine() const { return engine_; }
 

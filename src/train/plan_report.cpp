@@ -225,6 +225,7 @@ std::string plan_as_json(const RunPlan& plan) {
                        {"tensor_parallel_size", choices.mesh.size.tensor},
                        {"context_parallel_size", choices.mesh.size.context},
                        {"pipeline_parallel_size", choices.mesh.size.pipeline},
+                       {"expert_parallel_size", choices.mesh.expert},
                        {"zero_stage", choices.mesh.size.shard > 1 ? choices.mesh.zero_stage : 0},
                        {"global_batch_size", plan.work.config.global_batch_size},
                        {"micro_batch_size", choices.micro_batch_size},

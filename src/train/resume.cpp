@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <utility>
 
 #include "base/digest.h"
 #include "base/json.h"
@@ -61,12 +62,28 @@ std::optional<std::string> changed_data_file(const std::vector<DataFingerprint>&
   return old != before.end() ? std::optional(old->file) : std::nullopt;
 }
 
+// A dataset's key that came with a later version of Drover was at its default in `before`.
+void fill_in_dataset_defaults(const Json& now, Json& before) {
+  Config plain;
+  plain.datasets.emplace_back();
+  const Json defaults = Json::parse(config_to_json(plain)).at("datasets").at(0);
+  for (const char* list : {"datasets", "pretraining_dataset", "test_datasets"}) {
+    if (!now.contains(list) || !before.contains(list) || now[list].size() != before[list].size()) continue;
+    for (size_t index = 0; index < now[list].size(); ++index) {
+      for (const auto& [key, value] : defaults.items()) {
+        if (now[list][index].contains(key)) before[list][index].emplace(key, Json(value));
+      }
+    }
+  }
+}
+
 // "`key` from a to b" for each setting that may bear on the run.
 std::vector<std::string> changed_settings(const Checkpoint& checkpoint, const Config& config) {
-  const Json before = Json::parse(checkpoint.manifest.settings);
+  Json before = Json::parse(checkpoint.manifest.settings);
   const Json now = Json::parse(config_to_json(config));
+  fill_in_dataset_defaults(now, before);
   std::set<std::string> keys;
-  for (const Json* settings : {&before, &now}) {
+  for (const Json* settings : {&std::as_const(before), &now}) {
     for (const auto& [key, value] : settings->items()) keys.insert(key);
   }
   for (const char* key : {"output_dir", "resume_from_checkpoint", "auto_resume_from_checkpoints", "mended_data_files"})
@@ -78,7 +95,7 @@ std::vector<std::string> changed_settings(const Checkpoint& checkpoint, const Co
   for (const std::string& key : keys) {
     const Json from = before.value(key, defaults.value(key, Json()));
     const Json to = now.value(key, Json());
-    if (from == to || to == "auto") continue;
+    if (nlohmann::json(from) == nlohmann::json(to) || to == "auto") continue;  // In any order of keys.
     const auto shown = [](const Json& value) { return value.is_null() ? "unset" : value.dump(); };
     constexpr size_t longest_shown = 60;
     const std::string values = fmt::format(" from {} to {}", shown(from), shown(to));
@@ -159,7 +176,7 @@ RunIdentity identify_run(const Blueprint& blueprint, const PreparedData& data, c
   }
   return {{{"model_config", Digest().add(nlohmann::json(blueprint.model_settings().json()).dump()).hex()},
            {"trained_parameters", trained_fingerprint(blueprint.table())},
-           {"optimizer", blueprint.config().optimizer == OptimizerKind::adamw ? "adamw" : "sgd"},
+           {"optimizer", std::array{"adamw", "sgd", "muon"}[static_cast<size_t>(blueprint.config().optimizer)]},
            {"tokenizer", blueprint.codec() != nullptr ? blueprint.codec()->tokenizer.fingerprint() : ""},
            {"chat_template", template_fingerprint(blueprint)},
            {order_part, rows.order_fingerprint()},

@@ -10,6 +10,7 @@
 #include "data/batch_plan.h"
 #include "data/files/data_files.h"
 #include "data/stream.h"
+#include "plan/optimizer_state.h"
 #include "train/cadence.h"
 #include "train/loaded_model.h"
 
@@ -80,7 +81,9 @@ DiskPlan plan_disk(const Blueprint& blueprint, const Cadence& cadence) {
   const int64_t element_bytes = bytes_per_element(export_type(blueprint, std::nullopt));
   constexpr int64_t text_bytes_per_token = 80;
   DiskPlan disk{.export_bytes = text_bytes_per_token * blueprint.description().vocabulary};
-  disk.checkpoint_bytes = disk.export_bytes + 4 * optimizer_slots(config.optimizer) * table.count_elements(true);
+  disk.checkpoint_bytes = disk.export_bytes;
+  for (const Parameter& row : table.rows())
+    disk.checkpoint_bytes += row.trainable ? 4 * optimizer_slots(config.optimizer, row) * row.size() : 0;
   if (config.streams()) disk.checkpoint_bytes += planned_stream_buffer_bytes(config);
   for (const auto& [name, id] : exported_parameters(blueprint, result_kind(blueprint))) {
     disk.export_bytes += element_bytes * table[id].size();

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/stop_signals.h"
 #include "base/words.h"
+#include "objectives/balancing.h"
 #include "objectives/language_model.h"
 #include "report/memory.h"
 #include "train/evaluation.h"
@@ -22,7 +23,7 @@ Trainer::Trainer(const Parts& parts, const RunState& start)
       config_(parts.model.blueprint().config()),
       job_(parts.model.job()),
       cadence_(config_, parts.rows.steps(), parts.rows.steps_per_epoch()),
-      optimizer_(config_, parts.model.blueprint().table(), parts.model.operations(), parts.model.store()),
+      optimizer_(parts.model.make_optimizer()),
       state_(start),
       first_step_(start.step),
       progress_("Training", parts.rows.steps(), 0, start.step) {}
@@ -72,8 +73,9 @@ void Trainer::take_step() {
   const StepRows rows = fetch_rows(step);
   const RankBatches own = share_rows(model, rows.samples, rows.rows, Purpose::training);
   LanguageModelLoss loss(config_, model.decoder(), own.weight);
+  WithBalancing objective(loss, model.blueprint().description(), model.decoder(), own.tokens);
   model.engine().run(planned_training(model.share(), model.choices(), std::ssize(own.batches)), own.batches,
-                     DropoutSeed{config_.seed, step}, loss);
+                     DropoutSeed{config_.seed, step}, objective);
 
   job_.now_doing("updating the weights");
   const std::vector<double> sums = job_.world().sum({loss.weighted_sum(), optimizer_.sum_of_squares()});
@@ -85,6 +87,8 @@ void Trainer::take_step() {
                       .tokens = own.tokens,
                       .trained_tokens = own.targets,
                       .flops = own.training_flops / static_cast<double>(job_.world().size())};
+  metrics.routers = objective.metrics(job_.world());
+  if (metrics.routers) metrics.loss += model.blueprint().description().experts.balancing * metrics.routers->aux_loss;
   if (!std::isfinite(metrics.loss) || !std::isfinite(metrics.grad_norm)) {
     fail(fmt::format("Step {} is not finite, with the loss {} and the gradient norm {}, and was not applied", step,
                      metrics.loss, metrics.grad_norm));

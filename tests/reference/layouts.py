@@ -1,4 +1,4 @@
-"""Layouts as tests write them: "shard2 tensor2" is four ranks."""
+"""Layouts as tests write them: "shard2 tensor2" is four ranks, and so is "shard4 expert2"."""
 
 import math
 import re
@@ -9,11 +9,12 @@ KEYS = {
     "tensor": "tensor_parallel_size",
     "context": "context_parallel_size",
     "pipeline": "pipeline_parallel_size",
+    "expert": "expert_parallel_size",
     "zero": "zero_stage",
 }
 
 
 def flags(layout):
     sizes = {axis: int(size) for axis, size in re.findall(r"([a-z]+)(\d)", layout)}
-    ranks = math.prod(size for axis, size in sizes.items() if axis != "zero")
+    ranks = math.prod(size for axis, size in sizes.items() if axis not in ("zero", "expert"))
     return ["--nproc", ranks, *(f"--{KEYS[axis]}={size}" for axis, size in sizes.items())]

@@ -166,18 +166,19 @@ def reference_optimizer(parameters, settings):
     return torch.optim.AdamW(groups, lr=settings["learning_rate"], betas=betas, eps=settings["adam_epsilon"])
 
 
-def reference_training(model, samples=SAMPLES, **settings):
+def reference_training(model, samples=SAMPLES, own_optimizer=None, own_loss=None, **settings):
     """Trains `model` in place."""
     settings = DEFAULTS | settings
     before = {name: parameter.detach().clone() for name, parameter in trainable(model).items()}
     parameters = list(trainable(model).values())
-    optimizer = reference_optimizer(parameters, settings)
+    optimizer = own_optimizer or reference_optimizer(parameters, settings)
     schedule = get_scheduler(settings["lr_scheduler"], optimizer, settings.get("warmup_steps"), settings["max_steps"])
     batches = [samples[start : start + SAMPLES_PER_STEP] for start in range(0, len(samples), SAMPLES_PER_STEP)]
     steps = []
     for index in range(settings["max_steps"]):
         batch = batches[index % len(batches)]
-        loss = reference_loss(model, batch, settings.get("label_smoothing_factor", 0), settings.get("z_loss", 0))
+        options = settings.get("label_smoothing_factor", 0), settings.get("z_loss", 0)
+        loss = own_loss(model, batch) if own_loss else reference_loss(model, batch, *options)
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(parameters, settings["max_grad_norm"] or torch.inf)
         steps.append(

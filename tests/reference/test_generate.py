@@ -20,11 +20,15 @@ TOKENS = 24
 
 def write_talker(folder, family):
     """Writes a model that all but never picks a special token, and gives its tokenizer."""
-    model = tiny_model(family, vocab_size=TOKENIZER_SIZE)
+    untied = {"tie_word_embeddings": False} if family.startswith(("falcon", "gemma")) else {}  # Or it repeats a token.
+    model = tiny_model(family, vocab_size=TOKENIZER_SIZE, **untied)
     with torch.no_grad():
         model.lm_head.weight[[END_OF_TEXT_ID, END_OF_TURN_ID]] = 0
         if family == "gpt2":
             model.transformer.wpe.weight *= 4  # Otherwise it settles on one letter.
+        if family == "nanochat":
+            for block in model.model.layers:
+                block.self_attn.o_proj.weight /= 3
     model.save_pretrained(folder)
     return write_tokenizer(folder)
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from checkpoints import assert_whole
 from conftest import Drover
+from experts import write_expert_adapter
 from layouts import flags
 from parity import (
     FRESH_LORA,
@@ -26,6 +27,9 @@ TOLERANCE = 1e-5
 AXES = ["replicate", "shard", "tensor", "context", "pipeline"]
 ALONE = [f"{axis}{ranks}" for axis in AXES for ranks in (2, 3, 4)] + ["shard3 zero1", "shard3 zero2"]
 PAIRS = [f"{one}2 {other}2" for one, other in itertools.combinations(AXES, 2)]
+SPLIT_EXPERTS = ["replicate3 expert3", "shard4 expert2", "shard4 expert2 zero1", "replicate2 shard2 expert4"]
+SPLIT_EXPERTS += [f"{axis}2 shard2 expert2" for axis in AXES if axis != "shard"]
+ROUTER_FIELDS = ("aux_loss", "expert_load_max", "expert_dropped")
 OFFLOADED = dict.fromkeys(
     ("offload_params", "offload_optimizer", "activation_offloading", "gradient_checkpointing"), True
 )
@@ -35,6 +39,13 @@ GROUPED = {"num_hidden_layers": 5, "intermediate_size": 77, "num_key_value_heads
 MODELS = {
     "gpt2": ("gpt2", DROPOUTS["gpt2"] | {"n_layer": 5, "n_inner": 77}),
     "qwen3": ("qwen3", GROUPED | {"attention_bias": True}),
+    "falcon": ("falcon", {"num_hidden_layers": 3, "ffn_hidden_size": 77, "hidden_dropout": 0.2, "bias": True}),
+    "falcon_lora": ("falcon_grouped", {"hidden_dropout": 0.2}),
+    "gemma3": ("gemma3", GROUPED | {"final_logit_softcapping": 3.0}),
+    "nanochat": ("nanochat", GROUPED | {"tie_word_embeddings": True}),
+    "phi3": ("phi3", GROUPED | {"resid_pdrop": 0.1}),
+    "mixtral": ("mixtral", GROUPED | {"num_hidden_layers": 3}),
+    "qwen3_moe": ("qwen3_moe", {"moe_intermediate_size": 23}),
     "lora": ("mistral", GROUPED | {"tie_word_embeddings": True}),
 }
 
@@ -49,14 +60,19 @@ def settings_for(job, model):
         "label_smoothing_factor": 0.1,
         "z_loss": 0.01,
     }
-    if model == "lora":
+    if model == "mixtral":
+        settings |= {"router_aux_loss_coef": 0.3, "expert_capacity_factor": 0.9, "micro_batch_size": 2}
+    if model == "qwen3_moe":
+        settings |= from_adapter(write_expert_adapter(job.folder / "adapter", job.model, dropout=0.3))
+        settings["router_aux_loss_coef"] = 0.3
+    if model.endswith("lora"):
         settings |= from_adapter(write_adapter(job.folder / "adapter", job.model, lora_dropout=0.3))
     return settings
 
 
 def assert_same_numbers(run, expected, tolerance=TOLERANCE):
     assert_equal(read_tensors(run.output), read_tensors(expected.output), tolerance)
-    for field in ("step", "loss", "grad_norm", "tokens", "trained_tokens", "eval_loss", "eval_tokens"):
+    for field in ("step", "loss", "grad_norm", "tokens", "trained_tokens", "eval_loss", "eval_tokens", *ROUTER_FIELDS):
         assert run.column(field) == pytest.approx(expected.column(field), rel=tolerance), field
 
 
@@ -80,7 +96,17 @@ def single(programs, tmp_path_factory):
     ("model", "layout"),
     [(model, layout) for model in ("gpt2", "lora") for layout in ALONE + PAIRS]
     + [("qwen3", layout) for layout in ("tensor3", "tensor4", "context4", "tensor2 context2", "pipeline3")]
-    + [("qwen3", "shard2 tensor2 pipeline2")],
+    + [("qwen3", "shard2 tensor2 pipeline2")]
+    + [("falcon", layout) for layout in ("tensor3", "shard2 tensor2", "shard2 tensor2 zero1", "context2 pipeline2")]
+    + [("falcon_lora", layout) for layout in ("shard3", "tensor2", "tensor3")]
+    + [
+        (model, layout)
+        for model in ("gemma3", "nanochat", "phi3")
+        for layout in ("tensor2 context2", "shard2 pipeline2")
+    ]
+    + [("phi3", "tensor3")]
+    + [("mixtral", layout) for layout in (*SPLIT_EXPERTS, "shard2", "tensor3", "context3", "context2 pipeline2")]
+    + [("qwen3_moe", layout) for layout in ("shard4 expert2", "tensor2 replicate2 expert2", "context2", "pipeline3")],
 )
 def test_a_layout_gives_the_loss_and_gradients_of_one_rank(single, model, layout):
     one = single(model)
@@ -93,6 +119,8 @@ def test_a_layout_gives_the_loss_and_gradients_of_one_rank(single, model, layout
         ("gpt2", "shard2 pipeline2", OFFLOADED),
         ("gpt2", "shard2 context2 zero1", OFFLOADED),
         ("lora", "shard2 tensor2 zero2", OFFLOADED),
+        ("mixtral", "shard4 expert2 zero2", OFFLOADED),
+        ("qwen3_moe", "shard2 pipeline2 expert2", OFFLOADED),
         ("qwen3", "tensor2 context2", {"fused_kernels": False, "micro_batch_size": 5}),
         ("lora", "tensor3", {"fused_kernels": False}),
         (
@@ -167,6 +195,7 @@ def test_bf16_is_as_close_as_rounding_allows(single, layout):
     [
         ("gpt2", ["shard2 pipeline2", "tensor3", "replicate2 context2", "shard3 zero1", ""]),
         ("qwen3", ["tensor4", "", "shard2 tensor2 zero2", "pipeline3"]),
+        ("mixtral", ["shard4 expert2", "tensor2 pipeline2", "replicate3 expert3", ""]),
         ("lora", ["replicate2 shard2", "tensor2 pipeline2", "context3"]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

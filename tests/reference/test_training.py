@@ -67,6 +67,20 @@ VARIANTS = {
     "window_by_layer_type": ("qwen2", QWEN2_WINDOW | {"layer_types": ["sliding_attention", "full_attention"]}),
     "window_switched_off": ("qwen2", {"sliding_window": 6, "max_window_layers": 0, "layer_types": None}),
     "qwen3_window": ("qwen3", QWEN2_WINDOW | {"max_window_layers": 1, "layer_types": None}),
+    "gemma3_older_rotary_keys": (
+        "gemma3",
+        {"rope_parameters": None, "rope_theta": 50.0, "rope_local_base_freq": 7.0, "layer_types": None}
+        | {
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+            "sliding_window_pattern": 2,
+            "final_logit_softcapping": 2.0,
+        },
+    ),
+    "gemma2_by_its_defaults": (
+        "gemma2",
+        dict.fromkeys(("layer_types", "attn_logit_softcapping", "final_logit_softcapping", "pad_token_id")),
+    ),
+    "phi3_window": ("phi3", {"sliding_window": 6}),
     "scale_by_layer": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
     "padding_row_gets_no_gradient": ("llama_biased", {"pad_token_id": SAMPLES[0]["input_ids"][0]}),
 }

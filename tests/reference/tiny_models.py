@@ -26,10 +26,23 @@ ROTARY = COMMON | {
     "max_position_embeddings": 512,
     "rms_norm_eps": 1e-3,
 }
+FALCON = COMMON | {"model_type": "falcon", "hidden_size": 60, "ffn_hidden_size": 76, "num_hidden_layers": 2}
+FALCON |= {"num_attention_heads": 6, "layer_norm_epsilon": 1e-3}
+GEMMA = ROTARY | {"head_dim": 14, "query_pre_attn_scalar": 9, "sliding_window": 5}
 FAMILIES = {
+    "falcon": FALCON | {"num_attention_heads": 5},
+    "falcon_grouped": FALCON | {"new_decoder_architecture": True, "num_kv_heads": 2, "bias": True},
+    "gemma2": GEMMA | {"model_type": "gemma2", "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    "gemma3": GEMMA | {"model_type": "gemma3_text", "sliding_window_pattern": 2},
+    "nanochat": ROTARY | {"model_type": "nanochat", "final_logit_softcapping": 3.0},
+    "phi3": ROTARY | {"model_type": "phi3", "pad_token_id": 1, "partial_rotary_factor": 0.6},
     "llama": ROTARY | {"model_type": "llama", "tie_word_embeddings": True},
     "llama_biased": ROTARY | {"model_type": "llama", "attention_bias": True, "mlp_bias": True, "head_dim": 16},
     "mistral": ROTARY | {"model_type": "mistral", "sliding_window": 5},
+    "mixtral": ROTARY | {"model_type": "mixtral", "num_local_experts": 5, "sliding_window": 7},
+    "qwen3_moe": ROTARY
+    | {"model_type": "qwen3_moe", "num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 22}
+    | {"head_dim": 14, "num_hidden_layers": 3, "mlp_only_layers": [1]},
     "qwen2": ROTARY | {"model_type": "qwen2"},
     "qwen3": ROTARY | {"model_type": "qwen3", "head_dim": 14, "num_key_value_heads": 3},
     "gpt2": COMMON
@@ -56,7 +69,7 @@ def tiny_model(family, **changes):
     model = AutoModelForCausalLM.from_config(tiny_config(family, **changes), attn_implementation="eager")
     generator = torch.Generator().manual_seed(1)
     for name, parameter in model.named_parameters():
-        is_gain = parameter.ndim == 1 and name.endswith("weight")
+        is_gain = parameter.ndim == 1 and name.endswith("weight") and "gemma" not in family
         torch.nn.init.normal_(parameter, mean=float(is_gain), std=0.15, generator=generator)
     return model
 
@@ -98,7 +111,11 @@ def write_tokenizer(folder):
 def load_model(folder, adapter=None, embedding_rows=None):
     """Loads in fp32, and fails on any tensor that transformers or peft would miss or pass over."""
     model, report = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+        folder,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
     )
     assert not any(report.values()), report
     if embedding_rows:

@@ -41,6 +41,10 @@ HWY_INLINE void evaluate(Activation function, Floats x, Floats& value, Floats& s
     const Floats below = hn::IfThenElse(hn::Lt(x, zeros()), tail, hn::Sub(splat(1), tail));
     value = hn::Mul(x, below);
     slope = hn::MulAdd(hn::Mul(x, bell), splat(0.39894228F), below);  // 1 / sqrt(2 pi)
+  } else if (function == Activation::relu_squared) {
+    const Floats rectified = hn::IfThenZeroElse(hn::Le(x, zeros()), x);
+    value = hn::Mul(rectified, rectified);
+    slope = hn::Add(rectified, rectified);
   } else {
     const auto off = hn::Le(x, zeros());
     value = hn::IfThenZeroElse(off, x);

@@ -87,6 +87,7 @@ class Backward {
   void through_softmax(const Tile tile) const {
     const bool drops = tiles_.attention.dropout.probability > 0;
     const DropoutMask mask(tiles_.attention.dropout);
+    const float cap = tiles_.attention.cap;
     for (int64_t column = tile.begin; column < tile.end; column += lanes()) {
       const Floats log_sum = load(log_sums_ + column);
       const Floats mean_grad = load(mean_grads_ + column);
@@ -101,8 +102,14 @@ class Backward {
           kept = hn::Mul(kept, factors);
           grad = hn::Mul(grad, factors);
         }
+        grad = hn::Mul(probability, hn::Sub(grad, mean_grad));
+        if (cap > 0) {
+          // A hidden key's score is infinite.
+          const Floats tanh = hn::Div(load(scores), splat(cap));
+          grad = hn::Mul(grad, hn::Max(hn::NegMulAdd(tanh, tanh, splat(1)), zeros()));
+        }
         store(kept, scores);
-        store(hn::Mul(probability, hn::Sub(grad, mean_grad)), grads);
+        store(grad, grads);
       }
     }
   }

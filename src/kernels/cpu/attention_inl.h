@@ -7,6 +7,8 @@
 #define DROVER_ATTENTION_INL_H
 #endif
 
+#include <hwy/contrib/math/math-inl.h>
+
 #include <vector>
 
 #include "kernels/cpu/kernels.h"
@@ -208,6 +210,7 @@ struct HeadTiles {
   // Fills `scores`, with minus infinity where the query does not see the key.
   void score(const Tile& tile) const {
     dot_products(tile, keys, query_columns, attention.scale, scores);
+    if (attention.cap > 0) cap_scores(tile);
     const bool all_earlier = tile.first_key < tile.first_query;
     if (all_earlier && tile.first_key >= first_key_seen(attention, tile.first_query + tile.end - 1)) return;
     // A later key's distance wraps round to a large number.
@@ -220,6 +223,15 @@ struct HeadTiles {
             hn::Iota(WordTag(), static_cast<uint32_t>(tile.first_query + column - tile.first_key - key));
         float* const at = scores + key * tile_stride + column;
         store(hn::IfThenElse(hn::RebindMask(FloatTag(), hn::Lt(distance, window)), load(at), hidden), at);
+      }
+    }
+  }
+
+  HWY_NOINLINE void cap_scores(const Tile& tile) const {
+    for (int64_t key = 0; key < tile.keys; ++key) {
+      for (int64_t column = tile.begin; column < tile.end; column += lanes()) {
+        float* const at = scores + key * tile_stride + column;
+        store(hn::Mul(hn::Tanh(FloatTag(), hn::Div(load(at), splat(attention.cap))), splat(attention.cap)), at);
       }
     }
   }

@@ -52,9 +52,9 @@ void norm_forward(const Matrix& x, const Norm& norm, const Matrix& out);
 void norm_backward(const Matrix& x, const Norm& norm, const Matrix& out_grad, const Matrix& x_grad, bool accumulate,
                    float* weight_grad, float* bias_grad);
 
-// Turns, in place, element i of each head with element i + head_size / 2. `cos` and `sin` are [rows, head_size / 2].
-// `inverse` turns the other way, which is the backward pass.
-void rotary(const Matrix& x, int64_t head_size, const float* cos, const float* sin, bool inverse);
+// Turns, in place, each of a head's first `pairs` elements with the one `pairs` further on. `cos` and `sin` are [rows,
+// pairs]. `inverse` turns the other way, which is the backward pass.
+void rotary(const Matrix& x, int64_t head_size, int64_t pairs, const float* cos, const float* sin, bool inverse);
 
 // out = f(x), or if `gated`, f(first half of x's columns) * (second half).
 void activation_forward(const Matrix& x, Activation function, bool gated, const Matrix& out);
@@ -72,6 +72,7 @@ struct Attention {
   int64_t window = 0;                        // A query sees this many keys, its own included; 0 for all.
   std::span<const int32_t> document_starts;  // From 0 to tokens.
   Dropout dropout;                           // On the probabilities.
+  float cap = 0;                             // Scaled scores become cap x tanh(score / cap); 0 for none.
 };
 
 // `log_sum_exp` is [tokens, heads], of the scaled scores.

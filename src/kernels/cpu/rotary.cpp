@@ -10,9 +10,10 @@ HWY_BEFORE_NAMESPACE();
 namespace drover::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-void turn_row(const Matrix& x, int64_t half, const float* cos, const float* sin, bool inverse, int64_t row) {
+void turn_row(const Matrix& x, int64_t head_size, int64_t half, const float* cos, const float* sin, bool inverse,
+              int64_t row) {
   const Floats direction = splat(inverse ? -1.0F : 1.0F);
-  for (int64_t column = 0; column < x.columns; column += 2 * half) {
+  for (int64_t column = 0; column < x.columns; column += head_size) {
     const Row low(x, row, column);
     const Row high(x, row, column + half);
     for_each_vector(half, [&](int64_t at, int64_t count) DROVER_INLINE {
@@ -35,9 +36,9 @@ namespace drover::kernels::cpu {
 
 HWY_EXPORT(turn_row);
 
-void rotary(const Matrix& x, int64_t head_size, const float* cos, const float* sin, bool inverse) {
+void rotary(const Matrix& x, int64_t head_size, int64_t pairs, const float* cos, const float* sin, bool inverse) {
   if (head_size < 2) return;
-  for_each_row(x, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(turn_row)(x, head_size / 2, cos, sin, inverse, row); });
+  for_each_row(x, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(turn_row)(x, head_size, pairs, cos, sin, inverse, row); });
 }
 
 }  // namespace drover::kernels::cpu

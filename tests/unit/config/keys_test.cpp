@@ -260,7 +260,7 @@ TEST(Keys, BadSettingsAreRefusedWithPlaceAndRemedy) {
            {"training_time: 0s", "Write a time"},
            {"chat_template_date: 2025-02-30", "Write a date"},
            {"gradient_checkpointing: offload\nactivation_offloading: false", "does not go with"},
-           {"expert_parallel_size: 2", ":2: `expert_parallel_size` is not supported by this version. Remove it"},
+           {"neftune_noise_alpha: 2", ":2: `neftune_noise_alpha` is not supported by this version. Remove it"},
            {"trl: {beta: 0.1}", "`trl` is not supported"},
            {"plugins: [my.KDPlugin]", "the plugin `my.KDPlugin` is not supported"},
            {"val_set_size: 2\nmetric_for_best_model: bleu", "is not supported"},

@@ -125,7 +125,10 @@ TEST(Rotary, TurnsBothWays) {
       expect_forms_agree([&](const Operations& ops, Tensors& make) {
         const at::Tensor angles = make.contiguous({shape.rows, shape.columns / 2}).mul_(4);
         for (const bool inverse : {false, true}) {
-          ops.rotary(make.matrix(shape.rows, shape.columns * shape.depth, type), angles.cos(), angles.sin(), inverse);
+          ops.rotary(make.matrix(shape.rows, shape.columns * shape.depth, type), shape.columns, angles.cos(),
+                     angles.sin(), inverse);
+          const int64_t wider = shape.columns + 3;  // The last three features of each head do not turn.
+          ops.rotary(make.matrix(shape.rows, wider * shape.depth, type), wider, angles.cos(), angles.sin(), inverse);
         }
       });
     }
@@ -133,7 +136,8 @@ TEST(Rotary, TurnsBothWays) {
 }
 
 TEST(Activation, TakesEachFunctionPlainAndGated) {
-  for (const Activation function : {Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::relu}) {
+  for (const Activation function :
+       {Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::relu, Activation::relu_squared}) {
     for (const Shape shape : row_shapes) {
       for (const at::ScalarType type : {fp32, bf16}) {
         SCOPED_TRACE(describe(shape, {type, type}) << ", function " << static_cast<int>(function));
@@ -160,6 +164,7 @@ struct AttentionCase {
   int64_t head_size = 6;
   int64_t window = 0;
   float dropout = 0;
+  float cap = 0;
 };
 
 Attention random_attention(const AttentionCase& spec, at::ScalarType type, Tensors& make) {
@@ -172,7 +177,8 @@ Attention random_attention(const AttentionCase& spec, at::ScalarType type, Tenso
           4 / std::sqrt(static_cast<float>(spec.head_size)),
           spec.window,
           spec.starts,
-          make.dropout(tokens, spec.dropout)};
+          make.dropout(tokens, spec.dropout),
+          spec.cap};
 }
 
 // Returns the output and the three gradients.
@@ -217,6 +223,11 @@ TEST(Attention, CrossesTileEdges) {
 
 TEST(Attention, KeepsToTheWindow) {
   for (const int64_t window : {2, 17, 64, 65, 170, 1000}) check_attention({.starts = {0, 30, 600}, .window = window});
+}
+
+TEST(Attention, CapsItsScores) {
+  check_attention({.starts = {0, 21, 200}, .heads = 2, .cap = 50});
+  check_attention({.starts = {0, 21, 200}, .window = 50, .dropout = 0.25F, .cap = 2});
 }
 
 TEST(Attention, DropsTheSameProbabilities) {

@@ -19,6 +19,14 @@ const std::map<std::string, std::string> models = {
     {"llama", fmt::format(R"({{"model_type": "llama", {}, "vocab_size": 1500, "tie_word_embeddings": true}})", sizes)},
     {"qwen3", fmt::format(R"({{"model_type": "qwen3", {}, "vocab_size": 90, "head_dim": 128}})", sizes)},
     {"mistral", fmt::format(R"({{"model_type": "mistral", {}, "vocab_size": 90}})", sizes)},
+    {"falcon",
+     R"({"model_type": "falcon", "hidden_size": 96, "num_hidden_layers": 3, "num_attention_heads": 4, "vocab_size": 90})"},
+    {"gemma3", fmt::format(R"({{"model_type": "gemma3_text", {}, "vocab_size": 90, "head_dim": 32}})", sizes)},
+    {"nanochat", fmt::format(R"({{"model_type": "nanochat", {}, "vocab_size": 1500}})", sizes)},
+    {"mixtral", fmt::format(R"({{"model_type": "mixtral", {}, "vocab_size": 90, "num_local_experts": 3}})", sizes)},
+    {"qwen3_moe", fmt::format(R"({{"model_type": "qwen3_moe", {}, "vocab_size": 90, "num_experts": 6,
+        "num_experts_per_tok": 4, "moe_intermediate_size": 40, "mlp_only_layers": [1]}})",
+                              sizes)},
     {"gpt2", R"({"model_type": "gpt2", "n_embd": 96, "n_layer": 4, "n_head": 4, "vocab_size": 90})"},
 };
 
@@ -55,7 +63,7 @@ Outcome run_step(const std::string& family, const std::string& settings, bool lo
   model.load();
   LanguageModelLoss loss(config, model.decoder(), 1000);
   model.engine().run(planned_training(model.share(), model.choices(), 2), batches, DropoutSeed{1, 1}, loss);
-  const Optimizer optimizer(config, blueprint.table(), model.operations(), model.store());
+  const Optimizer optimizer = model.make_optimizer();
   optimizer.update(1, 1e-3, std::sqrt(optimizer.sum_of_squares()));
   return {static_cast<double>(plan.fit.memory.tensor_bytes), static_cast<double>(tensor_arena().take_peak_bytes())};
 }
@@ -64,7 +72,7 @@ const std::vector<std::string> choices = {
     "optimizer: adamw",
     "optimizer: sgd, gradient_checkpointing: true",
     "offload_optimizer: true, activation_offloading: true",
-    "offload_params: true",
+    "offload_params: true, optimizer: muon",
     "offload_params: true, offload_optimizer: true, activation_offloading: true, gradient_checkpointing: true",
 };
 

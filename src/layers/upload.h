@@ -1,0 +1,26 @@
+// Small lists on their way between the host and a device.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <vector>
+
+namespace drover {
+
+template <typename Value>
+at::Tensor upload(const std::vector<Value>& values, at::Device device) {
+  const at::Tensor host = at::empty({std::ssize(values)}, c10::CppTypeToScalarType<Value>::value);
+  std::ranges::copy(values, host.data_ptr<Value>());
+  return host.to(device);
+}
+
+// Waits for the device.
+template <typename Value>
+std::vector<Value> download(const at::Tensor& tensor) {
+  const at::Tensor host = tensor.to(at::kCPU, c10::CppTypeToScalarType<Value>::value).contiguous();
+  return {host.data_ptr<Value>(), host.data_ptr<Value>() + host.numel()};
+}
+
+}  // namespace drover
