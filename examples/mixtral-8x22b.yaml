@@ -11,6 +11,7 @@ test_datasets:
     name: en
     split: validation
     type: pretrain
+    max_samples: 24567  # The whole split would cost more than the steps between two evaluations.
 pretraining_sample_concatenation: true
 sequence_len: 32768
 

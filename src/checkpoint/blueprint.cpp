@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "plan/optimizer_state.h"
 
 namespace drover {
 namespace {
@@ -62,7 +63,14 @@ void apply_expert_settings(const Config& config, ModelDescription& model) {
   ExpertsDescription& experts = model.experts;
   experts.balancing = config.router_aux_loss_coef.value_or(experts.balancing);
   experts.capacity_factor = config.expert_capacity_factor;
-  if (experts.count > 0) return;
+  if (experts.count > 0) {
+    const Json asked = Json::parse(config.overrides_of_model_config.text).value("router_aux_loss_coef", Json());
+    if (!asked.is_number() || asked == experts.balancing) return;
+    return log_note(
+        fmt::format("the balancing loss weighs {}. `router_aux_loss_coef` in `overrides_of_model_config` "
+                    "counts only with `output_router_logits: true`, and the top-level key wins",
+                    experts.balancing));
+  }
   for (const auto& [key, is_asked] : {std::pair{"router_aux_loss_coef", experts.balancing > 0},
                                       {"expert_capacity_factor", experts.capacity_factor.has_value()},
                                       {"expert_parallel_size", config.expert_parallel_size > 1}}) {
@@ -149,6 +157,9 @@ ParameterTable Blueprint::build_table() {
   if (!config_.unfrozen_parameters.empty()) {
     freeze_all_but(config_.unfrozen_parameters, config_.place_of("unfrozen_parameters"), table);
   }
+  const auto is_muons = [&](const Parameter& row) { return row.trainable && takes_muon(config_.optimizer, row); };
+  if (config_.optimizer == OptimizerKind::muon && std::ranges::none_of(table.rows(), is_muons))
+    log_note("no matrix of a block is trained, so AdamW takes all and Muon's settings have no effect");
   return table;
 }
 

@@ -61,8 +61,12 @@ void write_adapter_settings(const Blueprint& blueprint, const fs::path& folder) 
   const Config& config = blueprint.config();
   const std::string base =
       fs::is_directory(config.base_model) ? fs::canonical(config.base_model).string() : config.base_model;
-  write_adapter_config({blueprint.lora().value(), base, config.revision_of_model},
-                       blueprint.description().linears_transposed_in_files, folder);
+  LoraSettings lora = blueprint.lora().value();
+  // PEFT refuses to load an adapter on experts that has dropout, which only training uses.
+  if (std::ranges::any_of(blueprint.table().rows(), [](const Parameter& row) { return row.is_lora() && row.expert; }))
+    lora.dropout = 0;
+  write_adapter_config({lora, base, config.revision_of_model}, blueprint.description().linears_transposed_in_files,
+                       folder);
   const Json overrides = Json::parse(blueprint.overrides());
   if (!overrides.empty()) write_json_file(folder / adapter_overrides_file_name, overrides);
 }

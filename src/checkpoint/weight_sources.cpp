@@ -83,8 +83,12 @@ std::string adapter_tensor_name(const std::string& parameter) { return "base_mod
 
 void add_base_weights(const fs::path& folder, const ModelDescription& model, int64_t stored_vocabulary,
                       const ParameterTable& table, WeightSources& sources) {
-  Inventory inventory(open_model_weights(folder), {folder.string()}, stored_vocabulary,
-                      "Check that config.json and `overrides_of_model_config` describe these weights");
+  StoredTensors stored = open_model_weights(folder);
+  const bool fuses_experts =
+      std::ranges::any_of(stored, [](const auto& entry) { return entry.first.ends_with(".experts.gate_up_proj"); });
+  Inventory inventory(std::move(stored), {folder.string()}, stored_vocabulary,
+                      fuses_experts ? "Save the model with `save_original_format=True`, which keeps each expert apart"
+                                    : "Check that config.json and `overrides_of_model_config` describe these weights");
   const std::string& prefix = model.names.optional_prefix;
   const auto take = [&](const std::string& name, const Parameter& parameter) {
     const auto tensor = inventory.take(name, parameter);

@@ -22,6 +22,10 @@ ModelDescription describe(Settings& config) {
       {"qwen3_moe", describe_qwen3_moe},
   };
   const std::string family = config.text("model_type");
+  if (family == "gemma3") {
+    throw config.error("model_type", "is `gemma3`, which also has a vision model",
+                       "Use a text-only release, or save its `language_model` as a Gemma3ForCausalLM");
+  }
   if (!families.contains(family)) {
     throw config.error("model_type", fmt::format("is `{}`, which is not supported", family),
                        fmt::format("Use a model of one of these: {}", fmt::join(std::views::keys(families), ", ")));

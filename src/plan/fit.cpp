@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <ranges>
+#include <span>
+#include <utility>
 
 #include "base/words.h"
 #include "plan/layouts.h"
@@ -121,8 +123,10 @@ class Search {
   }
 
   std::optional<Choices> first_that_fits() {
+    // Offloading that was not asked for is a last resort, and sharding leaves each rank the least of it.
+    std::span<const Mesh> meshes = layouts_.fast;
     for (Choices choices : offload_options(work_)) {
-      for (const Mesh& mesh : layouts_.fast) {
+      for (const Mesh& mesh : std::exchange(meshes, meshes.last(1))) {
         choices.mesh = mesh;
         choices.recomputed_blocks = blocks_for(mesh, Recompute::fewest);
         for (const int64_t size : micro_batch_options(work_, machine_, mesh).efficient) {

@@ -74,13 +74,15 @@ int64_t program_bytes(const Workload& work, const Machine& machine, const Choice
   constexpr int64_t for_each_thread = 4 * mebibyte;
   constexpr int64_t widening_panels = 20 * mebibyte;
   constexpr int64_t for_each_batched_token = 20;
+  // Its rows in the tables, and its entries in the files that are read and saved. Experts make these many.
+  constexpr int64_t for_each_tensor = 5632;
   const BatchShape& batch = work.main_shapes().at(choices.micro_batch_size);
   const int64_t step_tokens =
       batch.tokens / choices.micro_batch_size *
       std::min<int64_t>(work.config.global_batch_size / choices.mesh.data_ranks(), int64_t{1} << 24);
   constexpr int64_t message_passing = 24 * mebibyte;
   const int64_t bytes = code_and_libraries + (machine.ranks > 1 ? message_passing : 0) + work.data_bytes +
-                        for_each_batched_token * step_tokens;
+                        for_each_batched_token * step_tokens + for_each_tensor * work.table.size();
   if (machine.device != DeviceKind::cpu) return bytes;
   const int64_t attention = 4 * (5 * machine.threads + 2) * batch.longest_document * work.model.head_size;
   return bytes + machine.threads * for_each_thread +

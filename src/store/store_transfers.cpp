@@ -107,7 +107,7 @@ void Store::send_gradients(Flat& flat, bool is_last) {
       const Range rows = row.placement.shared_rows;
       shared.push_back(rows.count > 0 ? own.narrow(0, rows.first * row.row_size(), rows.count * row.row_size()) : own);
     }
-    flat.pending = ranks_.key_value_sharers.all_reduce(std::move(shared), std::move(flat.pending));
+    flat.pending = ranks_.key_value_sharers.all_reduce(shared, std::move(flat.pending));
   }
   then_sum(ranks_.ends, [](const Parameter& row) { return !row.tied_name.empty(); });
 }

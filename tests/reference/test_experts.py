@@ -2,10 +2,12 @@
 
 import json
 
+import peft
 import pytest
 import torch
 from experts import RowLoss, add_expert_adapter, write_expert_adapter
 from layouts import flags
+from packaging.version import Version
 from parity import (
     FRESH_LORA,
     GRADIENT_STEP,
@@ -24,7 +26,16 @@ from parity import (
     reference_training,
 )
 from test_layouts import assert_same_numbers
-from tiny_models import SAMPLES_PER_ROW, edit_json, edit_tensors, load_model, read_tensors, write_model
+from tiny_models import (
+    SAMPLES_PER_ROW,
+    edit_json,
+    edit_tensors,
+    load_model,
+    read_json,
+    read_tensors,
+    tiny_model,
+    write_model,
+)
 
 each_family = pytest.mark.parametrize("family", ["mixtral", "qwen3_moe"])
 
@@ -81,8 +92,19 @@ def test_each_expert_has_its_own_adapter(job, family):
         Training(run.metrics("loss"), differences(read_tensors(run.output), start)),
         Training(steps, differences(tensors, start)),
     )
-    fresh = read_tensors(job.train(**FRESH_LORA).output)
-    assert start.keys() < fresh.keys() and not any(".gate." in name for name in fresh)
+    fresh = job.train(**FRESH_LORA, lora_dropout=0.1).output
+    assert start.keys() < read_tensors(fresh).keys() and not any(".gate." in name for name in read_tensors(fresh))
+    assert read_json(fresh / "adapter_config.json")["lora_dropout"] == 0
+
+
+@each_family
+@pytest.mark.skipif(Version(peft.__version__) < Version("0.22"), reason="this PEFT cannot load adapters on experts")
+def test_peft_loads_an_adapter_on_experts(job, family):
+    write_model(job.model, family)
+    adapter = job.train(**FRESH_LORA, lora_dropout=0.1, learning_rate=0.05, max_steps=3).output
+    job.run("merge-lora", **from_adapter(adapter), output_dir="out")
+    loaded = peft.PeftModel.from_pretrained(load_model(job.model), adapter)
+    assert_equal(logits(loaded), logits(load_model(job.folder / "out/merged")))
 
 
 def test_recomputing_and_offloading_change_no_bit_and_count_nothing_twice(job):
@@ -113,6 +135,26 @@ def test_idle_experts_take_part_and_get_no_gradient(job, layout):
         "0",
         "1",
     }
+
+
+def test_thousands_of_experts_stay_within_the_plan(job):
+    job.model.mkdir()
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_key_value_heads": 2, "num_hidden_layers": 40}
+    config = sizes | {"model_type": "qwen3_moe", "vocab_size": 67, "moe_intermediate_size": 8}
+    (job.model / "config.json").write_text(json.dumps(config))
+    job.model = job.train(reinit_weights=True).output
+    settings = FRESH_LORA | {"max_steps": 2, "save_steps": 1}
+    assert job.train(**settings).column("peak_memory_bytes")[-1] <= job.plan(**settings)["peak_memory_bytes"]
+
+
+def test_a_coefficient_that_the_model_would_not_use_is_noted(job):
+    write_model(job.model, "mixtral")
+    assert "the balancing loss weighs 0." in job.train(overrides_of_model_config={"router_aux_loss_coef": 0.5}).stderr
+
+
+def test_fused_experts_on_disk_are_refused_with_the_way_to_save_them(job):
+    tiny_model("qwen3_moe").save_pretrained(job.model, save_original_format=False)
+    assert "`save_original_format=True`" in job.refusal()
 
 
 def test_flops_count_the_active_experts(job):

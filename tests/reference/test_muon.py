@@ -122,3 +122,8 @@ def test_muon_keeps_one_tensor_of_state_and_offloads_it_unchanged(job):
     assert {name.split(".")[-1] for name in state if "_proj" in name} == {"momentum_buffer"}
     assert_identical_runs(job.train(**STEPS, offload_optimizer=True, offload_params=True), run)
     assert_equal(trained(job, job.train(**STEPS, bf16=True)).changes, trained(job, run).changes, 0.3)
+
+
+def test_muon_says_when_it_has_no_matrix(job):
+    write_model(job.model, "mistral")
+    assert "Muon's settings have no effect" in job.train(optimizer="muon", unfrozen_parameters=["lm_head"]).stderr

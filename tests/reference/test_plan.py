@@ -109,6 +109,12 @@ def test_every_setting_that_a_refusal_offers_fits(job, limit):
         assert job.plan("--memory-limit", limit, *flags, **settings)["fits"]
 
 
+def test_ranks_shard_before_they_offload(job):
+    write_config(job, LLAMA_1B)
+    layout = job.plan("--device", "cuda", "--nproc", 2, **NO_DATA, memory_limit="6GiB")["layout"]
+    assert (layout["offload_optimizer"], layout["dp_replicate_size"]) == (True, 1)
+
+
 def test_a_run_that_cannot_fit_stops_before_a_weight_is_read(job):
     (write_model(job.model, "llama") / "model.safetensors").write_text("not weights")
     run = job.train(code=3, memory_limit="50MiB")
