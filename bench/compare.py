@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from inputs import GPT2, LORA, MIXTRAL, SMOLLM2, cpu_field, cpu_has_bf16, local_model, random_rows
+from inputs import GPT2, KEEP_PAGES, LORA, MIXTRAL, SMOLLM2, cpu_field, cpu_has_bf16, local_model, random_rows
 from measure import Measurement, measure, print_row
 
 WORKLOADS: dict[str, dict[str, Any]] = {
@@ -116,8 +116,15 @@ def compare(workload: str, options: argparse.Namespace, emulated_bf16: bool, fol
         peers["fp32"] = run("transformers", peer_command, "fp32", time_limit)
         time_limit = min(time_limit, 1.5 * peers["fp32"].seconds)  # By then bf16 has shown itself the slower.
     peers[options.precision] = run("transformers", peer_command, options.precision, time_limit)
-    for precision, peer in peers.items():
-        print_row(workload, f"**Drover / transformers, {precision}**", *ratios(ours, peer))
+    best = "fp32" if emulated_bf16 else options.precision
+    tunings: dict[str, list[str]] = {"pages kept": []}
+    if workload.startswith("mixtral"):
+        tunings["pages kept, eager experts"] = ["--experts", "eager"]
+    for name, flags in tunings.items():
+        command = ["env", KEEP_PAGES, *peer_command, *flags]
+        peers[f"{name}, {best}"] = run(f"transformers, {name}", command, best, options.time_limit)
+    for name, peer in peers.items():
+        print_row(workload, f"**Drover / transformers, {name}**", *ratios(ours, peer))
 
 
 def main() -> None:

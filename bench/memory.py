@@ -22,6 +22,7 @@ QWEN3 = shape("qwen3", (1024, 3072, 28, 16, 8), 151936, tie_word_embeddings=True
 MISTRAL = shape("mistral", (768, 2688, 8, 12, 4), 32000, sliding_window=512)
 LLAMA_500M = shape("llama", (2048, 5504, 9, 16, 4), 32000)
 FALCON = {"model_type": "falcon", "hidden_size": 1088, "num_attention_heads": 17, "num_hidden_layers": 8}
+FALCON |= {"vocab_size": 65024}
 FOUR_BLOCKS = shape("llama", (576, 1536, 4, 9, 3), 8192)
 RECOMPUTE = {"gradient_checkpointing": True}
 NO_OFFLOAD = dict.fromkeys(("offload_optimizer", "offload_params", "activation_offloading"), False)
@@ -55,8 +56,8 @@ CASES = {
     "SmolLM2-135M, 2 ranks, tensor": Case(SMOLLM2, 1, 512, {"tensor_parallel_size": 2}, ranks=2),
     "SmolLM2-135M, LoRA, 2 ranks, context": Case(SMOLLM2, 1, 2048, LORA | {"context_parallel_size": 2}, ranks=2),
     "GPT-2 124M, 2 ranks, pipeline": Case(GPT2, 1, 512, {"pipeline_parallel_size": 2, "global_batch_size": 4}, ranks=2),
-    "Falcon 166M, Muon": Case(FALCON, 1, 1024, {"optimizer": "muon"}),
-    "Falcon 166M, Muon, 2 ranks, tensor": Case(
+    "Falcon 168M, Muon": Case(FALCON, 1, 1024, {"optimizer": "muon"}),
+    "Falcon 168M, Muon, 2 ranks, tensor": Case(
         FALCON, 1, 512, {"optimizer": "muon", "tensor_parallel_size": 2}, ranks=2
     ),
     "Mixtral 214M": Case(MIXTRAL, 2, 1024),

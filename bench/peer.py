@@ -85,5 +85,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config", type=Path)
     parser.add_argument("--wrapper", choices=["ddp", "fsdp"])
+    parser.add_argument("--experts", help="an `experts_implementation` other than the default")
     options = parser.parse_args()
-    train(yaml.safe_load(options.config.read_text()), options.wrapper)
+    config = yaml.safe_load(options.config.read_text())
+    if options.experts:
+        config["overrides_of_model_config"] = {"experts_implementation": options.experts}
+    train(config, options.wrapper)

@@ -7,12 +7,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from inputs import SMOLLM2, cpu_has_bf16, local_model, random_rows
+from inputs import KEEP_PAGES, SMOLLM2, cpu_has_bf16, local_model, random_rows
 from measure import measure, print_row
 
 TIME_LIMIT = 1800
-# Without this, malloc gives each large tensor fresh pages, which slows PyTorch.
-KEEP_PAGES = f"GLIBC_TUNABLES=glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**36}"
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
 PEER = ["env", KEEP_PAGES, *TORCHRUN, str(Path(__file__).with_name("peer.py"))]
 ONE_RANK = "Drover, 1 rank"
