@@ -68,6 +68,14 @@ ModelDescription describe_llama_like(Settings& config, const LlamaDefaults& defa
   return model;
 }
 
+int64_t gpt2_head_size(const Settings& config, const ModelDescription& model) {
+  if (model.width % model.heads != 0) {
+    throw config.error("n_head", fmt::format("is {}", model.heads),
+                       fmt::format("Make it divide `n_embd`, which is {}", model.width));
+  }
+  return model.width / model.heads;
+}
+
 int64_t read_window(Settings& config) {
   return config.is_null("sliding_window") ? 0 : config.size("sliding_window", 4096);
 }

@@ -42,6 +42,9 @@ struct LlamaDefaults {
 // The decoder that Llama set the pattern for: RMSNorm, rotary positions, a gated MLP, no biases and no window.
 ModelDescription describe_llama_like(Settings& config, const LlamaDefaults& defaults);
 
+// The width over the heads, or an error that names `n_embd` and `n_head`.
+int64_t gpt2_head_size(const Settings& config, const ModelDescription& model);
+
 // Gives `window` to the blocks that `layer_types` marks as sliding or, without that key, to those for which `slides`.
 void apply_sliding_window(Settings& config, int64_t window, const std::function<bool(int64_t block)>& slides,
                           ModelDescription& model);

@@ -1,6 +1,4 @@
 // GPT-2: learned positions, LayerNorm, biases everywhere, and matrices stored transposed.
-#include <fmt/format.h>
-
 #include <cmath>
 
 #include "families/family.h"
@@ -31,11 +29,7 @@ ModelDescription describe_gpt2(Settings& config) {
   model.width = config.size("hidden_size", config.size("n_embd", 768));
   model.max_positions = config.size("max_position_embeddings", config.size("n_positions", 1024));
   model.heads = model.key_value_heads = config.size("num_attention_heads", config.size("n_head", 12));
-  if (model.width % model.heads != 0) {
-    throw config.error("n_head", fmt::format("is {}", model.heads),
-                       fmt::format("Make it divide `n_embd`, which is {}", model.width));
-  }
-  model.head_size = model.width / model.heads;
+  model.head_size = gpt2_head_size(config, model);
   model.mlp_width = config.size("n_inner", 4 * model.width);
 
   const int64_t blocks = read_block_count(config, "num_hidden_layers", read_block_count(config, "n_layer", 12));

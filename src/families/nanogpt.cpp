@@ -1,7 +1,5 @@
 // The speedrun model of modded-nanogpt at commit 44edaea6, which transformers does not have: GPT-2's names and sizes,
 // with rotary positions, norms without a gain, no biases, and an attention branch that shrinks with depth.
-#include <fmt/format.h>
-
 #include <cmath>
 
 #include "families/family.h"
@@ -25,11 +23,7 @@ ModelDescription describe_nanogpt(Settings& config) {
   model.mlp_width = 4 * model.width;
   model.max_positions = config.size("max_position_embeddings", 1024);
   model.heads = model.key_value_heads = config.size("n_head", 12);
-  if (model.width % model.heads != 0) {
-    throw config.error("n_head", fmt::format("is {}", model.heads),
-                       fmt::format("Make it divide `n_embd`, which is {}", model.width));
-  }
-  model.head_size = model.width / model.heads;
+  model.head_size = gpt2_head_size(config, model);
   model.blocks.assign(read_block_count(config, "n_layer", 12),
                       {.attention_scale = static_cast<float>(1 / std::sqrt(model.head_size))});
 

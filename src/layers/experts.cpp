@@ -1,5 +1,7 @@
 #include "layers/experts.h"
 
+#include "layers/mlp.h"
+
 namespace drover {
 
 // The grouped products over what this rank's experts take.
@@ -44,12 +46,6 @@ Experts::Experts(const ModelDescription& model, const ParameterTable& table, int
   }
 }
 
-at::Tensor Experts::activate(const Pass& pass, const at::Tensor& projected) const {
-  at::Tensor out = pass.empty(projected, projected.size(1) / 2);
-  pass.ops.activation_forward(projected, activation_, true, out);
-  return out;
-}
-
 at::Tensor Experts::forward(const Pass& pass, const at::Tensor& x, Tape& tape) const {
   at::Tensor weights = router_.forward(pass, x, tape);
   const Dispatch& dispatch = router_.dispatch(pass);
@@ -58,7 +54,7 @@ at::Tensor Experts::forward(const Pass& pass, const at::Tensor& x, Tape& tape) c
   const at::Tensor projected = taken.forward(inputs_, dispatch.send_tokens(pass, x));
   tape.push(weights);
   tape.push(projected);
-  at::Tensor results = taken.forward(outputs_, activate(pass, projected).mul_(weights));
+  at::Tensor results = taken.forward(outputs_, activate(pass, projected, activation_, true).mul_(weights));
   return dispatch.return_tokens(pass, std::move(results));
 }
 
@@ -69,9 +65,10 @@ at::Tensor Experts::backward(const Pass& pass, const at::Tensor& x, const at::Te
   const at::Tensor weights = tape.pop();
 
   at::Tensor results_grad = dispatch.send_tokens(pass, out_grad);
-  at::Tensor weighted_grad = taken.backward(outputs_, activate(pass, projected).mul_(weights), results_grad);
+  at::Tensor weighted_grad =
+      taken.backward(outputs_, activate(pass, projected, activation_, true).mul_(weights), results_grad);
   results_grad.reset();
-  at::Tensor weights_grad = activate(pass, projected).mul_(weighted_grad).sum(1, true);
+  at::Tensor weights_grad = activate(pass, projected, activation_, true).mul_(weighted_grad).sum(1, true);
   const at::Tensor& projected_grad = projected;  // Written over it.
   pass.ops.activation_backward(projected, activation_, true, weighted_grad.mul_(weights), projected_grad);
   weighted_grad.reset();

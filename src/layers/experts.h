@@ -18,8 +18,6 @@ class Experts {
  private:
   class Taken;
 
-  at::Tensor activate(const Pass& pass, const at::Tensor& projected) const;
-
   Router router_;
   std::vector<Linear> inputs_;  // By expert.
   std::vector<Linear> outputs_;

@@ -53,6 +53,16 @@ bool suits(const Axes& size, const ModelDescription& model) {
   return size.tensor <= most_tensor_ranks(model) && size.pipeline <= std::ssize(model.blocks);
 }
 
+// What is wrong with `expert_parallel_size` on any number of ranks.
+std::optional<std::string> expert_split_problem(const Workload& work) {
+  const int64_t expert = work.config.expert_parallel_size.value_or(1);
+  if (expert > std::max<int64_t>(1, work.model.experts.count))
+    return fmt::format("`{}` is {}, and a block has {} experts", expert_key, expert, work.model.experts.count);
+  const int64_t data_ranks = Mesh{written_sizes(work.config)}.data_ranks();
+  if (!has_written_data_ranks(work.config) || data_ranks % expert == 0) return std::nullopt;
+  return fmt::format("`{}` is {}, which does not divide the {} data-parallel ranks", expert_key, expert, data_ranks);
+}
+
 std::vector<Mesh> all_meshes(int64_t ranks, const ModelDescription& model) {
   std::vector<Mesh> meshes;
   for (const int64_t pipeline : divisors(ranks)) {
@@ -92,9 +102,7 @@ std::vector<Mesh> all_meshes(int64_t ranks, const ModelDescription& model) {
   nearest.resize(std::min<size_t>(nearest.size(), 3));
   std::vector<std::string> lines;
   std::ranges::transform(nearest, std::back_inserter(lines), describe_mesh);
-  const bool experts_suit = expert <= std::max<int64_t>(1, work.model.experts.count) &&
-                            (!has_written_data_ranks(config) || Mesh{written}.data_ranks() % expert == 0);
-  const std::string launch = suits(written, work.model) && experts_suit
+  const std::string launch = suits(written, work.model) && !expert_split_problem(work)
                                  ? fmt::format("Start {0} ranks with `--nproc {0}`, or use", written_ranks(config))
                                  : "Use";
   throw InputError(config.place_of(key), problem,
@@ -114,23 +122,15 @@ void check_written_layout(const Workload& work, int64_t ranks) {
            fmt::format("`pipeline_parallel_size` is {}, and the model has {} blocks", size.pipeline,
                        work.model.blocks.size()));
   }
+  if (const auto problem = expert_split_problem(work)) refuse(work, ranks, expert_key, *problem);
   const bool is_complete = has_written_data_ranks(config);
-  const Mesh mesh{.size = size, .expert = config.expert_parallel_size.value_or(1)};
-  if (mesh.expert > std::max<int64_t>(1, work.model.experts.count)) {
-    refuse(work, ranks, expert_key,
-           fmt::format("`{}` is {}, and a block has {} experts", expert_key, mesh.expert, work.model.experts.count));
-  }
-  if (is_complete && mesh.data_ranks() % mesh.expert != 0) {
-    refuse(work, ranks, expert_key,
-           fmt::format("`{}` is {}, which does not divide the {} data-parallel ranks", expert_key, mesh.expert,
-                       mesh.data_ranks()));
-  }
   const int64_t written = written_ranks(config);
   if (is_complete ? ranks == written : ranks % written == 0) return;
   const auto* first =
       std::ranges::find_if(axis_keys, [&](const AxisKey& key) { return (config.*key.written).has_value(); });
   refuse(work, ranks, first == axis_keys.end() ? expert_key : first->name,
-         fmt::format("the layout ({}) takes {}{} ranks, and the job has {}", describe_mesh(mesh),
+         fmt::format("the layout ({}) takes {}{} ranks, and the job has {}",
+                     describe_mesh({.size = size, .expert = config.expert_parallel_size.value_or(1)}),
                      is_complete ? "" : "a multiple of ", written, ranks));
 }
 
