@@ -19,7 +19,17 @@ struct JsonText {
 };
 
 enum class Toggle { automatic, on, off };
-enum class DatasetType { automatic, chat_template, alpaca, completion, input_output, pretrain, tokens, custom };
+enum class DatasetType {
+  automatic,
+  chat_template,
+  alpaca,
+  completion,
+  input_output,
+  pretrain,
+  tokens,
+  custom,
+  named_preferences,  // One of Axolotl's, such as `chatml.intel`.
+};
 enum class DatasetFileType { automatic, json, text, csv, tsv, parquet, arrow };
 enum class ExcessLength { drop, truncate, raise };
 enum class TrainOnEos { turn, last, all, none };
@@ -42,6 +52,9 @@ struct CustomPrompt {
   std::string field_output = "output";
   std::optional<std::string> format;
   std::optional<std::string> no_input_format;
+  // For preferences and prompts.
+  std::optional<std::string> field_prompt, field_chosen, field_rejected, field_completion, field_label;
+  std::optional<std::string> prompt_format, chosen_format, rejected_format, completion_format;
 };
 
 struct DatasetConfig {
@@ -49,6 +62,7 @@ struct DatasetConfig {
   std::string path;
   DatasetType type = DatasetType::automatic;
   CustomPrompt custom;
+  std::string type_name;  // With named_preferences.
   std::optional<std::string> name;
   std::optional<std::string> split;  // As config/split.h reads it.
   std::optional<std::string> revision;
@@ -62,6 +76,7 @@ struct DatasetConfig {
   bool append_eos = true;
   std::optional<std::string> field_messages;  // Unset: `messages`, or else `conversations`.
   std::string field_tools = "tools";
+  std::optional<std::string> field_prompt, field_chosen, field_rejected, field_completion, field_label;
   std::map<std::string, std::string> message_property_mappings;  // Our name (role, content) to the data's.
   std::map<std::string, std::vector<std::string>> roles;         // Our role to the data's names for it.
   std::vector<std::string> roles_to_train = {"assistant"};
@@ -97,6 +112,66 @@ struct PartitionRule {
   std::string match;
   enum class Placement { shard, replicate } placement = Placement::shard;
 };
+
+enum class RlKind { none, dpo, ipo, simpo, orpo, kto, grpo, ppo };
+
+// An entry of `trl.rewards`.
+struct RewardConfig {
+  Place place;
+  enum class Kind { regex, exact_match, last_number, model, command } kind = Kind::regex;
+  std::string text;  // The pattern, the field or the model.
+  std::vector<std::string> command;
+  double weight = 1;
+  std::optional<double> timeout = 60;  // Seconds for one answer of a command; always set.
+};
+
+enum class RewardScaling { group, batch, none };
+enum class GrpoLoss { dapo, grpo, bnpo, dr_grpo };
+enum class KlEstimator { k1, k3 };
+
+// The keys under `trl`. Loading sets the optional ones that the objective uses, unless their comment says otherwise.
+struct TrlConfig {
+  std::optional<double> beta;  // Of every `rl`, also where it was written as `rl_beta`.
+  bool disable_dropout = true;
+
+  // Rollouts
+  std::vector<RewardConfig> rewards;
+  std::optional<int64_t> num_generations;
+  int64_t max_completion_length = 256;
+  std::optional<double> temperature;
+  int64_t top_k = 0;
+  double top_p = 1;
+  std::optional<int64_t> rollout_batch_size;  // Unset: the plan chooses.
+  bool log_completions = false;
+  int64_t num_completions_to_print = 4;
+  double epsilon = 0.2;
+  std::optional<double> epsilon_high;
+  std::optional<int64_t> num_iterations;  // Also spelt `num_ppo_epochs`.
+
+  // GRPO
+  RewardScaling scale_rewards = RewardScaling::group;
+  GrpoLoss loss_type = GrpoLoss::dapo;
+  bool mask_truncated_completions = false;
+  bool use_bias_correction_kl = true;
+
+  // PPO
+  int64_t num_mini_batches = 1;
+  double cliprange_value = 0.2;
+  double vf_coef = 0.1;
+  double gamma = 1;
+  double lam = 0.95;
+  bool whiten_rewards = false;
+  KlEstimator kl_estimator = KlEstimator::k1;
+  double missing_eos_penalty = 0;
+  std::optional<std::string> value_model;     // Unset: the first reward model, or else the policy.
+  std::optional<double> value_learning_rate;  // Unset: learning_rate.
+  std::vector<DatasetConfig> ptx_datasets;
+  double ptx_coef = 0;
+  std::optional<int64_t> ptx_batch_size;  // Unset: a minibatch's rows.
+};
+
+// What a run's records are.
+enum class DataKind { texts, pairs, labelled, prompts };
 
 // The value of `resume_from_checkpoint` that stands for the newest one in `output_dir`.
 constexpr std::string_view newest_checkpoint = "true";
@@ -183,6 +258,17 @@ struct Config {
   std::optional<double> loss_watchdog_threshold;
   int64_t loss_watchdog_patience = 3;
 
+  // Alignment
+  RlKind rl = RlKind::none;
+  double kto_desirable_weight = 1;
+  double kto_undesirable_weight = 1;
+  double simpo_gamma = 0.5;
+  double cpo_alpha = 1;
+  double dpo_label_smoothing = 0;
+  bool reward_model = false;
+  double center_rewards_coefficient = 0;
+  TrlConfig trl;
+
   // Adapter. With lora_model_dir, what is unset comes from the adapter there.
   AdapterKind adapter = AdapterKind::none;
   std::optional<int64_t> lora_r;
@@ -249,6 +335,12 @@ struct Config {
   bool streams() const { return streaming || !pretraining_dataset.empty(); }
   const std::vector<DatasetConfig>& training_datasets() const {
     return pretraining_dataset.empty() ? datasets : pretraining_dataset;
+  }
+  bool has_rollouts() const { return rl == RlKind::grpo || rl == RlKind::ppo; }
+  DataKind data_kind() const {
+    if (has_rollouts()) return DataKind::prompts;
+    if (rl == RlKind::kto) return DataKind::labelled;
+    return rl != RlKind::none || reward_model ? DataKind::pairs : DataKind::texts;
   }
   void set_micro_batch_size(int64_t rows) {
     micro_batch_size = rows;

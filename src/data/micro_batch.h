@@ -11,7 +11,7 @@ namespace drover {
 
 struct Config;
 
-// Some rows laid end to end, with no padding. Each sample is a document: it attends only to itself.
+// Some rows laid end to end, with no padding. Each sample is a document, or a pair two, which attends only to itself.
 struct MicroBatch {
   std::vector<TokenId> ids;
   std::vector<int32_t> positions;        // From 0 in each document.
@@ -20,6 +20,8 @@ struct MicroBatch {
   std::vector<int32_t> document_starts;  // One more than there are documents; the last is ids.size().
   std::vector<int64_t> samples;          // Each document's index in its SampleSet, which keys its dropout.
   std::vector<int32_t> row_ends;         // Tokens after the last are filler, or are being generated.
+  // For each document, repeated_tokens() after the one before it. Empty if all tokens are to be computed.
+  std::vector<int32_t> repeated;
 };
 
 enum class Purpose { training, evaluation };

@@ -5,6 +5,14 @@
 #include "data/sample_store.h"
 
 namespace drover {
+
+int64_t repeated_tokens(std::span<const TokenId> before, std::span<const TokenId> document,
+                        std::span<const TokenId> labels) {
+  const int64_t same = std::ranges::mismatch(before, document).in2 - document.begin();
+  int64_t count = 0;
+  while (count < same && count + 1 < std::ssize(labels) && labels[count + 1] == not_trained) ++count;
+  return count;
+}
 namespace {
 
 const SampleEntry& entry_of(const auto& stores, auto member) { return stores[member.store]->entries()[member.index]; }

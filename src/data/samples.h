@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "base/error.h"
@@ -19,9 +20,19 @@ struct Sample {
   Place place;
   TokenId next = not_trained;  // The last token's target, which a row of a token shard has.
   bool continues = false;      // Whether it is a further piece of the document before it.
+  // A pair is two documents, the chosen and then the rejected, which starts here. 0 for any other sample.
+  int32_t second = 0;
+  bool is_undesirable = false;  // KTO's label.
+  // Of a prompt for rollouts: a JSON object with `prompt` (its text or its messages) and `fields` (its row's).
+  std::string_view record;
 
   int64_t targets() const;  // The tokens that count in the loss.
 };
+
+// How many tokens at the start of `document` need not be computed again after `before`: they are the same, and none of
+// them predicts a target of `document` or is its last.
+int64_t repeated_tokens(std::span<const TokenId> before, std::span<const TokenId> document,
+                        std::span<const TokenId> labels);
 
 // Indices of samples that are run together, one after another.
 using Row = std::vector<int64_t>;
@@ -40,11 +51,13 @@ class SampleSet {
   // An upper bound on the memory that it keeps resident.
   int64_t resident_bytes() const;
 
-  // These four read no token.
+  // These read no token.
   int64_t length(int64_t index) const;
   int64_t targets(int64_t index) const;
   TokenId highest_id(int64_t index) const;
   bool continues(int64_t index) const;
+  int64_t longest_document(int64_t index) const;
+  int64_t repeated(int64_t index) const;  // repeated_tokens() of a pair's two documents; otherwise 0.
 
   Sample operator[](int64_t index) const;  // Valid until the next add().
   void add(const Sample& sample);          // Copies its tokens.

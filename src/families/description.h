@@ -122,6 +122,7 @@ struct ModelDescription {
   bool attention_output_bias = false;
   bool mlp_bias = false;
   bool tied_head = false;
+  bool scalar_head = false;              // It gives a token one number, a reward or a value, in place of logits.
   std::optional<int64_t> padding_token;  // Its row gets no gradient from the lookup, as in torch.nn.Embedding.
 
   float embedding_dropout = 0;

@@ -19,6 +19,7 @@ enum class Role {
   token_embedding,
   position_embedding,
   head,
+  scalar_head,
   input_linear,   // Reads the residual stream.
   output_linear,  // Writes to it.
   router,
@@ -74,6 +75,7 @@ struct Parameter {
   Split column_split = Split::none;
   bool serves_all_parts = false;  // It is whole on each rank, which uses it for its own part of a split dimension.
   std::optional<int64_t> expert;  // The one that it belongs to.
+  bool is_borrowed = false;       // Another model of the run has the same frozen tensor, and lends it.
   Placement placement;
 
   int64_t size() const;
@@ -114,6 +116,8 @@ class ParameterTable {
   const LoraScaling& lora() const { return lora_; }
 
   void set_trainable(ParameterId id, bool trainable) { rows_[id].trainable = trainable; }
+  void set_borrowed(ParameterId id) { rows_[id].is_borrowed = true; }
+  void set_initialiser(ParameterId id, const Initialiser& initialiser) { rows_[id].initialiser = initialiser; }
   void place(ParameterId id, std::vector<int64_t> shape, Placement placement);
   void untie_head();
   void add_lora(ParameterId linear, int64_t rank, const LoraScaling& scaling);
