@@ -45,7 +45,7 @@ lint: configure test-env
 	$(PYTHON) scripts/check_folder_order.py
 	$(TEST_ENV)/bin/ruff check .
 	$(TEST_ENV)/bin/ruff format --check .
-	$(TEST_ENV)/bin/mypy scripts bench
+	$(TEST_ENV)/bin/mypy scripts bench examples/reward_command.py
 	$(PYTHON) scripts/cached_tidy.py $(TEST_ENV)/bin/clang-tidy $(BUILD_DIR) $(CACHE)/tidy --jobs $(JOBS)
 
 format: test-env

@@ -1,0 +1,64 @@
+#include "rewards/rules.h"
+
+#include <fmt/format.h>
+
+#include <map>
+#include <stdexcept>
+
+#include "rewards/command_rule.h"
+#include "rewards/field_rule.h"
+#include "rewards/regex_rule.h"
+
+namespace drover {
+namespace {
+
+using Kind = RewardConfig::Kind;
+
+std::string key_of(Kind kind) {
+  switch (kind) {
+    case Kind::regex:
+      return "regex";
+    case Kind::exact_match:
+      return "exact_match";
+    case Kind::last_number:
+      return "last_number";
+    case Kind::model:
+      return "model";
+    case Kind::command:
+      return "command";
+  }
+  throw std::logic_error("A kind of reward has no key.");
+}
+
+}  // namespace
+
+std::unique_ptr<RewardRule> make_reward_rule(const RewardConfig& reward) {
+  if (reward.kind == Kind::regex) return make_regex_rule(reward);
+  if (reward.kind == Kind::command) return make_command_rule(reward);
+  if (FieldRule::handles(reward)) return std::make_unique<FieldRule>(reward);
+  throw std::logic_error("A reward model is not a rule.");
+}
+
+void check_reward_fields(const std::vector<RewardConfig>& rewards, const SampleSet& prompts) {
+  std::vector<FieldRule> rules;
+  for (const RewardConfig& reward : rewards) {
+    if (FieldRule::handles(reward)) rules.emplace_back(reward);
+  }
+  if (rules.empty()) return;
+  for (int64_t index = 0; index < prompts.size(); ++index) {
+    const Sample prompt = prompts[index];
+    for (const FieldRule& rule : rules) rule.expected_answer(prompt.record, prompt.place);
+  }
+}
+
+std::vector<std::string> reward_names(const std::vector<RewardConfig>& rewards) {
+  std::map<Kind, int> counts;
+  std::vector<std::string> names;
+  for (const RewardConfig& reward : rewards) {
+    const int count = ++counts[reward.kind];
+    names.push_back(count == 1 ? key_of(reward.kind) : fmt::format("{}_{}", key_of(reward.kind), count));
+  }
+  return names;
+}
+
+}  // namespace drover
