@@ -6,6 +6,7 @@
 #include "config/alpaca.h"
 #include "config/fields.h"
 #include "config/keys.h"
+#include "config/preference_types.h"
 #include "config/split.h"
 #include "config/template_names.h"
 #include "config/yaml_reader.h"
@@ -13,8 +14,28 @@
 namespace drover::config {
 namespace {
 
-Table custom_prompt_keys(CustomPrompt& prompt) {
+// For a dataset's entry and for its custom prompt, which both have these.
+Table alignment_field_keys(auto& owner) {
   return {
+      {"field_prompt", text(owner.field_prompt), "In alignment data, the field with the prompt."},
+      {"field_chosen", text(owner.field_chosen), "The field with a pair's better reply. Unset: `chosen`."},
+      {"field_rejected", text(owner.field_rejected), "The field with its worse reply. Unset: `rejected`."},
+      {"field_completion", text(owner.field_completion), "The field with KTO's reply. Unset: `completion`."},
+      {"field_label", text(owner.field_label), "The field that says whether it is desirable. Unset: `label`."},
+  };
+}
+
+Table alignment_format_keys(CustomPrompt& prompt) {
+  return {
+      {"prompt_format", text(prompt.prompt_format), "In alignment data, the prompt, with `{prompt}` and `{system}`."},
+      {"chosen_format", text(prompt.chosen_format), "The better reply, with `{chosen}` in it."},
+      {"rejected_format", text(prompt.rejected_format), "The worse reply, with `{rejected}` in it."},
+      {"completion_format", text(prompt.completion_format), "KTO's reply, with `{completion}` in it."},
+  };
+}
+
+Table custom_prompt_keys(CustomPrompt& prompt) {
+  Table table = {
       {"system_prompt", text(prompt.system_prompt), "The system text for rows that have none."},
       {"system_format", keeping_empty_text(text(prompt.system_format)), "How the system text is written."},
       {"field_system", text(prompt.field_system), "The field with the system text."},
@@ -24,6 +45,9 @@ Table custom_prompt_keys(CustomPrompt& prompt) {
       {"format", keeping_empty_text(text(prompt.format)), "The prompt, with `{instruction}` and `{input}` in it."},
       {"no_input_format", keeping_empty_text(text(prompt.no_input_format)), "The prompt for rows without an input."},
   };
+  append(table, "", alignment_field_keys(prompt));
+  append(table, "", alignment_format_keys(prompt));
+  return table;
 }
 
 Field dataset_type(DatasetConfig& dataset) {
@@ -31,7 +55,7 @@ Field dataset_type(DatasetConfig& dataset) {
       dataset.type, {"auto", "chat_template sharegpt", "alpaca", "completion", "input_output", "pretrain", "tokens"},
       {"*",
        "Use `chat_template` (which reads ShareGPT data too), `alpaca`, `completion`, `input_output` or a custom "
-       "prompt"});
+       "prompt; for alignment data, `chat_template` or no `type`"});
   const Field custom = nested_mapping(custom_prompt_keys(dataset.custom));
   const auto read = [&dataset, named, custom](const Value& written, Findings& findings) {
     const Value value = expanded(written, findings);
@@ -40,10 +64,17 @@ Field dataset_type(DatasetConfig& dataset) {
       dataset.custom = *prompt;
       return;
     }
+    if (is_preference_type(value.text)) {
+      dataset.type = DatasetType::named_preferences;
+      dataset.type_name = value.text;
+      return;
+    }
+    if (value.text == "passthrough.default") return;
     if (value.kind == Value::Kind::mapping) dataset.type = DatasetType::custom;
     (dataset.type == DatasetType::custom ? custom : named).read(value, findings);
   };
   const auto write = [&dataset, named, custom] {
+    if (dataset.type == DatasetType::named_preferences) return text_value(dataset.type_name);
     return (dataset.type == DatasetType::custom ? custom : named).write();
   };
   return {named.type + "; or a mapping", read, write, custom.nested};
@@ -86,18 +117,6 @@ DatasetConfig read_dataset(const Value& entry, Findings& findings) {
   return dataset;
 }
 
-Field dataset_list(std::vector<DatasetConfig>& datasets) {
-  const auto read = [&](const Value& value, Findings& findings) {
-    for (const Value& entry : read_as_list(value, findings)) datasets.push_back(read_dataset(entry, findings));
-  };
-  const auto write = [&] {
-    Value list{Value::Kind::list};
-    for (DatasetConfig& dataset : datasets) list.items.push_back(write_mapping(dataset_keys(dataset)));
-    return list;
-  };
-  return {"list of datasets", read, write};
-}
-
 // It holds `tokenizer_default` and `jinja` only until resolve_data() has judged them.
 Field template_name(std::optional<std::string>& variable) {
   std::vector<std::string_view> names = {"tokenizer_default", "jinja"};
@@ -123,7 +142,8 @@ Table source_keys(DatasetConfig& d) {
       {"path", text(d.path), "A file, a pattern, a folder, or a dataset's id on the Hub. Required."},
       {"type", dataset_type(d),
        "How records become samples. With `auto` their fields decide. A mapping is a custom prompt, and so are "
-       "`alpaca:chat`, `alpaca:chatml` and `alpaca:phi`."},
+       "`alpaca:chat`, `alpaca:chatml` and `alpaca:phi`. Alignment data also takes `chat_template.default`, "
+       "`bradley_terry.chat_template`, `chatml.*`, `llama3.*` and the others in [data.md](data.md)."},
       {"name", text(d.name), "The subset, of a dataset whose card lists several."},
       {"split train_on_split", split_text(d.split),
        "The split, or slices such as `train[:10%]`. Unset: `train`; in `test_datasets`, `test` or `validation` first."},
@@ -167,13 +187,27 @@ Table chat_keys(DatasetConfig& d) {
        "Which end-of-turn tokens are trained: each trained turn's, the last, all or none."},
   };
   for (Key& key : table) {
-    key.condition = {"`type: chat_template`",
-                     [&d] { return d.type == DatasetType::chat_template || d.type == DatasetType::automatic; }};
+    key.condition = {"`type: chat_template`", [&d] {
+                       return d.type == DatasetType::chat_template || d.type == DatasetType::automatic ||
+                              d.type == DatasetType::named_preferences;
+                     }};
   }
   return table;
 }
 
 }  // namespace
+
+Field dataset_list(std::vector<DatasetConfig>& datasets) {
+  const auto read = [&](const Value& value, Findings& findings) {
+    for (const Value& entry : read_as_list(value, findings)) datasets.push_back(read_dataset(entry, findings));
+  };
+  const auto write = [&] {
+    Value list{Value::Kind::list};
+    for (DatasetConfig& dataset : datasets) list.items.push_back(write_mapping(dataset_keys(dataset)));
+    return list;
+  };
+  return {"list of datasets", read, write};
+}
 
 Table data_keys(Draft& c) {
   return {
@@ -267,6 +301,12 @@ Table dataset_keys(DatasetConfig& d) {
          {{"field text_column", text(d.field), "The field with the text.", with_text},
           {"append_eos", truth(d.append_eos), "End each text with the EOS token.", with_text}});
   append(table, "A dataset", chat_keys(d));
+  append(table, "A dataset", alignment_field_keys(d));
+  Table formats = alignment_format_keys(d.custom);
+  for (Key& key : formats) {
+    key.condition = {"`type: user_defined.default`", [&d] { return d.type_name == user_defined_type; }};
+  }
+  append(table, "A dataset", std::move(formats));
   append(table, "", unapplied_dataset_keys());
   return table;
 }

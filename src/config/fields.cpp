@@ -84,6 +84,7 @@ Field whole_field(Variable& variable, int64_t least) {
 template <typename Variable>
 Field number_field(Variable& variable, Range range) {
   std::string type = fmt::format("number, {} {}", range.without_low ? "above" : "at least", range.low);
+  if (!std::isfinite(range.low)) type = "number";
   if (std::isfinite(range.high))
     type += fmt::format(" and {} {}", range.without_high ? "below" : "at most", range.high);
   return scalar(type, variable, [range, type](const Value& value) {
@@ -92,7 +93,7 @@ Field number_field(Variable& variable, Range range) {
         (range.without_high && *number == range.high)) {
       throw wrong_value(value, "Write a " + type);
     }
-    if (*number > max_number) throw wrong_value(value, "Write a smaller number");
+    if (std::abs(*number) > max_number) throw wrong_value(value, "Write a smaller number");
     return *number + 0.0;  // Turns -0 into 0.
   });
 }
@@ -217,6 +218,16 @@ Field bytes(std::optional<int64_t>& variable) {
 
 Field seconds(std::optional<double>& variable) {
   return parsed_text("time, such as `7h` or `180min`", variable, &parse_seconds, &spell_seconds);
+}
+
+Field timeout(std::optional<double>& variable) {
+  Field field = seconds(variable);
+  field.type = "seconds, or a time such as `30min`";
+  field.read = [read = field.read](Value value, Findings& findings) {
+    if (parse_number(value.text)) value.text += "s";
+    read(value, findings);
+  };
+  return field;
 }
 
 Field date(std::optional<std::string>& variable) {

@@ -14,6 +14,7 @@ struct Range {
   bool without_low = false;
   bool without_high = false;
 };
+constexpr Range any_number{.low = -std::numeric_limits<double>::infinity()};
 constexpr Range not_negative{};
 constexpr Range positive{.without_low = true};
 constexpr Range zero_to_one{.high = 1};
@@ -32,6 +33,7 @@ Field number(double& variable, Range range);
 Field number(std::optional<double>& variable, Range range);
 Field bytes(std::optional<int64_t>& variable);
 Field seconds(std::optional<double>& variable);
+Field timeout(std::optional<double>& variable);  // Also takes a bare number of seconds.
 Field date(std::optional<std::string>& variable);
 Field text_list(std::vector<std::string>& variable);  // One text counts as a list of one.
 Field whole_list(std::vector<int64_t>& variable, int64_t least);

@@ -2,6 +2,7 @@
 #include "config/keys.h"
 
 #include "config/fields.h"
+#include "config/rollout_batch.h"
 #include "config/yaml_reader.h"
 
 namespace drover::config {
@@ -55,6 +56,13 @@ Field batch_size(int64_t& variable, const bool& is_open) {
   return field;
 }
 
+// A rollout that only more ranks make whole is left to follow from the other two keys, as it did.
+Field global_batch(Draft& c) {
+  Field field = whole(c.global_batch_size, 1);
+  field.write = [&c, write = field.write] { return rollout_batch_problem(c) ? Value{} : write(); };
+  return field;
+}
+
 Table batch_keys(Draft& c) {
   return {
       {"micro_batch_size", batch_size(c.micro_batch_size, c.micro_batch_is_open),
@@ -63,9 +71,9 @@ Table batch_keys(Draft& c) {
        "The micro-batches in a step."},
       {"batch_size", read_only(whole(c.batch_size, 1)),
        "Axolotl's older way to set the accumulation: the rows of each data-parallel rank in a step."},
-      {"global_batch_size", whole(c.global_batch_size, 1),
-       "The rows in a step. Unset: micro-batch times accumulation times the data-parallel ranks. Set, it decides the "
-       "accumulation, and gives the same numbers on any number of ranks."},
+      {"global_batch_size", global_batch(c),
+       "The rows in a step; for GRPO and PPO, its completions. Unset: micro-batch times accumulation times the "
+       "data-parallel ranks. Set, it decides the accumulation, and gives the same numbers on any number of ranks."},
       {"num_epochs", number(c.num_epochs, positive), "Passes over the data."},
       {"max_steps", unset_by(-1, whole(c.max_steps, 1)), "The number of steps. Overrides `num_epochs`."},
       {"training_time", seconds(c.training_time),
@@ -285,6 +293,7 @@ Table config_keys(Draft& draft) {
   append(table, "Batch", batch_keys(draft));
   append(table, "Optimizer", optimizer_keys(draft));
   append(table, "Loss", loss_keys(draft));
+  append(table, "Alignment", alignment_keys(draft));
   append(table, "Adapter", adapter_keys(draft));
   append(table, "Precision", precision_keys(draft));
   append(table, "Memory", memory_keys(draft));

@@ -25,6 +25,9 @@ struct Draft : Config {
   std::optional<int64_t> batch_size;
   std::optional<double> warmup_length;  // `warmup_steps`, which below 1 is a share.
   std::optional<double> cosine_min_lr_ratio;
+  std::optional<double> rl_beta;
+  std::optional<double> orpo_alpha;
+  std::optional<RlKind> dpo_loss_type;
   std::vector<Sharding> sharding;
   bool checkpointing_offloads = false;
   EvalStrategy eval_strategy = EvalStrategy::steps;
@@ -35,16 +38,23 @@ struct Draft : Config {
 Table config_keys(Draft& draft);
 Table dataset_keys(DatasetConfig& dataset);
 
+Field dataset_list(std::vector<DatasetConfig>& datasets);
 Table data_keys(Draft& draft);
 Table order_keys(Draft& draft, const Condition& with_evaluation_data);
 void resolve_data(Draft& draft, Findings& findings);
+
+// The conditions of the keys inside `trl` are asked as it is read, so `rl` and `reward_model` must be read before it.
+Table alignment_keys(Draft& draft);
+// Runs once the batch and the adapter are resolved.
+void resolve_alignment(Draft& draft, Findings& findings);
 
 Table layout_keys(Draft& draft);
 // Applies what `draft.sharding` asks for.
 void resolve_layout(Draft& draft, Findings& findings);
 
-// The parts of those two tables that are noted or refused.
+// The parts of these tables that are noted or refused.
 Table unapplied_config_keys(const Condition& with_evaluation_data);
 Table unapplied_dataset_keys();
+Table unapplied_trl_keys();
 
 }  // namespace drover::config

@@ -44,17 +44,6 @@ Field stage_field(std::optional<int64_t>& stage) {
   return choice_by_index({"0", "1", "2", "3"}, {}, [&](size_t index) { stage = index; }, nullptr);
 }
 
-// Axolotl's is a bare number of seconds.
-Field timeout_field(std::optional<double>& variable) {
-  Field field = seconds(variable);
-  field.type = "seconds, or a time such as `30min`";
-  field.read = [read = field.read](Value value, Findings& findings) {
-    if (parse_number(value.text)) value.text += "s";
-    read(value, findings);
-  };
-  return field;
-}
-
 }  // namespace
 
 Table layout_keys(Draft& c) {
@@ -83,7 +72,7 @@ Table layout_keys(Draft& c) {
        "Its ZeRO stage, offloading and `bf16` are applied. Axolotl's stock file names work without the file."},
       {"partition_rules", rule_list(c.partition_rules),
        "Each is `{match: REGEX, placement: shard or replicate}` over whole tensor names. The first that matches wins."},
-      {"ddp_timeout", timeout_field(c.ddp_timeout), "A rank that shows no sign of life for this long ends the job."},
+      {"ddp_timeout", timeout(c.ddp_timeout), "A rank that shows no sign of life for this long ends the job."},
   };
 }
 

@@ -1,6 +1,8 @@
 // The steps of loading: the file, the flags over it, each key by the table, then the rules across keys.
 #include "config/load.h"
 
+#include <algorithm>
+
 #include "config/flags.h"
 #include "config/keys.h"
 #include "config/resolve.h"
@@ -33,6 +35,8 @@ LoadedConfig load_config(const std::optional<fs::path>& file, const std::vector<
   const config::Table table = config::config_keys(draft);
   config::Value root = read_settings(file, findings);
   config::apply_flags(flags, table, root, findings);
+  // The objective decides which keys under `trl` apply.
+  std::ranges::stable_partition(root.items, [](const config::Value& member) { return member.key != "trl"; });
   for (const auto& [name, value] : config::read_mapping(table, root, findings)) draft.places[name] = value.place;
   config::resolve(draft, findings);
   if (!findings.errors.empty()) throw InputError(findings.errors);

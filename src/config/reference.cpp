@@ -78,7 +78,7 @@ void list_keys(const Table& table, std::string_view outer_area, const std::strin
     } else {
       listing.applied.push_back(describe(key, area, prefix));
       if (!key.field.nested) continue;
-      const std::string inner_prefix = listing.applied.back().name + ".";
+      const std::string inner_prefix = listing.applied.back().name + (key.field.type.starts_with("list") ? ".N." : ".");
       key.field.nested([&](const Table& inner) { list_keys(inner, area, inner_prefix, listing); });
     }
   }

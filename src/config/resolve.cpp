@@ -204,11 +204,15 @@ void resolve_paths(Draft& c) {
   expand(c.base_model);
   expand(c.output_dir);
   for (auto* path : {&c.tokenizer_config, &c.dataset_prepared_path, &c.chat_template_jinja, &c.lora_model_dir,
-                     &c.offload_dir, &c.resume_from_checkpoint}) {
+                     &c.offload_dir, &c.resume_from_checkpoint, &c.trl.value_model}) {
     if (*path) expand(**path);
   }
   std::ranges::for_each(c.mended_data_files, expand);
-  for (auto* datasets : {&c.datasets, &c.pretraining_dataset, &c.test_datasets}) {
+  for (RewardConfig& reward : c.trl.rewards) {
+    if (reward.kind == RewardConfig::Kind::model) expand(reward.text);
+    std::ranges::for_each(reward.command, expand);
+  }
+  for (auto* datasets : {&c.datasets, &c.pretraining_dataset, &c.test_datasets, &c.trl.ptx_datasets}) {
     for (DatasetConfig& dataset : *datasets) {
       expand(dataset.path);
       if (dataset.data_dir) expand(*dataset.data_dir);
@@ -239,6 +243,7 @@ void resolve(Draft& draft, Findings& findings) {
   resolve_batch(draft, findings);
   resolve_schedule(draft, findings);
   resolve_adapter(draft, findings);
+  resolve_alignment(draft, findings);
   resolve_memory(draft, findings);
   resolve_layout(draft, findings);
   resolve_saving(draft, findings);

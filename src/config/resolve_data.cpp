@@ -12,7 +12,8 @@ namespace drover::config {
 namespace {
 
 void lift_dataset_templates(Config& c, Findings& findings) {
-  for (auto* list : {&c.datasets, &c.pretraining_dataset, &c.test_datasets}) {
+  for (auto* list : {&c.datasets, &c.pretraining_dataset, &c.test_datasets, &c.trl.ptx_datasets}) {
+    if (list == &c.trl.ptx_datasets && c.rl != RlKind::ppo) continue;
     for (DatasetConfig& dataset : *list) {
       const std::optional<std::string> name = std::exchange(dataset.chat_template, std::nullopt);
       // Axolotl gives each dataset `tokenizer_default`, which there means the top level's.

@@ -159,7 +159,8 @@ Value write_mapping(const Table& table) {
   Value mapping{Value::Kind::mapping};
   for (const Key& key : table) {
     const Condition& condition = key.condition;
-    if (!key.field.write || (condition.holds && !condition.only_noted && !condition.holds())) continue;
+    const bool is_conditional = condition.holds && (!condition.only_noted || condition.hides_key);
+    if (!key.field.write || (is_conditional && !condition.holds())) continue;
     Value value = key.field.write();
     if (value.kind == Value::Kind::quoted || !value.is_empty()) mapping.add(std::string(key.name()), std::move(value));
   }

@@ -33,6 +33,7 @@ struct Condition {
   std::string_view needs;  // "`adapter: lora`"
   std::function<bool()> holds;
   bool only_noted = false;  // Otherwise the key is refused while the condition fails.
+  bool hides_key = false;   // Whether a key that is only noted then stays out of the resolved settings too.
 };
 
 struct Key {

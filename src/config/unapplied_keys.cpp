@@ -30,6 +30,9 @@ Table noted_keys() {
             "use_sonicmoe "
             "expert_parallel_num_nvl_bytes dsv4_* *_hybrid_attn_impl *_linearized_experts",
             "Drover uses its own kernels"),
+      noted("dpo_use_liger_kernel dpo_padding_free dpo_use_logits_to_keep precompute_ref_log_probs",
+            "it only chooses how TRL computes the same loss"),
+      noted("vllm", "Drover generates with the model that it trains"),
       noted("pad_to_sequence_len", "rows are never padded"),
       noted("model_type type_of_model tokenizer_type tokenizer_use_fast is_*_derived_model lora_fan_in_fan_out "
             "cls_model_config base_model_ignore_patterns",
@@ -100,9 +103,12 @@ Table refused_keys() {
       refused("float32", "Use `bf16: false`"),
       refused("gpu_memory_limit max_memory", "Use `memory_limit`"),
       refused("nproc nnodes", "Remove it, and start ranks with `--nproc N`, `mpirun` or `srun`", "1"),
-      refused("rl rl_beta dpo_* kto_* orpo_alpha simpo_gamma cpo_alpha trl vllm reward_model process_reward_model "
-              "num_labels center_rewards_coefficient",
-              "Remove it: only next-token prediction is trained"),
+      refused("process_reward_model", "Remove it: `reward_model` scores whole replies, not their steps"),
+      refused("dpo_use_weighting dpo_norm_loss rpo_alpha", "Remove it to train with the plain loss"),
+      refused("dpo_loss_weights", "Remove it: one loss is trained", "1"),
+      refused("dpo_generate_during_eval", "Remove it, and run `drover generate` on the export"),
+      refused("rl_adapter_ref_model", "Remove it: the reference model needs no setting"),
+      refused("max_prompt_len max_prompt_length", "Remove it: `sequence_len` is the one limit on the data"),
       refused("hub_model_id hub_strategy push_dataset_to_hub", "Remove it, and upload `output_dir` with `hf upload`"),
       refused("use_tensorboard use_wandb wandb_* report_to", "Remove it, and read `metrics.jsonl` in `output_dir`",
               "none disabled"),
@@ -127,12 +133,41 @@ Table unapplied_config_keys(const Condition& with_evaluation_data) {
   return table;
 }
 
+Table unapplied_trl_keys() {
+  return {
+      refused("reward_funcs", "List a program that gives the reward under `trl.rewards`, as `- command: [ARGV]`"),
+      refused("reward_weights", "Give each entry of `trl.rewards` a `weight`"),
+      refused("generation_batch_size steps_per_generation",
+              "Remove it: a rollout is `global_batch_size` completions, made `trl.rollout_batch_size` at a time"),
+      refused("min_p generation_kwargs vllm_guided_decoding_regex vllm_structured_outputs_regex",
+              "Remove it: sampling takes `temperature`, `top_k` and `top_p`", "0"),
+      refused("repetition_penalty", "Remove it: sampling takes `temperature`, `top_k` and `top_p`", "1"),
+      refused("chat_template_kwargs", "Move it to the top level"),
+      refused("importance_sampling_level", "Remove it: each token has its own ratio", "token"),
+      refused("multi_objective_aggregation", "Remove it: rewards are summed, then scaled", "sum_then_normalize"),
+      refused("sync_ref_model", "Remove it: the reference model stays as it starts"),
+      refused("delta entropy_coef use_adaptive_entropy off_policy_mask_threshold",
+              "Remove it to train with the plain clipped loss", "0"),
+      refused("top_entropy_quantile", "Remove it: all tokens of a completion are trained", "1"),
+      refused("rollout_func async_prefetch replay_buffer_size reroll_start_fraction skip_zero_advantage_batches",
+              "Remove it: each step trains on all of one fresh rollout", "0"),
+      noted("use_vllm vllm_* use_transformers_* cache_implementation ds3_gather_for_generation "
+            "local_rollout_forward_batch_size",
+            "Drover generates with the model that it trains"),
+      noted("use_liger_loss", "Drover uses its own kernels"),
+      noted("use_data_producer prefetch_depth streaming_partial_batch streaming_min_groups reward_num_workers",
+            "Drover schedules its own rollouts and rewards"),
+      noted("ref_model_mixup_alpha ref_model_sync_steps replay_recompute_logps reroll_max_groups",
+            "it tunes a feature that is off"),
+  };
+}
+
 Table unapplied_dataset_keys() {
   return {
       noted("trust_remote_code", "no code from a dataset is ever run"),
       refused("shards shards_idx preprocess_shards", "Remove it, and choose records with a slice in `split`"),
-      refused("field_chosen field_rejected field_prompt step_separator max_completion_length train_on_last_step_only",
-              "Remove it: only next-token prediction is trained"),
+      refused("step_separator train_on_last_step_only", "Remove it: process reward models are not supported"),
+      refused("max_completion_length", "Move it under `trl`"),
       refused("chat_template_jinja", "Move it to the top level: all datasets share one template"),
       refused("conversation", "Name the template in `chat_template`"),
       refused("field_human field_model", "Name the data's roles in `roles`"),

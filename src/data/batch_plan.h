@@ -27,7 +27,8 @@ class RowOrder {
 
 class BatchPlan {
  public:
-  // Packs the rows, once. Throws InputError if they make no step.
+  // Packs the rows, once. With rollouts a row is one prompt, and a step has a row for each group of completions.
+  // Throws InputError if they make no step.
   BatchPlan(const SampleSet& samples, const Config& config);
 
   const std::vector<Row>& rows() const { return rows_; }
@@ -43,7 +44,7 @@ class BatchPlan {
   std::vector<Row> rows_;
   std::vector<int64_t> row_lengths_;
   RowOrder row_order_;
-  int64_t global_batch_size_;
+  int64_t rows_per_step_;
   int64_t steps_per_epoch_ = 0;
   int64_t steps_ = 0;
   mutable int64_t ordered_epoch_ = -1;

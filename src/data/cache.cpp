@@ -1,5 +1,5 @@
-// A cache file is each sample's ids and labels, then their entries, the tally, a Footer, and the SHA-256 of its own
-// name and all of that. Numbers are in the machine's byte order.
+// A cache file is each sample's ids, labels and record, then their entries, the tally, a Footer, and the SHA-256 of its
+// own name and all of that. Numbers are in the machine's byte order.
 #include "data/cache.h"
 
 #include <fmt/format.h>
@@ -15,7 +15,7 @@ namespace drover {
 namespace {
 
 // Raise it whenever the layout changes, or the same inputs would give other samples.
-constexpr int cache_version = 2;
+constexpr int cache_version = 3;
 constexpr uint64_t checksum_size = 64;
 constexpr uint64_t block_size = 1 << 20;
 
@@ -160,7 +160,9 @@ void CacheEntry::write(const Maker& make) const {
     entries.push_back(entry_for(sample, tokens, positions.at(sample.place.file)));
     out.add(sample.ids);
     out.add(sample.labels);
-    tokens += 2 * std::ssize(sample.ids);
+    const std::vector<TokenId> record = stored_record(sample);
+    out.add<TokenId>(record);
+    tokens += 2 * std::ssize(sample.ids) + std::ssize(record);
   });
   std::vector<int64_t> numbers;
   for (const Tally::Entry& entry : tally.entries) {

@@ -109,7 +109,7 @@ std::vector<Row> pack_best_fit(Lengths lengths, int64_t capacity) {
 }  // namespace
 
 Packing choose_packing(bool packed, const Config& config) {
-  if (!packed) return Packing::none;
+  if (!packed || config.has_rollouts()) return Packing::none;
   return config.sample_packing_sequentially || config.curriculum_sampling ? Packing::in_order : Packing::best_fit;
 }
 

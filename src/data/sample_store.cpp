@@ -3,6 +3,23 @@
 #include <algorithm>
 
 namespace drover {
+namespace {
+
+int64_t tokens_for_bytes(size_t bytes) { return static_cast<int64_t>((bytes + sizeof(TokenId) - 1) / sizeof(TokenId)); }
+
+int32_t repeated_in_pair(const Sample& sample) {
+  if (sample.second == 0) return 0;
+  return static_cast<int32_t>(repeated_tokens(sample.ids.first(sample.second), sample.ids.subspan(sample.second),
+                                              sample.labels.subspan(sample.second)));
+}
+
+}  // namespace
+
+std::vector<TokenId> stored_record(const Sample& sample) {
+  std::vector<TokenId> tokens(tokens_for_bytes(sample.record.size()));
+  std::ranges::copy(sample.record, reinterpret_cast<char*>(tokens.data()));
+  return tokens;
+}
 
 SampleEntry entry_for(const Sample& sample, int64_t start, int32_t file) {
   TokenId highest = std::max(0, sample.next);
@@ -16,7 +33,11 @@ SampleEntry entry_for(const Sample& sample, int64_t start, int32_t file) {
           static_cast<int32_t>(sample.targets()),
           highest,
           sample.next,
-          sample.continues ? 1 : 0};
+          sample.continues ? 1 : 0,
+          sample.second,
+          repeated_in_pair(sample),
+          sample.is_undesirable ? 1 : 0,
+          static_cast<int32_t>(sample.record.size())};
 }
 
 SampleStore::SampleStore(std::unique_ptr<MappedFile> tokens, std::vector<SampleEntry> entries,
@@ -25,14 +46,18 @@ SampleStore::SampleStore(std::unique_ptr<MappedFile> tokens, std::vector<SampleE
 
 Sample SampleStore::operator[](int64_t index) const {
   const SampleEntry& entry = entries_[index];
-  const int64_t count = 2 * int64_t{entry.length};
+  const int64_t record_start = 2 * int64_t{entry.length};
+  const int64_t count = record_start + tokens_for_bytes(entry.record_bytes);
   const std::span<const TokenId> tokens = mapped_ ? mapped_->view<TokenId>(entry.start * sizeof(TokenId), count)
                                                   : std::span(tokens_).subspan(entry.start, count);
   return {tokens.first(entry.length),
-          tokens.last(entry.length),
+          tokens.subspan(entry.length, entry.length),
           {files_[entry.file], entry.line},
           entry.next,
-          entry.continues != 0};
+          entry.continues != 0,
+          entry.second,
+          entry.is_undesirable != 0,
+          {reinterpret_cast<const char*>(tokens.data() + record_start), static_cast<size_t>(entry.record_bytes)}};
 }
 
 void SampleStore::add(const Sample& sample) {
@@ -40,6 +65,8 @@ void SampleStore::add(const Sample& sample) {
   entries_.push_back(entry_for(sample, std::ssize(tokens_), static_cast<int32_t>(files_.size() - 1)));
   tokens_.insert(tokens_.end(), sample.ids.begin(), sample.ids.end());
   tokens_.insert(tokens_.end(), sample.labels.begin(), sample.labels.end());
+  const std::vector<TokenId> record = stored_record(sample);
+  tokens_.insert(tokens_.end(), record.begin(), record.end());
 }
 
 int64_t SampleStore::resident_bytes() const {

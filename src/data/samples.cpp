@@ -13,6 +13,7 @@ int64_t repeated_tokens(std::span<const TokenId> before, std::span<const TokenId
   while (count < same && count + 1 < std::ssize(labels) && labels[count + 1] == not_trained) ++count;
   return count;
 }
+
 namespace {
 
 const SampleEntry& entry_of(const auto& stores, auto member) { return stores[member.store]->entries()[member.index]; }
@@ -40,6 +41,12 @@ int64_t SampleSet::length(int64_t index) const { return entry_of(stores_, member
 int64_t SampleSet::targets(int64_t index) const { return entry_of(stores_, members_[index]).targets; }
 TokenId SampleSet::highest_id(int64_t index) const { return entry_of(stores_, members_[index]).highest_id; }
 bool SampleSet::continues(int64_t index) const { return entry_of(stores_, members_[index]).continues != 0; }
+int64_t SampleSet::repeated(int64_t index) const { return entry_of(stores_, members_[index]).repeated; }
+
+int64_t SampleSet::longest_document(int64_t index) const {
+  const SampleEntry& entry = entry_of(stores_, members_[index]);
+  return std::max(entry.second, entry.length - entry.second);
+}
 
 Sample SampleSet::operator[](int64_t index) const { return (*stores_[members_[index].store])[members_[index].index]; }
 

@@ -54,6 +54,11 @@ Wording wording(Remark remark, int64_t count, const Config& config) {
       return {
           fmt::format("in {} the chat template leaves out a message, its reasoning, a tool call or the tools", samples),
           "Set `chat_template_jinja` to a template that shows them"};
+    case Remark::equal_sides:
+      return {fmt::format("in {} the chosen and the rejected side are the same, so they teach no preference", samples),
+              "Check the data, and that `sequence_len` reaches the place where they differ"};
+    case Remark::no_prompt:
+      return {fmt::format("found no prompt in {}", samples), "Name its field with `field_prompt`, if there is one"};
   }
   return {};
 }

@@ -23,9 +23,11 @@ enum class Remark {
   unused_field,
   absent_field,
   no_end_of_turn,
-  left_out
+  left_out,
+  equal_sides,
+  no_prompt
 };
-constexpr size_t remark_kinds = static_cast<size_t>(Remark::left_out) + 1;
+constexpr size_t remark_kinds = static_cast<size_t>(Remark::no_prompt) + 1;
 
 struct Tally {
   struct Entry {

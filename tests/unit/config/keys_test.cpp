@@ -261,7 +261,7 @@ TEST(Keys, BadSettingsAreRefusedWithPlaceAndRemedy) {
            {"chat_template_date: 2025-02-30", "Write a date"},
            {"gradient_checkpointing: offload\nactivation_offloading: false", "does not go with"},
            {"neftune_noise_alpha: 2", ":2: `neftune_noise_alpha` is not supported by this version. Remove it"},
-           {"trl: {beta: 0.1}", "`trl` is not supported"},
+           {"process_reward_model: true", "`process_reward_model` is not supported"},
            {"plugins: [my.KDPlugin]", "the plugin `my.KDPlugin` is not supported"},
            {"val_set_size: 2\nmetric_for_best_model: bleu", "is not supported"},
            {"val_set_size: 2\nearly_stopping_patience: 3\neval_strategy: no", "it needs evaluations"},

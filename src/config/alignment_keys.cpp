@@ -1,0 +1,220 @@
+// The keys of preference training, reward models and rollouts.
+#include <algorithm>
+#include <array>
+
+#include "config/fields.h"
+#include "config/keys.h"
+
+namespace drover::config {
+namespace {
+
+// A key of one objective is noted in any other run, and stays out of its resolved settings.
+Condition used_by(std::string_view needs, std::function<bool()> holds) {
+  return {needs, std::move(holds), /*only_noted=*/true, /*hides_key=*/true};
+}
+
+Condition used_by(std::string_view needs, const Draft& c, RlKind kind) {
+  return used_by(needs, [&c, kind] { return c.rl == kind; });
+}
+
+Field written_if(Field field, const std::function<bool()>& is_written) {
+  field.write = [is_written, write = field.write] { return is_written() ? write() : Value{}; };
+  return field;
+}
+
+// In the order of RewardConfig::Kind.
+constexpr std::array reward_kinds = {"regex", "exact_match", "last_number", "model", "command"};
+
+Table reward_keys(RewardConfig& reward) {
+  using Kind = RewardConfig::Kind;
+  const auto of_kind = [&reward](Kind kind, Field field) {
+    field.read = [&reward, kind, read = field.read](const Value& value, Findings& findings) {
+      reward.kind = kind;
+      read(value, findings);
+    };
+    return written_if(field, [&reward, kind] { return reward.kind == kind; });
+  };
+  return {
+      {"regex", of_kind(Kind::regex, text(reward.text)), "1 where this pattern is found in the completion."},
+      {"exact_match", of_kind(Kind::exact_match, text(reward.text)),
+       "1 where the completion equals this field of the record."},
+      {"last_number", of_kind(Kind::last_number, text(reward.text)),
+       "1 where the completion's last number is that of this field of the record."},
+      {"model", of_kind(Kind::model, text(reward.text)), "A reward model's folder or Hub id."},
+      {"command", of_kind(Kind::command, text_list(reward.command)),
+       "A program and its arguments. It reads a JSON line for each completion, and answers with a number or `null`."},
+      {"weight", number(reward.weight, any_number), "Its weight in the sum of rewards."},
+      {"timeout", timeout(reward.timeout), "How long one answer may take.",
+       used_by("`command`", [&reward] { return reward.kind == Kind::command; })},
+  };
+}
+
+void read_reward(const Value& entry, RewardConfig& reward, Findings& findings) {
+  const Given given = read_mapping(reward_keys(reward), read_as_mapping(entry, findings), findings);
+  if (std::ranges::count_if(reward_kinds, [&](const char* kind) { return given.contains(kind); }) != 1) {
+    findings.refuse(entry.place,
+                    "a reward needs exactly one of `regex`, `exact_match`, `last_number`, `model` and `command`",
+                    "Write each as an entry of its own, as in `- {regex: PATTERN, weight: 1}`");
+  }
+  if (reward.kind != RewardConfig::Kind::command) reward.timeout = RewardConfig().timeout;
+}
+
+Field reward_list(std::vector<RewardConfig>& rewards) {
+  const auto read = [&](const Value& value, Findings& findings) {
+    for (const Value& entry : read_as_list(value, findings)) {
+      read_reward(entry, rewards.emplace_back(entry.place), findings);
+    }
+  };
+  const auto write = [&] {
+    Value list{Value::Kind::list};
+    for (RewardConfig& reward : rewards) list.items.push_back(write_mapping(reward_keys(reward)));
+    return list;
+  };
+  const auto nested = [](const auto& visit) {
+    RewardConfig reward;
+    visit(reward_keys(reward));
+  };
+  return {"list of rewards", read, write, nested};
+}
+
+Table rollout_keys(TrlConfig& t) {
+  return {
+      {"rewards", reward_list(t.rewards), "What scores a completion. Required."},
+      {"num_generations", whole(t.num_generations, 1),
+       "Completions of each prompt. Unset: 8 for GRPO, which needs 2 or more, and 1 for PPO."},
+      {"max_completion_length response_length", whole(t.max_completion_length, 1), "The most tokens of a completion."},
+      {"temperature", number(t.temperature, positive), "Of sampling. Unset: 1 for GRPO, 0.7 for PPO."},
+      {"top_k", unset_by(-1, whole(t.top_k, 0)), "Sample among this many of the likeliest tokens. 0 is all."},
+      {"top_p", number(t.top_p, {.high = 1, .without_low = true}),
+       "Sample among the likeliest tokens that add up to this probability."},
+      {"rollout_batch_size", whole(t.rollout_batch_size, 1),
+       "The most completions that a rank generates at once. Unset: chosen to fit."},
+      {"log_completions", truth(t.log_completions), "Write all of a step's completions to `completions.jsonl`."},
+      {"num_completions_to_print", whole(t.num_completions_to_print, 0),
+       "How many are written without `log_completions`."},
+      {"epsilon cliprange", number(t.epsilon, positive), "The probability ratio is clipped this far below 1."},
+      {"epsilon_high", number(t.epsilon_high, positive), "It is clipped this far above 1. Unset: `epsilon`."},
+      {"num_iterations num_ppo_epochs", whole(t.num_iterations, 1),
+       "Passes over each rollout. Unset: 1 for GRPO, 4 for PPO."},
+  };
+}
+
+Table grpo_keys(TrlConfig& t) {
+  return {
+      {"scale_rewards", choice(t.scale_rewards, {"group true", "batch", "none false"}),
+       "Whose standard deviation divides the advantages."},
+      {"loss_type",
+       choice(t.loss_type, {"dapo", "grpo", "bnpo", "dr_grpo"},
+              {"cispo sapo *", "Use `dapo`, `grpo`, `bnpo` or `dr_grpo`"}),
+       "How the losses of tokens are averaged, as in TRL."},
+      {"mask_truncated_completions", truth(t.mask_truncated_completions),
+       "Leave completions that reach `max_completion_length` out of the loss."},
+      {"use_bias_correction_kl", truth(t.use_bias_correction_kl), "Multiply the KL term by the probability ratio."},
+  };
+}
+
+Table ppo_keys(TrlConfig& t) {
+  return {
+      {"num_mini_batches", whole(t.num_mini_batches, 1), "The updates in each pass over a rollout."},
+      {"cliprange_value", number(t.cliprange_value, positive), "How far a value may move from the rollout's."},
+      {"vf_coef", number(t.vf_coef, not_negative), "The weight of the value loss."},
+      {"gamma", number(t.gamma, zero_to_one), "The discount."},
+      {"lam", number(t.lam, zero_to_one), "The lambda of generalised advantage estimation."},
+      {"whiten_rewards", truth(t.whiten_rewards), "Scale the rewards to a variance of 1."},
+      {"kl_estimator", choice(t.kl_estimator, {"k1", "k3"}), "How the KL penalty is estimated."},
+      {"missing_eos_penalty", number(t.missing_eos_penalty, not_negative),
+       "Taken from the score of a completion that does not stop."},
+      {"value_model", text(t.value_model),
+       "The critic's folder or Hub id. Unset: the first reward model, or else the policy with a new head."},
+      {"value_learning_rate", number(t.value_learning_rate, not_negative),
+       "The critic's peak rate. Unset: `learning_rate`."},
+      {"ptx_datasets", dataset_list(t.ptx_datasets), "Text whose language-model loss is mixed into the actor's."},
+      {"ptx_coef", number(t.ptx_coef, zero_to_below_one), "That loss's share."},
+      {"ptx_batch_size", whole(t.ptx_batch_size, 1), "Its rows in an update. Unset: as many as a minibatch has."},
+  };
+}
+
+Table trl_keys(Draft& c) {
+  Table table = {
+      {"beta kl_coef", number(c.trl.beta, not_negative),
+       "The beta of a preference loss, or the KL weight of GRPO and PPO. Unset: 0.1, but 0 for GRPO and 0.05 for PPO.",
+       used_by("`rl`", [&] { return c.rl != RlKind::none; })},
+      {"disable_dropout", truth(c.trl.disable_dropout), "Turn dropout off. Rollouts never have it.",
+       used_by("a preference loss or `reward_model`",
+               [&] { return c.data_kind() == DataKind::pairs || c.data_kind() == DataKind::labelled; })},
+  };
+  const auto add = [&](Table rows, const Condition& condition) {
+    for (Key& key : rows) key.condition = condition;
+    append(table, "", std::move(rows));
+  };
+  add(rollout_keys(c.trl), used_by("`rl: grpo` or `ppo`", [&] { return c.has_rollouts(); }));
+  add(grpo_keys(c.trl), used_by("`rl: grpo`", c, RlKind::grpo));
+  add(ppo_keys(c.trl), used_by("`rl: ppo`", c, RlKind::ppo));
+  append(table, "", unapplied_trl_keys());
+  return table;
+}
+
+// The places of its keys are kept as `trl.KEY`.
+Field trl_mapping(Draft& c) {
+  const Table table = trl_keys(c);
+  Field field = nested_mapping(table);
+  field.read = [&c, table](const Value& value, Findings& findings) {
+    if (parse_truth(value.text) == false) return;
+    for (const auto& [name, member] : read_mapping(table, read_as_mapping(value, findings), findings)) {
+      c.places["trl." + name] = member.place;
+    }
+  };
+  return field;
+}
+
+// Axolotl's is a list of losses to add up.
+Field dpo_loss(std::optional<RlKind>& variable) {
+  const Field one = choice_by_index(
+      {"sigmoid", "ipo"}, {"*", "Use `sigmoid` or `ipo`, or another loss under `rl`"},
+      [&variable](size_t index) { variable = index == 0 ? RlKind::dpo : RlKind::ipo; }, nullptr);
+  const auto read = [one](const Value& value, Findings& findings) {
+    const std::vector<Value> losses = read_as_list(value, findings);
+    if (losses.size() > 1) throw InputError(value.place, "`dpo_loss_type` names several losses", "Keep one of them");
+    for (const Value& loss : losses) one.read(loss, findings);
+  };
+  return {one.type, read};
+}
+
+}  // namespace
+
+Table alignment_keys(Draft& c) {
+  const Condition with_kto = used_by("`rl: kto`", c, RlKind::kto);
+  const Condition with_simpo = used_by("`rl: simpo`", c, RlKind::simpo);
+  const Condition with_reward_model = used_by("`reward_model`", [&] { return c.reward_model; });
+  const Field objective = choice(c.rl, {"none false", "dpo", "ipo", "simpo", "orpo", "kto", "grpo", "ppo"},
+                                 {"gdpo ebft cpo *", "Use `dpo`, `ipo`, `simpo`, `orpo`, `kto`, `grpo` or `ppo`"});
+  return {
+      {"rl", written_if(objective, [&] { return c.rl != RlKind::none; }),
+       "The objective, in place of next-token prediction."},
+      {"rl_beta", read_only(number(c.rl_beta, not_negative)), "Sets `trl.beta`.",
+       used_by("`rl`", [&] { return c.rl != RlKind::none; })},
+      {"orpo_alpha", read_only(number(c.orpo_alpha, not_negative)), "Sets `trl.beta`, the weight of the odds ratio.",
+       used_by("`rl: orpo`", c, RlKind::orpo)},
+      {"dpo_loss_type", dpo_loss(c.dpo_loss_type), "`ipo` means `rl: ipo`.",
+       used_by("`rl: dpo` or `ipo`", [&] { return c.rl == RlKind::dpo || c.rl == RlKind::ipo; })},
+      {"dpo_label_smoothing", number(c.dpo_label_smoothing, {.high = 0.5, .without_high = true}),
+       "The share of pairs that are taken to be the wrong way round: the conservative loss.",
+       used_by("`rl: dpo` with the sigmoid loss",
+               [&] { return c.rl == RlKind::dpo && c.dpo_loss_type != RlKind::ipo; })},
+      {"simpo_gamma", number(c.simpo_gamma, not_negative), "The margin that the chosen side is to win by.", with_simpo},
+      {"cpo_alpha", number(c.cpo_alpha, not_negative), "The weight of the chosen side's language-model loss.",
+       with_simpo},
+      {"kto_desirable_weight", number(c.kto_desirable_weight, not_negative), "The weight of desirable samples.",
+       with_kto},
+      {"kto_undesirable_weight", number(c.kto_undesirable_weight, not_negative), "The weight of the others.", with_kto},
+      {"reward_model", written_if(truth(c.reward_model), [&] { return c.reward_model; }),
+       "Train a model that scores a text, on pairs."},
+      {"num_labels", one_of({"1"}, {"*", "Write 1: a reward model gives one score"}), "The scores of a text.",
+       with_reward_model},
+      {"center_rewards_coefficient", number(c.center_rewards_coefficient, not_negative),
+       "The weight of the squared sum of a pair's scores, which keeps them about 0.", with_reward_model},
+      {"trl", trl_mapping(c), "Settings under TRL's names."},
+  };
+}
+
+}  // namespace drover::config

@@ -1,0 +1,227 @@
+// The rules across the keys of alignment, and between them and the rest.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "config/resolve.h"
+#include "config/rollout_batch.h"
+
+namespace drover::config {
+namespace {
+
+void resolve_dpo_loss(Draft& c, Findings& findings) {
+  if (c.rl == RlKind::ipo && c.dpo_loss_type == RlKind::dpo) {
+    refuse_both(c, "dpo_loss_type", "rl", "Remove it, or write `rl: dpo`", findings);
+  }
+  if (c.rl == RlKind::dpo) c.rl = c.dpo_loss_type.value_or(RlKind::dpo);
+}
+
+// Of its spellings, a flag wins over the file; otherwise they must agree.
+void resolve_beta(Draft& c, Findings& findings) {
+  std::string_view source = "trl.beta";
+  const auto is_flag = [&](std::string_view key) { return c.place_of(key).line == 0; };
+  const auto take = [&](std::string_view key, std::optional<double> value) {
+    if (!value) return;
+    if (!c.trl.beta || (is_flag(key) && !is_flag(source))) {
+      c.trl.beta = value;
+      source = key;
+    } else if (value != c.trl.beta && is_flag(key) == is_flag(source)) {
+      refuse_both(c, key, source, "Keep one: they are the same setting", findings);
+    }
+  };
+  take("rl_beta", c.rl_beta);
+  if (c.rl == RlKind::orpo) take("orpo_alpha", c.orpo_alpha);
+  if (!c.trl.beta) c.trl.beta = c.rl == RlKind::grpo ? 0 : c.rl == RlKind::ppo ? 0.05 : 0.1;
+  if (c.trl.beta == 0 && !c.has_rollouts()) {
+    findings.refuse(c.place_of(source), fmt::format("`{}` is 0, so no preference would be learnt", source),
+                    "Set it above 0, such as 0.1");
+  }
+}
+
+// They were noted as they were read.
+void reset_unused_keys(Config& c) {
+  const Config usual;
+  if (c.rl != RlKind::dpo) c.dpo_label_smoothing = usual.dpo_label_smoothing;
+  if (!c.reward_model) c.center_rewards_coefficient = usual.center_rewards_coefficient;
+  if (c.rl != RlKind::simpo) {
+    c.simpo_gamma = usual.simpo_gamma;
+    c.cpo_alpha = usual.cpo_alpha;
+  }
+  if (c.rl != RlKind::kto) {
+    c.kto_desirable_weight = usual.kto_desirable_weight;
+    c.kto_undesirable_weight = usual.kto_undesirable_weight;
+  }
+  const auto reset = [&](auto... fields) { ((c.trl.*fields = usual.trl.*fields), ...); };
+  using T = TrlConfig;
+  if (c.rl == RlKind::none) reset(&T::beta);
+  if (c.has_rollouts() || c.data_kind() == DataKind::texts) reset(&T::disable_dropout);
+  if (!c.has_rollouts()) c.trl = {.beta = c.trl.beta, .disable_dropout = c.trl.disable_dropout};
+  if (c.rl == RlKind::ppo) {
+    reset(&T::scale_rewards, &T::loss_type, &T::mask_truncated_completions, &T::use_bias_correction_kl);
+  } else {
+    reset(&T::num_mini_batches, &T::cliprange_value, &T::vf_coef, &T::gamma, &T::lam, &T::whiten_rewards,
+          &T::kl_estimator, &T::missing_eos_penalty, &T::value_model, &T::value_learning_rate, &T::ptx_datasets,
+          &T::ptx_coef, &T::ptx_batch_size);
+  }
+}
+
+void check_language_model_mix(Config& c, Findings& findings) {
+  TrlConfig& trl = c.trl;
+  if (trl.ptx_coef > 0 && !c.is_set("trl.ptx_datasets")) {
+    findings.refuse(c.place_of("trl.ptx_coef"), "`trl.ptx_coef` has no text to train on",
+                    "List it under `trl.ptx_datasets`");
+  } else if (trl.ptx_coef == 0 && !trl.ptx_datasets.empty()) {
+    findings.refuse(c.place_of("trl.ptx_datasets"), "`trl.ptx_datasets` has no share of the loss",
+                    "Set `trl.ptx_coef` above 0, or remove the datasets");
+  } else if (trl.ptx_datasets.empty() && trl.ptx_batch_size) {
+    findings.note(c.place_of("trl.ptx_batch_size"), "`ptx_batch_size` has no effect without `ptx_datasets`");
+    trl.ptx_batch_size.reset();
+  }
+}
+
+void resolve_rollouts(Config& c, Findings& findings) {
+  TrlConfig& trl = c.trl;
+  const bool is_grpo = c.rl == RlKind::grpo;
+  trl.num_generations = trl.num_generations.value_or(is_grpo ? 8 : 1);
+  trl.temperature = trl.temperature.value_or(is_grpo ? 1 : 0.7);
+  trl.num_iterations = trl.num_iterations.value_or(is_grpo ? 1 : 4);
+  trl.epsilon_high = trl.epsilon_high.value_or(trl.epsilon);
+  if (is_grpo && trl.num_generations < 2) {
+    findings.refuse(c.place_of("trl.num_generations"), "GRPO compares the completions of a prompt, and there is one",
+                    "Set `trl.num_generations` to 2 or more");
+  }
+  if (trl.rewards.empty()) {
+    findings.refuse(c.place_of("rl"), "nothing scores the completions",
+                    "List rewards under `trl.rewards`, as in `- {regex: PATTERN}` or `- {model: FOLDER}`");
+  }
+  if (c.context_parallel_size > 1) {
+    refuse_both(c, "context_parallel_size", "rl", "Remove it: generation does not split a sequence among ranks",
+                findings);
+  }
+  if (c.sample_packing) note_overridden(c, "sample_packing", is_grpo ? "rl: grpo" : "rl: ppo", findings);
+  if (c.eval_sample_packing == true)
+    note_overridden(c, "eval_sample_packing", is_grpo ? "rl: grpo" : "rl: ppo", findings);
+  c.sample_packing = false;
+  c.eval_sample_packing.reset();
+  check_language_model_mix(c, findings);
+  // An unwritten batch is scaled to the ranks later.
+  const std::optional<InputError> problem = rollout_batch_problem(c);
+  if (problem && c.is_set("global_batch_size")) findings.errors.push_back(*problem);
+}
+
+void refuse_language_model_keys(const Config& c, Findings& findings) {
+  const auto refuse = [&](bool is_asked, std::string_view key, std::string_view remedy) {
+    if (is_asked) refuse_both(c, key, c.reward_model ? "reward_model" : "rl", remedy, findings);
+  };
+  constexpr std::string_view removal = "Remove it: it belongs to next-token prediction";
+  refuse(!c.pretraining_dataset.empty(), "pretraining_dataset", "List the data under `datasets`");
+  refuse(c.streaming, "streaming", "Remove it: alignment data is tokenized once and cached");
+  refuse(c.use_pose, "use_pose", removal);
+  refuse(c.label_smoothing_factor > 0, "label_smoothing_factor", "Remove it; DPO has `dpo_label_smoothing`");
+  refuse(c.z_loss > 0, "z_loss", removal);
+  refuse(c.loss_weighting == LossWeighting::turn, "loss_weighting", removal);
+  refuse(c.train_on_inputs, "train_on_inputs", removal);
+}
+
+// A key of a dataset that only some objectives read.
+struct DatasetKey {
+  std::string_view name;
+  bool is_set;
+  bool is_used;
+};
+
+auto alignment_keys_of(const DatasetConfig& d, DataKind kind) {
+  const CustomPrompt& custom = d.custom;
+  const bool has_label = kind == DataKind::labelled;
+  const bool has_sides = has_label || kind == DataKind::pairs;
+  return std::to_array<DatasetKey>({
+      {"field_prompt", d.field_prompt || custom.field_prompt, true},
+      {"prompt_format", custom.prompt_format.has_value(), true},
+      {"field_chosen", d.field_chosen || custom.field_chosen, has_sides},
+      {"field_rejected", d.field_rejected || custom.field_rejected, has_sides},
+      {"chosen_format", custom.chosen_format.has_value(), has_sides},
+      {"rejected_format", custom.rejected_format.has_value(), has_sides},
+      {"field_completion", d.field_completion || custom.field_completion, has_label},
+      {"field_label", d.field_label || custom.field_label, has_label},
+      {"completion_format", custom.completion_format.has_value(), has_label},
+  });
+}
+
+void check_text_dataset(const DatasetConfig& dataset, std::string_view remedy, Findings& findings) {
+  const auto refuse = [&](std::string_view what) {
+    findings.refuse(dataset.place, fmt::format("`{}` is for alignment data, and this dataset is trained as text", what),
+                    remedy);
+  };
+  if (dataset.type == DatasetType::named_preferences) return refuse("type: " + dataset.type_name);
+  for (const DatasetKey& key : alignment_keys_of(dataset, DataKind::texts)) {
+    if (key.is_set) refuse(key.name);
+  }
+}
+
+void check_alignment_dataset(const DatasetConfig& dataset, DataKind kind, Findings& findings) {
+  constexpr std::array text_types = {DatasetType::completion, DatasetType::input_output, DatasetType::pretrain,
+                                     DatasetType::tokens};
+  if (std::ranges::count(text_types, dataset.type) > 0) {
+    findings.refuse(dataset.place, "the dataset's `type` gives plain text, with no prompt to tell from a reply",
+                    "Remove `type` to let the fields decide, or use `chat_template`");
+  }
+  const CustomPrompt& custom = dataset.custom;
+  if (dataset.field_prompt && dataset.field_messages) {
+    findings.refuse(dataset.place, "`field_prompt` and `field_messages` both name the prompt", "Keep one of them");
+  }
+  if (custom.prompt_format && (custom.format || custom.no_input_format)) {
+    findings.refuse(dataset.place, "`prompt_format` and `format` both write the prompt", "Keep one of them");
+  }
+  const auto note_if = [&](bool is_idle, std::string_view key) {
+    if (is_idle) findings.note(dataset.place, fmt::format("`{}` has no effect with this objective", key));
+  };
+  for (const DatasetKey& key : alignment_keys_of(dataset, kind)) note_if(key.is_set && !key.is_used, key.name);
+  const DatasetConfig usual;
+  note_if(dataset.field != usual.field, "field");
+  note_if(dataset.append_eos != usual.append_eos, "append_eos");
+  note_if(dataset.roles_to_train != usual.roles_to_train, "roles_to_train");
+  note_if(dataset.train_on_eos != usual.train_on_eos, "train_on_eos");
+  note_if(dataset.message_field_training != usual.message_field_training, "message_field_training");
+  note_if(custom.field_output != usual.custom.field_output, "field_output");
+}
+
+void check_datasets(const Config& c, Findings& findings) {
+  for (const auto* list : {&c.datasets, &c.pretraining_dataset, &c.test_datasets}) {
+    for (const DatasetConfig& dataset : *list) {
+      if (c.data_kind() == DataKind::texts) {
+        check_text_dataset(dataset, "Set `rl` or `reward_model`, or remove it", findings);
+      } else {
+        check_alignment_dataset(dataset, c.data_kind(), findings);
+      }
+    }
+  }
+  for (const DatasetConfig& dataset : c.trl.ptx_datasets) {
+    check_text_dataset(dataset, "Remove it", findings);
+    if (dataset.type != DatasetType::tokens) continue;
+    findings.refuse(dataset.place, "`trl.ptx_datasets` cannot be token shards", "List the text that they were made of");
+  }
+}
+
+}  // namespace
+
+void resolve_alignment(Draft& c, Findings& findings) {
+  if (c.rl != RlKind::none && c.reward_model) {
+    refuse_both(c, "reward_model", "rl", "Train the reward model in a run of its own, and list it under `trl.rewards`",
+                findings);
+  }
+  resolve_dpo_loss(c, findings);
+  reset_unused_keys(c);
+  check_datasets(c, findings);
+  if (c.data_kind() == DataKind::texts) return;
+  if (c.rl != RlKind::none) resolve_beta(c, findings);
+  if (c.has_rollouts()) resolve_rollouts(c, findings);
+  refuse_language_model_keys(c, findings);
+  if (c.trl.disable_dropout && c.lora_dropout > 0) {
+    findings.note(c.place_of("lora_dropout"),
+                  c.has_rollouts() ? "`lora_dropout` has no effect: rollouts never have dropout"
+                                   : "`lora_dropout` has no effect without `trl.disable_dropout: false`");
+  }
+}
+
+}  // namespace drover::config

@@ -1,0 +1,16 @@
+// How the completions of a step divide among prompts and minibatches.
+#pragma once
+
+#include <optional>
+
+#include "config/config.h"
+
+namespace drover {
+
+// Why `global_batch_size` completions make no rollout. Unset if they do, and in a run without rollouts.
+std::optional<InputError> rollout_batch_problem(const Config& config);
+
+// The rows that a step takes from the data: with rollouts, its prompts.
+int64_t data_rows_per_step(const Config& config);
+
+}  // namespace drover

@@ -1,0 +1,34 @@
+// A prompt with the replies that a record gives to it, and their tokens as TRL's trainers make them.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "data/tally.h"
+#include "data/text_codec.h"
+
+namespace drover {
+
+// The prompt and the replies are all text, or all lists of messages.
+struct Exchange {
+  Json prompt;
+  Json tools;                   // Null without any.
+  std::vector<Json> replies;    // None, one, or the chosen and then the rejected.
+  bool is_undesirable = false;  // Of a single reply.
+  std::vector<Remark> remarks;
+
+  bool is_chat() const { return prompt.is_array(); }
+};
+
+// A list of one message.
+Json one_turn(std::string_view role, std::string_view content);
+
+// The prompt, up to where a reply starts.
+std::vector<TokenId> encode_prompt(const TextCodec& codec, const Exchange& exchange, const Place& place);
+
+// The prompt and `reply` as one document. Plain text ends with one EOS.
+std::vector<TokenId> encode_with_reply(const TextCodec& codec, const Exchange& exchange, const Json& reply,
+                                       const Place& place);
+
+}  // namespace drover
