@@ -63,7 +63,10 @@ class Survey {
   }
 
   void report(int64_t steps) const {
-    if (to_show_ > 0) std::cout << show_samples(shown_, context_.codec, to_show_, ::isatty(STDOUT_FILENO) == 1) << '\n';
+    if (to_show_ > 0)
+      std::cout << show_samples(shown_, context_.config.data_kind(), context_.codec, to_show_,
+                                ::isatty(STDOUT_FILENO) == 1)
+                << '\n';
     // A dump to standard output stays plain JSON lines.
     (dump_ && dump_->is_standard_output() ? std::cerr : std::cout) << summary_.text(steps);
   }
@@ -88,6 +91,9 @@ void run_preprocess(const Arguments& arguments) {
   const Config config = load_settings(arguments.target, arguments.keys);
   if (config.training_datasets().empty()) {
     throw InputError(config.place_of("datasets"), "there is no data to prepare", "Add `datasets: [{path: FILE}]`");
+  }
+  if (arguments.shards && config.data_kind() != DataKind::texts) {
+    throw InputError({"--shards"}, "token shards hold plain text, and this is alignment data", "Use --dump");
   }
   if (arguments.dump) refuse_to_overwrite_input(config, *arguments.dump);
   const Blueprint blueprint(config);

@@ -32,7 +32,7 @@ struct PreferenceLayout {
   std::string_view prompt_fields;  // The first that a record has counts. None: the replies are whole conversations.
 };
 constexpr auto preference_layouts = std::to_array<PreferenceLayout>({
-    {"default", "prompt input question instruction"},
+    {"default", "prompt instruction input question"},
     {"argilla", "instruction"},
     {"argilla_chat", ""},
     {"icr", "input"},

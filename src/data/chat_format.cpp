@@ -11,11 +11,6 @@
 namespace drover {
 namespace {
 
-bool mentions(const TemplateSource& source, std::string_view word) {
-  return source.text.find(word) != std::string::npos ||
-         (source.tool_use_text && source.tool_use_text->find(word) != std::string::npos);
-}
-
 // The tokens [begin, end) that close a turn.
 struct TurnEnding {
   size_t begin = 0;

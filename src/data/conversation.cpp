@@ -94,11 +94,11 @@ void split_thinking(const std::string& key, Json& message) {
 
 class MessageReader {
  public:
-  MessageReader(const Json& source, size_t number, const Place& place, const DatasetConfig& dataset)
+  MessageReader(const Json& source, std::string subject, const Place& place, const DatasetConfig& dataset)
       : source_(source),
         place_(place),
         dataset_(dataset),
-        subject_(fmt::format("message {}", number)),
+        subject_(std::move(subject)),
         fields_(source, place, subject_),
         role_field_(field_for("role", "from")),
         content_field_(field_for("content", "value")) {}
@@ -223,6 +223,13 @@ class MessageReader {
   std::string content_field_;
 };
 
+}  // namespace
+
+bool mentions(const TemplateSource& source, std::string_view word) {
+  return source.text.find(word) != std::string::npos ||
+         (source.tool_use_text && source.tool_use_text->find(word) != std::string::npos);
+}
+
 Json read_tools(const Record& record, const std::string& field) {
   const Json* written = Fields(record).find(field);
   const bool is_older = is_blank(written);  // OpenAI's `functions` are tools without their wrapping.
@@ -236,7 +243,15 @@ Json read_tools(const Record& record, const std::string& field) {
   return with_plain_numbers(with_unpacked("parameters", std::move(tools), record.place, "a tool"), record.place);
 }
 
-}  // namespace
+Json read_messages(const Json& written, std::string_view field, const Place& place, const DatasetConfig& dataset,
+                   const ConversationOptions& options) {
+  Conversation conversation;
+  for (const Json& message : as_list(written)) {
+    const std::string subject = fmt::format("message {} of `{}`", conversation.messages.size() + 1, field);
+    MessageReader(message, subject, place, dataset).add_to(conversation, options);
+  }
+  return std::move(conversation.messages);
+}
 
 std::string messages_field(const DatasetConfig& dataset, const Fields& fields) {
   const bool is_sharegpt = fields.find("messages") == nullptr && fields.find("conversations") != nullptr;
@@ -269,7 +284,8 @@ Conversation read_conversation(const Record& record, const DatasetConfig& datase
   }
   Conversation conversation{.tools = read_tools(record, dataset.field_tools)};
   for (size_t index = 0; index < messages.size(); ++index) {
-    MessageReader(messages[index], index + 1, record.place, dataset).add_to(conversation, options);
+    MessageReader(messages[index], fmt::format("message {}", index + 1), record.place, dataset)
+        .add_to(conversation, options);
   }
   const bool has_system = !messages.empty() && conversation.messages[0]["role"] == "system";
   if (has_system && dataset.drop_system_message) {

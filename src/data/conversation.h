@@ -7,6 +7,7 @@
 
 #include "config/config.h"
 #include "data/files/record.h"
+#include "text/chat_template.h"
 
 namespace drover {
 
@@ -22,6 +23,16 @@ struct ConversationOptions {
   // Where the template does not know tool calls, ShareGPT's function_call stays an assistant's text.
   bool template_shows_calls = true;
 };
+
+// Whether the text of a template, or of its second one for tools, has this word.
+bool mentions(const TemplateSource& source, std::string_view word);
+
+// The record's tools as a list, or null.
+Json read_tools(const Record& record, const std::string& field);
+
+// One message or a list of them, as a list. `field` names them in errors.
+Json read_messages(const Json& written, std::string_view field, const Place& place, const DatasetConfig& dataset,
+                   const ConversationOptions& options);
 
 // The name of the field that holds the messages, whether or not the record has it.
 std::string messages_field(const DatasetConfig& dataset, const Fields& fields);

@@ -41,8 +41,7 @@ std::string sample_settings_key(const Config& config, const DatasetConfig& entry
 
 Dataset load_dataset(const Config& config, const DatasetConfig& entry, const TextCodec* codec) {
   const std::vector<DatasetPart> parts = find_data_files(entry);
-  const std::unique_ptr<Format> format =
-      make_format(settle_type(entry, first_record(entry, parts)), config, entry, codec);
+  const std::unique_ptr<Format> format = choose_format(config, entry, first_record(entry, parts), codec);
 
   const CacheEntry cache(config, cache_key(config, entry, parts, *format), all_files(parts));
   std::optional<Dataset> dataset = cache.load();

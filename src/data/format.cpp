@@ -99,6 +99,14 @@ void note_keys_of_other_types(const DatasetConfig& dataset, DatasetType detected
   note("train_on_eos", dataset.train_on_eos != unset.train_on_eos, DatasetType::chat_template);
 }
 
+const TextCodec& required_codec(const TextCodec* codec, const DatasetConfig& dataset) {
+  if (codec == nullptr) {
+    throw InputError(dataset.place, "text needs a tokenizer, and the model has none",
+                     "Set `tokenizer_config` to a folder or Hub id that has a tokenizer.json");
+  }
+  return *codec;
+}
+
 }  // namespace
 
 DatasetType settle_type(const DatasetConfig& dataset, const Record& first) {
@@ -119,11 +127,7 @@ DatasetType settle_type(const DatasetConfig& dataset, const Record& first) {
 std::unique_ptr<Format> make_format(DatasetType settled, const Config& config, const DatasetConfig& dataset,
                                     const TextCodec* codec) {
   if (settled == DatasetType::automatic) return std::make_unique<TokenIdsFormat>();
-  if (codec == nullptr) {
-    throw InputError(dataset.place, "text needs a tokenizer, and the model has none",
-                     "Set `tokenizer_config` to a folder or Hub id that has a tokenizer.json");
-  }
-  const FormatInputs inputs{config, dataset, *codec};
+  const FormatInputs inputs{config, dataset, required_codec(codec, dataset)};
   switch (settled) {
     case DatasetType::chat_template:
       return chat_format(inputs);
@@ -136,6 +140,16 @@ std::unique_ptr<Format> make_format(DatasetType settled, const Config& config, c
     default:
       return completion_format(inputs);
   }
+}
+
+std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig& dataset, const Record& first,
+                                      const TextCodec* codec) {
+  if (config.data_kind() == DataKind::texts) return make_format(settle_type(dataset, first), config, dataset, codec);
+  if (first.is_plain_text) {
+    throw InputError(first.place, "the file is plain text, and alignment data needs records",
+                     R"(Write one JSON object on each line, as in {"prompt": "..."}, or set `ds_type: csv` or `tsv`)");
+  }
+  return alignment_format({config, dataset, required_codec(codec, dataset)});
 }
 
 Encoded untrained(const Encoding& encoding) {

@@ -23,6 +23,10 @@ struct Encoded {
   std::vector<Remark> remarks;  // Each kind at most once.
   // Set for a document, which is cut into rows of sequence_len: the line where each row starts.
   std::vector<int64_t> row_lines;
+  // Of alignment data, as in Sample. For KTO too, a record with two replies gives a pair.
+  int32_t second = 0;
+  bool is_undesirable = false;
+  std::string record;
 };
 
 class Format {
@@ -47,7 +51,11 @@ struct FormatInputs {
 DatasetType settle_type(const DatasetConfig& dataset, const Record& first);
 std::unique_ptr<Format> make_format(DatasetType settled, const Config& config, const DatasetConfig& dataset,
                                     const TextCodec* codec);
+// For a dataset that is not streamed, of whichever kind the run's objective takes.
+std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig& dataset, const Record& first,
+                                      const TextCodec* codec);
 
+std::unique_ptr<Format> alignment_format(const FormatInputs& inputs);
 std::unique_ptr<Format> chat_format(const FormatInputs& inputs);
 std::unique_ptr<Format> alpaca_format(const FormatInputs& inputs);
 std::unique_ptr<Format> custom_prompt_format(const FormatInputs& inputs);

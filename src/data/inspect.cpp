@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "data/documents.h"
 #include "data/micro_batch.h"
 
 namespace drover {
@@ -55,17 +56,42 @@ std::string text_of(std::span<const TokenId> ids, size_t begin, size_t end, cons
   return visible(std::string_view(text).substr(shared));
 }
 
+std::string marked(const std::string& text, bool colour) {
+  return colour ? "\x1b[32m" + text + "\x1b[0m" : "[[" + text + "]]";
+}
+
+std::string show_document(const Sample& document, std::string_view side, const TextCodec* codec, bool colour) {
+  std::string shown = fmt::format("\n{}{} ({} tokens, {} trained)\n", document.place.str(), side, document.ids.size(),
+                                  document.targets());
+  const auto trained = [&](size_t token) { return token > 0 && document.labels[token] != not_trained; };
+  for (size_t begin = 0, end = 0; begin < document.ids.size(); begin = end) {
+    while (end < document.ids.size() && trained(end) == trained(begin)) ++end;
+    const std::string text = text_of(document.ids, begin, end, codec);
+    shown += trained(begin) ? marked(text, colour) : text;
+  }
+  return shown.ends_with('\n') ? shown : shown + '\n';
+}
+
+std::string dump_line(const Sample& sample, const Config& config) {
+  const auto tokens = [&](const Sample& document) {
+    return fmt::format(R"("input_ids": [{}], "labels": [{}], "position_ids": [{}])", fmt::join(document.ids, ", "),
+                       fmt::join(document.labels, ", "), fmt::join(training_positions(document, config), ", "));
+  };
+  const std::vector<Sample> sides = documents_of(sample);
+  std::string members =
+      sides.size() == 1 ? tokens(sample)
+                        : fmt::format(R"("chosen": {{{}}}, "rejected": {{{}}})", tokens(sides[0]), tokens(sides[1]));
+  if (config.data_kind() == DataKind::labelled) members += fmt::format(R"(, "label": {})", !sample.is_undesirable);
+  return fmt::format(R"({{"source": {}, "line": {}, {}}})", json_string(sample.place.file), sample.place.line, members);
+}
+
 }  // namespace
 
 void SampleDump::add(const SampleSet& samples) {
   if (std::error_code ignored; file_.has_parent_path()) fs::create_directories(file_.parent_path(), ignored);
   std::ofstream& out = out_ ? *out_ : out_.emplace(file_, std::ios::binary);
   for (int64_t index = 0; out && index < samples.size(); ++index) {
-    const Sample sample = samples[index];
-    out << fmt::format(R"({{"source": {}, "line": {}, "input_ids": [{}], "labels": [{}], "position_ids": [{}]}})",
-                       json_string(sample.place.file), sample.place.line, fmt::join(sample.ids, ", "),
-                       fmt::join(sample.labels, ", "), fmt::join(training_positions(sample, config_), ", "))
-        << '\n';
+    out << dump_line(samples[index], config_) << '\n';
   }
   if (!out.flush()) {
     throw RunError(fmt::format("{}: cannot be written ({}). Check the folder's permissions and free space.",
@@ -79,21 +105,18 @@ bool SampleDump::is_standard_output() const {
          file.st_ino == output.st_ino;
 }
 
-std::string show_samples(const SampleSet& samples, const TextCodec* codec, int64_t count, bool colour) {
-  const auto mark = [&](const std::string& text) {
-    return colour ? "\x1b[32m" + text + "\x1b[0m" : "[[" + text + "]]";
-  };
-  std::string shown = fmt::format("Trained tokens look {}.\n", mark("like this"));
+std::string show_samples(const SampleSet& samples, DataKind kind, const TextCodec* codec, int64_t count, bool colour) {
+  std::string shown = fmt::format("Trained tokens look {}.\n", marked("like this", colour));
   for (int64_t index = 0; index < std::min(count, samples.size()); ++index) {
     const Sample sample = samples[index];
-    shown += fmt::format("\n{} ({} tokens, {} trained)\n", sample.place.str(), sample.ids.size(), sample.targets());
-    const auto trained = [&](size_t token) { return token > 0 && sample.labels[token] != not_trained; };
-    for (size_t begin = 0, end = 0; begin < sample.ids.size(); begin = end) {
-      while (end < sample.ids.size() && trained(end) == trained(begin)) ++end;
-      const std::string text = text_of(sample.ids, begin, end, codec);
-      shown += trained(begin) ? mark(text) : text;
+    const std::vector<Sample> sides = documents_of(sample);
+    if (sides.size() == 2) {
+      shown +=
+          show_document(sides[0], ", chosen", codec, colour) + show_document(sides[1], ", rejected", codec, colour);
+    } else {
+      const char* label = sample.is_undesirable ? ", undesirable" : ", desirable";
+      shown += show_document(sample, kind == DataKind::labelled ? label : "", codec, colour);
     }
-    if (!shown.ends_with('\n')) shown += '\n';
   }
   return shown;
 }

@@ -12,8 +12,9 @@
 
 namespace drover {
 
-// Writes a JSON line for each sample: `source`, `line`, `input_ids`, `labels` and `position_ids`. The file is written
-// in place and not renamed, since it may be a pipe or a device.
+// Writes a JSON line for each sample: `source`, `line`, `input_ids`, `labels` and `position_ids`. A pair has the last
+// three under `chosen` and `rejected`, and KTO's sample a `label`. The file is written in place and not renamed, since
+// it may be a pipe or a device.
 class SampleDump {
  public:
   SampleDump(fs::path file, const Config& config) : file_(std::move(file)), config_(config) {}
@@ -29,6 +30,6 @@ class SampleDump {
 
 // The first `count` samples as text, with control characters made visible and trained tokens marked: green with
 // `colour`, otherwise between double brackets. Without a codec, tokens are shown as their ids.
-std::string show_samples(const SampleSet& samples, const TextCodec* codec, int64_t count, bool colour);
+std::string show_samples(const SampleSet& samples, DataKind kind, const TextCodec* codec, int64_t count, bool colour);
 
 }  // namespace drover

@@ -5,6 +5,7 @@
 
 #include "base/random.h"
 #include "config/config.h"
+#include "data/documents.h"
 
 namespace drover {
 namespace {
@@ -79,8 +80,10 @@ std::vector<MicroBatch> make_micro_batches(const SampleSet& samples, std::span<c
   for (int64_t row = 0; row < std::ssize(rows); ++row) {
     if (row % micro_batch_size == 0) batches.push_back({.document_starts = {0}});
     for (const int64_t index : rows[row]) {
-      add_document(samples[index], config, purpose, batches.back());
-      batches.back().samples.push_back(index);
+      for (const Sample& document : documents_of(samples[index])) {
+        add_document(document, config, purpose, batches.back());
+        batches.back().samples.push_back(index);
+      }
     }
     batches.back().row_ends.push_back(batches.back().document_starts.back());
   }

@@ -100,7 +100,8 @@ std::vector<Row> pack_row_by_row(Lengths lengths, int64_t capacity) {
 
 std::vector<Row> pack_best_fit(Lengths lengths, int64_t capacity) {
   std::vector<Row> rows = pack_longest_first(lengths, capacity);
-  const int64_t tokens = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
+  const int64_t tokens = std::accumulate(lengths.begin(), lengths.end(), int64_t{0},
+                                         [&](int64_t sum, int64_t length) { return sum + std::min(length, capacity); });
   if (std::ssize(rows) <= (tokens + capacity - 1) / capacity) return rows;
   std::vector<Row> other = pack_row_by_row(lengths, capacity);
   return other.size() < rows.size() ? std::move(other) : std::move(rows);

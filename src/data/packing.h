@@ -13,7 +13,8 @@ enum class Packing { none, in_order, best_fit };
 
 Packing choose_packing(bool packed, const Config& config);
 
-// Rows of indices into `lengths`, each of at most `capacity` tokens. No length may be above that, or below 1.
+// Rows of indices into `lengths`, each of at most `capacity` tokens. A length above that gets a row of its own.
+// None may be below 1.
 std::vector<Row> pack(std::span<const int64_t> lengths, int64_t capacity, Packing packing);
 
 std::vector<int64_t> lengths_of(const SampleSet& samples);

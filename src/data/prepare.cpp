@@ -34,7 +34,9 @@ class RepeatFilter {
       const auto [begin, end] = by_hash_.equal_range(hash);
       const auto is_same = [&](const auto& entry) {
         const Sample earlier = seen_[entry.second];
-        return bytes_of(earlier.ids) == bytes_of(sample.ids) && bytes_of(earlier.labels) == bytes_of(sample.labels);
+        return bytes_of(earlier.ids) == bytes_of(sample.ids) && bytes_of(earlier.labels) == bytes_of(sample.labels) &&
+               earlier.second == sample.second && earlier.is_undesirable == sample.is_undesirable &&
+               earlier.record == sample.record;
       };
       if (std::any_of(begin, end, is_same)) {
         tally.add(Remark::repeated, sample.place);

@@ -52,7 +52,31 @@ void keep_if_trained(const Sample& sample, SampleMaker& maker) {
   maker.tally.add(sample.continues ? Remark::lone_token : Remark::no_target, sample.place);
 }
 
-void add_record(const Encoded& encoded, const Record& record, SampleMaker& maker) {
+// Whether documents with these extremes of length are kept, if need be truncated.
+bool passes_length_limits(int64_t shortest, int64_t longest, const Place& place, SampleMaker& maker) {
+  const Config& config = maker.config;
+  if (shortest < config.min_sample_len) {
+    maker.tally.add(Remark::too_short, place);
+    return false;
+  }
+  if (longest <= config.sequence_len) return true;
+  if (config.excess_length_strategy == ExcessLength::raise) {
+    const char* subject = config.data_kind() == DataKind::pairs ? "a side of the pair" : "the sample";
+    throw InputError(place,
+                     fmt::format("{} has {} tokens, and `sequence_len` is {}", subject, longest, config.sequence_len),
+                     "Raise `sequence_len`, or set `excess_length_strategy` to drop or truncate");
+  }
+  const bool truncates = config.excess_length_strategy == ExcessLength::truncate;
+  maker.tally.add(truncates ? Remark::truncated : Remark::too_long, place);
+  return truncates;
+}
+
+void add_remarks(const Encoded& encoded, const Place& place, Tally& tally) {
+  tally.add(Remark::seam, place, encoded.seams);
+  for (const Remark remark : encoded.remarks) tally.add(remark, place);
+}
+
+void add_text(const Encoded& encoded, const Record& record, SampleMaker& maker) {
   const Config& config = maker.config;
   const Place& place = record.place;
   const int64_t length = std::ssize(encoded.ids);
@@ -65,20 +89,72 @@ void add_record(const Encoded& encoded, const Record& record, SampleMaker& maker
                   not_trained,
                   start > 0 || !record.opens_document};
   };
-  if (length < config.min_sample_len) return maker.tally.add(Remark::too_short, place);
-  if (length > longest && encoded.row_lines.empty()) {
-    if (config.excess_length_strategy == ExcessLength::raise) {
-      throw InputError(place, fmt::format("the sample has {} tokens, and `sequence_len` is {}", length, longest),
-                       "Raise `sequence_len`, or set `excess_length_strategy` to drop or truncate");
-    }
-    if (config.excess_length_strategy == ExcessLength::drop) return maker.tally.add(Remark::too_long, place);
-    maker.tally.add(Remark::truncated, place);
-  }
-  maker.tally.add(Remark::seam, place, encoded.seams);
-  for (const Remark remark : encoded.remarks) maker.tally.add(remark, place);
+  const bool is_cut_into_rows = maker.keeps_whole || !encoded.row_lines.empty();
+  if (!passes_length_limits(length, is_cut_into_rows ? 0 : length, place, maker)) return;
+  add_remarks(encoded, place, maker.tally);
   keep_if_trained(piece(0, place.line), maker);
   for (int64_t row = 1; row < std::ssize(encoded.row_lines) && !maker.keeps_whole; ++row) {
     keep_if_trained(piece(row * longest, encoded.row_lines[row]), maker);
+  }
+}
+
+// The tokens [begin, end), or as many from their start as `sequence_len` allows.
+Sample document_of(const Encoded& encoded, int64_t begin, int64_t end, const Place& place, const Config& config) {
+  const int64_t count = std::min(end - begin, config.sequence_len);
+  return {std::span(encoded.ids).subspan(begin, count), std::span(encoded.labels).subspan(begin, count), place};
+}
+
+void add_pair(const Encoded& encoded, const Place& place, SampleMaker& maker) {
+  const int64_t length = std::ssize(encoded.ids), second = encoded.second;
+  if (!passes_length_limits(std::min(second, length - second), std::max(second, length - second), place, maker)) return;
+  const Sample chosen = document_of(encoded, 0, second, place, maker.config);
+  const Sample rejected = document_of(encoded, second, length, place, maker.config);
+  if (chosen.targets() == 0 || rejected.targets() == 0) return maker.tally.add(Remark::no_target, place);
+  add_remarks(encoded, place, maker.tally);
+  if (std::ranges::equal(chosen.ids, rejected.ids)) maker.tally.add(Remark::equal_sides, place);
+  std::vector<TokenId> ids, labels;
+  for (const Sample* side : {&chosen, &rejected}) {
+    ids.insert(ids.end(), side->ids.begin(), side->ids.end());
+    labels.insert(labels.end(), side->labels.begin(), side->labels.end());
+  }
+  maker.keep({.ids = ids, .labels = labels, .place = place, .second = static_cast<int32_t>(chosen.ids.size())});
+}
+
+// The sides of a pair become samples of their own.
+void add_labelled(const Encoded& encoded, const Place& place, SampleMaker& maker) {
+  const auto add = [&](int64_t begin, int64_t end, bool is_undesirable) {
+    if (!passes_length_limits(end - begin, end - begin, place, maker)) return;
+    Sample sample = document_of(encoded, begin, end, place, maker.config);
+    sample.is_undesirable = is_undesirable;
+    add_remarks(encoded, place, maker.tally);
+    keep_if_trained(sample, maker);
+  };
+  if (encoded.second > 0) add(0, encoded.second, false);
+  add(encoded.second, std::ssize(encoded.ids), encoded.second > 0 || encoded.is_undesirable);
+}
+
+// A truncated prompt keeps its end, which is what the reply goes on from.
+void add_prompt(const Encoded& encoded, const Place& place, SampleMaker& maker) {
+  const int64_t length = std::ssize(encoded.ids);
+  if (length == 0) return maker.tally.add(Remark::too_short, place);
+  if (!passes_length_limits(length, length, place, maker)) return;
+  Sample sample =
+      document_of(encoded, std::max<int64_t>(0, length - maker.config.sequence_len), length, place, maker.config);
+  sample.record = encoded.record;
+  add_remarks(encoded, place, maker.tally);
+  maker.keep(sample);
+}
+
+void add_record(const Encoded& encoded, const Record& record, SampleMaker& maker) {
+  switch (maker.config.data_kind()) {
+    case DataKind::texts:
+      return add_text(encoded, record, maker);
+    case DataKind::pairs:
+      return add_pair(encoded, record.place, maker);
+    case DataKind::labelled:
+      return add_labelled(encoded, record.place, maker);
+    case DataKind::prompts:
+      return add_prompt(encoded, record.place, maker);
   }
 }
 

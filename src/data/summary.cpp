@@ -15,7 +15,8 @@ void DataSummary::add(const SampleSet& samples, int64_t rows) {
   targets_ += samples.targets();
   rows_ += rows;
   for (int64_t index = 0; index < samples.size(); ++index) {
-    ++by_length_[std::bit_width(static_cast<uint64_t>(samples.length(index) - 1))];
+    ++by_length_[std::bit_width(static_cast<uint64_t>(samples.longest_document(index) - 1))];
+    overhang_ += std::max<int64_t>(0, samples.length(index) - config_.sequence_len);
   }
 }
 
@@ -36,10 +37,10 @@ std::string DataSummary::text(int64_t steps) const {
   line("Trained tokens", format_count(targets_));
   line("Rows", format_count(rows_));
   const double room = static_cast<double>(std::max<int64_t>(1, rows_)) * static_cast<double>(config_.sequence_len);
-  line("Packing efficiency", fmt::format("{:.2f}%", 100 * static_cast<double>(tokens_) / room));
+  line("Packing efficiency", fmt::format("{:.2f}%", 100 * static_cast<double>(tokens_ - overhang_) / room));
   line("Steps", format_count(steps));
 
-  text += "\nSamples by length\n";
+  text += config_.data_kind() == DataKind::pairs ? "\nPairs by their longer side\n" : "\nSamples by length\n";
   constexpr int64_t widest_bar = 40;
   const int64_t most = std::ranges::max(by_length_);
   for (int64_t bin = 0, shown = 0; shown < samples_; shown += by_length_[bin++]) {

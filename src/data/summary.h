@@ -24,6 +24,7 @@ class DataSummary {
   int64_t tokens_ = 0;
   int64_t targets_ = 0;
   int64_t rows_ = 0;
+  int64_t overhang_ = 0;                 // The tokens by which pairs are longer than a row.
   std::array<int64_t, 32> by_length_{};  // Entry b counts lengths above 2^(b-1), up to 2^b.
 };
 

@@ -6,7 +6,7 @@
 
 #include "config/alpaca.h"
 #include "data/format.h"
-#include "data/prompt_pattern.h"
+#include "data/instruction_prompt.h"
 
 namespace drover {
 namespace {
@@ -68,13 +68,9 @@ class WholeTextEncoder {
 
 class PromptFormat : public Format {
  public:
-  // `prompt` has both of its formats set.
   PromptFormat(std::string_view name, CustomPrompt prompt, const FormatInputs& inputs)
       : name_(name),
-        prompt_(std::move(prompt)),
-        system_(prompt_.system_format, {"system"}, "system_format", inputs.dataset.place),
-        with_input_(*prompt_.format, {"instruction", "input"}, "format", inputs.dataset.place),
-        without_input_(*prompt_.no_input_format, {"instruction", "input"}, "no_input_format", inputs.dataset.place),
+        prompt_(std::move(prompt), inputs.dataset.place),
         encoder_(inputs),
         train_on_inputs_(inputs.config.train_on_inputs) {}
 
@@ -82,50 +78,31 @@ class PromptFormat : public Format {
 
   void add_settings(Digest& key) const override {
     encoder_.add_settings(key);
+    const CustomPrompt& prompt = prompt_.settings();
     for (const std::string& setting :
-         {prompt_.system_prompt, prompt_.system_format, prompt_.field_system, prompt_.field_instruction,
-          prompt_.field_input, prompt_.field_output, *prompt_.format, *prompt_.no_input_format}) {
+         {prompt.system_prompt, prompt.system_format, prompt.field_system, prompt.field_instruction, prompt.field_input,
+          prompt.field_output, *prompt.format, *prompt.no_input_format}) {
       key.add_field(setting);
     }
     key.add_field(fmt::to_string(train_on_inputs_));
   }
 
   Encoded encode(const Record& record) const override {
-    const Fields fields(record);
-    const std::string instruction = fields.text(
-        prompt_.field_instruction, "Add it, or name the prompt's field with `field_instruction` under `type`");
-    const std::string output =
-        fields.text(prompt_.field_output, "Add it, or name the answer's field with `field_output` under `type`");
-    const std::string input = fields.text_or(prompt_.field_input, "");
-    const std::string system = fields.text_or(prompt_.field_system, prompt_.system_prompt);
-    const std::string prompt = (system.empty() ? "" : system_.fill({system})) +
-                               (input.empty() ? without_input_ : with_input_).fill({instruction, input});
+    std::vector<Remark> remarks;
+    const std::string prompt = prompt_.write(record, remarks);
+    const std::string output = Fields(record).text(
+        prompt_.settings().field_output, "Add it, or name the answer's field with `field_output` under `type`");
 
     const Encoding encoding = encoder_.encode(prompt + output);
     Encoded encoded = untrained(encoding);
     train_span(encoding, {train_on_inputs_ ? 0 : prompt.size(), prompt.size() + output.size() + 1}, encoded);
-    const Json* history = fields.find("history");
-    if ((!input.empty() && !with_input_.shows(1)) || (!system.empty() && !system_.shows(0)) ||
-        (history != nullptr && history->is_array() && !history->empty())) {
-      encoded.remarks.push_back(Remark::unused_field);
-    }
-    if (lacks_named_field(record)) encoded.remarks.push_back(Remark::absent_field);
+    encoded.remarks = std::move(remarks);
     return encoded;
   }
 
  private:
-  // These two may be absent, so a misspelt name would otherwise pass unseen.
-  bool lacks_named_field(const Record& record) const {
-    const CustomPrompt usual;
-    return (prompt_.field_input != usual.field_input && !record.fields.contains(prompt_.field_input)) ||
-           (prompt_.field_system != usual.field_system && !record.fields.contains(prompt_.field_system));
-  }
-
   std::string_view name_;
-  CustomPrompt prompt_;
-  PromptPattern system_;
-  PromptPattern with_input_;
-  PromptPattern without_input_;
+  InstructionPrompt prompt_;
   WholeTextEncoder encoder_;
   bool train_on_inputs_;
 };
@@ -208,10 +185,7 @@ std::unique_ptr<Format> alpaca_format(const FormatInputs& inputs) {
 }
 
 std::unique_ptr<Format> custom_prompt_format(const FormatInputs& inputs) {
-  CustomPrompt prompt = inputs.dataset.custom;
-  if (!prompt.no_input_format) prompt.no_input_format = prompt.format.value_or("{instruction} ");
-  if (!prompt.format) prompt.format = "{instruction} {input} ";
-  return std::make_unique<PromptFormat>("custom prompt", prompt, inputs);
+  return std::make_unique<PromptFormat>("custom prompt", inputs.dataset.custom, inputs);
 }
 
 std::unique_ptr<Format> completion_format(const FormatInputs& inputs) {

@@ -4,6 +4,7 @@
 
 #include "base/digest.h"
 #include "base/words.h"
+#include "config/rollout_batch.h"
 #include "data/stream.h"
 
 namespace drover {
@@ -25,6 +26,9 @@ std::vector<DataFingerprint> fingerprint_by_file(const SampleSet& samples) {
       const Sample sample = samples[index];
       if (sample.place.file != file) break;
       add_values(add_values(digest, sample.ids), sample.labels);
+      if (sample.second > 0 || sample.is_undesirable || !sample.record.empty()) {
+        digest.add_field(fmt::format("{} {}", sample.second, sample.is_undesirable)).add_field(sample.record);
+      }
     }
     files.push_back({file, digest.hex()});
   }
@@ -45,7 +49,7 @@ TrainingRows::~TrainingRows() = default;
 
 std::string TrainingRows::describe() const {
   return fmt::format("Rows: {}; rows in a step: {}; steps in an epoch: {}; steps: {}",
-                     plan_ ? format_count(std::ssize(plan_->rows())) : "streamed", config_.global_batch_size,
+                     plan_ ? format_count(std::ssize(plan_->rows())) : "streamed", data_rows_per_step(config_),
                      format_count(steps_per_epoch()), format_count(steps()));
 }
 

@@ -1,0 +1,88 @@
+// Alignment data: a record becomes a pair of documents, one labelled document, or a prompt.
+#include <algorithm>
+
+#include "data/exchange_reader.h"
+#include "data/files/json_text.h"
+#include "data/format.h"
+
+namespace drover {
+namespace {
+
+using Tokens = std::vector<TokenId>;
+
+size_t shared_length(const Tokens& a, const Tokens& b) { return std::ranges::mismatch(a, b).in1 - a.begin(); }
+
+// All after the prompt is trained. That is never the first token, and at least the last.
+void add_document(const Tokens& ids, size_t prompt_length, Encoded& encoded) {
+  encoded.second = static_cast<int32_t>(encoded.ids.size());
+  for (size_t index = 0; index < ids.size(); ++index) {
+    const bool is_trained = index > 0 && (index >= prompt_length || index + 1 == ids.size());
+    encoded.ids.push_back(ids[index]);
+    encoded.labels.push_back(is_trained ? ids[index] : not_trained);
+  }
+}
+
+class AlignmentFormat : public Format {
+ public:
+  explicit AlignmentFormat(const FormatInputs& inputs)
+      : codec_(inputs.codec),
+        kind_(inputs.config.data_kind()),
+        reader_(inputs.dataset, kind_,
+                {.template_shows_calls = !codec_.chat || mentions(codec_.chat->source(), "tool_calls")}) {}
+
+  std::string_view name() const override {
+    return kind_ == DataKind::pairs ? "pairs" : kind_ == DataKind::labelled ? "labelled replies" : "prompts";
+  }
+
+  void add_settings(Digest& key) const override {
+    key.add_field(codec_.tokenizer.fingerprint()).add_field(codec_.chat ? codec_.chat->fingerprint() : "");
+    key.add_field(std::to_string(codec_.tokenizer.named_id("eos_token").value_or(-1)));
+    reader_.add_settings(key);
+  }
+
+  Encoded encode(const Record& record) const override {
+    const Exchange exchange = reader_.read(record);
+    Encoded encoded =
+        kind_ == DataKind::prompts ? encode_for_rollout(exchange, record) : encode_replies(exchange, record.place);
+    encoded.remarks = exchange.remarks;
+    return encoded;
+  }
+
+ private:
+  Encoded encode_for_rollout(const Exchange& exchange, const Record& record) const {
+    Encoded encoded = untrained({encode_prompt(codec_, exchange, record.place)});
+    Json stored = {{"prompt", exchange.prompt}, {"fields", with_plain_numbers(record.fields, record.place)}};
+    if (!exchange.tools.is_null()) stored["tools"] = exchange.tools;
+    encoded.record = stored.dump();
+    return encoded;
+  }
+
+  // A reply starts where its document's tokens part from the prompt's: in a pair, where the first of the two does.
+  Encoded encode_replies(const Exchange& exchange, const Place& place) const {
+    const Tokens prompt = encode_prompt(codec_, exchange, place);
+    std::vector<Tokens> documents;
+    size_t shortest = prompt.size();
+    for (const Json& reply : exchange.replies) {
+      documents.push_back(encode_with_reply(codec_, exchange, reply, place));
+      shortest = std::min(shortest, shared_length(prompt, documents.back()));
+    }
+    Encoded encoded{.seams = shortest < prompt.size() ? 1 : 0, .is_undesirable = exchange.is_undesirable};
+    for (const Tokens& ids : documents) {
+      if (ids.empty()) return {};
+      add_document(ids, kind_ == DataKind::pairs ? shortest : shared_length(prompt, ids), encoded);
+    }
+    return encoded;
+  }
+
+  const TextCodec& codec_;
+  DataKind kind_;
+  ExchangeReader reader_;
+};
+
+}  // namespace
+
+std::unique_ptr<Format> alignment_format(const FormatInputs& inputs) {
+  return std::make_unique<AlignmentFormat>(inputs);
+}
+
+}  // namespace drover

@@ -1,0 +1,253 @@
+#include "data/exchange_reader.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "config/alpaca.h"
+#include "config/table.h"
+#include "data/files/json_text.h"
+#include "data/implicit_prompt.h"
+
+namespace drover {
+namespace {
+
+constexpr std::string_view prompt_remedy = "Add it, or name the prompt's field with `field_prompt`";
+
+// A custom prompt's own key wins over the dataset's.
+std::optional<std::string> either(const std::optional<std::string>& first, const std::optional<std::string>& second) {
+  return first ? first : second;
+}
+
+bool has_instruction_format(const DatasetConfig& dataset) {
+  const CustomPrompt &custom = dataset.custom, usual;
+  return dataset.type == DatasetType::alpaca ||
+         (!custom.prompt_format &&
+          (custom.format || custom.no_input_format || custom.field_instruction != usual.field_instruction ||
+           custom.field_input != usual.field_input || !custom.system_prompt.empty()));
+}
+
+CustomPrompt instruction_settings(const DatasetConfig& dataset, const std::optional<std::string>& prompt_field) {
+  const bool is_custom = dataset.type == DatasetType::custom && has_instruction_format(dataset);
+  CustomPrompt settings = is_custom ? dataset.custom : *alpaca_prompt("instruct");
+  settings.field_instruction = prompt_field.value_or(settings.field_instruction);
+  settings.field_system = dataset.custom.field_system;
+  return settings;
+}
+
+std::vector<std::string> usual_prompt_fields(const DatasetConfig& dataset) {
+  if (markup_of(dataset.type_name) != nullptr) return config::split(layout_of(dataset.type_name)->prompt_fields);
+  if (dataset.type_name.ends_with(".argilla_chat")) return {};
+  return {"prompt", "messages", "conversations", "instruction", "question", "input"};
+}
+
+bool is_list(const Json& value) { return value.is_array(); }
+
+// Each message as a turn, apart from an assistant's header that the prompt has already written.
+std::string with_markup(const TurnMarkup& markup, const Json& messages, bool is_opened, const Place& place) {
+  std::string text;
+  for (const Json& message : messages) {
+    const std::string role = message.at("role");
+    if (message.contains("tool_calls") || !message.at("content").is_string() ||
+        (is_opened && text.empty() && role != "assistant")) {
+      throw InputError(place, fmt::format("`type: {}.*` takes a prompt and an assistant's reply, in text", markup.name),
+                       "Use `type: chat_template` for other conversations");
+    }
+    if (!text.empty()) text += markup.between_turns;
+    if (!is_opened || !text.empty()) text += fmt::format("{}{}{}", markup.before_role, role, markup.after_role);
+    text += fmt::format("{}{}", message.at("content").get<std::string>(), markup.end_of_turn);
+  }
+  return text;
+}
+
+void write_with_markup(const TurnMarkup& markup, const Place& place, Exchange& exchange) {
+  exchange.prompt = fmt::format("{}{}{}assistant{}", with_markup(markup, exchange.prompt, false, place),
+                                markup.between_turns, markup.before_role, markup.after_role);
+  for (Json& reply : exchange.replies) reply = with_markup(markup, reply, true, place);
+}
+
+}  // namespace
+
+ExchangeReader::ExchangeReader(const DatasetConfig& dataset, DataKind kind, const ConversationOptions& options)
+    : dataset_(dataset),
+      kind_(kind),
+      options_(options),
+      markup_(markup_of(dataset.type_name)),
+      is_always_chat_(dataset.type == DatasetType::chat_template || is_templated_preference_type(dataset.type_name) ||
+                      markup_ != nullptr || dataset.field_messages),
+      has_instruction_format_(has_instruction_format(dataset)),
+      named_prompt_field_(either(either(dataset.custom.field_prompt, dataset.field_prompt), dataset.field_messages)),
+      usual_prompt_fields_(usual_prompt_fields(dataset)),
+      instruction_prompt_(instruction_settings(dataset, named_prompt_field_), dataset.place),
+      chosen_(reply_field("chosen", either(dataset.custom.field_chosen, dataset.field_chosen),
+                          dataset.custom.chosen_format, dataset.place)),
+      rejected_(reply_field("rejected", either(dataset.custom.field_rejected, dataset.field_rejected),
+                            dataset.custom.rejected_format, dataset.place)),
+      completion_(reply_field("completion", either(dataset.custom.field_completion, dataset.field_completion),
+                              dataset.custom.completion_format, dataset.place)),
+      label_field_(either(dataset.custom.field_label, dataset.field_label).value_or("label")) {
+  if (const std::optional<std::string>& format = dataset.custom.prompt_format) {
+    prompt_pattern_ = PromptPattern(*format, {"prompt", "system"}, "prompt_format", dataset.place);
+  }
+}
+
+ExchangeReader::ReplyField ExchangeReader::reply_field(const std::string& usual_name,
+                                                       const std::optional<std::string>& name,
+                                                       const std::optional<std::string>& format, const Place& place) {
+  ReplyField field{usual_name, name};
+  if (format) field.pattern = PromptPattern(*format, {usual_name}, usual_name + "_format", place);
+  return field;
+}
+
+void ExchangeReader::add_settings(Digest& key) const {
+  const CustomPrompt &custom = dataset_.custom, &instruction = instruction_prompt_.settings();
+  for (const std::optional<std::string>& setting :
+       {named_prompt_field_, dataset_.field_messages, chosen_.name, rejected_.name, completion_.name,
+        custom.prompt_format, custom.chosen_format, custom.rejected_format, custom.completion_format,
+        instruction.format, instruction.no_input_format}) {
+    key.add_field(setting.value_or(""));
+  }
+  for (const std::string& setting :
+       {dataset_.type_name, label_field_, custom.system_prompt, custom.field_system, instruction.system_format,
+        instruction.field_instruction, instruction.field_input, dataset_.field_tools, dataset_.field_thinking,
+        dataset_.template_thinking_key, dataset_.message_field_training}) {
+    key.add_field(setting);
+  }
+  key.add_field(fmt::format("{} {} {} {} {} {}", static_cast<int>(dataset_.type), has_instruction_format_,
+                            dataset_.message_property_mappings, dataset_.roles, dataset_.split_thinking,
+                            dataset_.drop_system_message));
+}
+
+Exchange ExchangeReader::read(const Record& record) const {
+  const Fields fields(record);
+  const std::optional<std::string> prompt_field = find_prompt_field(fields);
+  Exchange exchange;
+  read_replies(record, prompt_field.has_value(), exchange);
+  const bool has_messages = std::ranges::any_of(exchange.replies, is_list);
+  // Two texts may hold their prompt; one may not, and nor may those that are to be set in turns or in a format.
+  const bool are_whole_texts =
+      exchange.replies.size() == 2 && !is_always_chat_ && !chosen_.pattern && !rejected_.pattern;
+  if (!prompt_field && !has_messages && !are_whole_texts) {
+    fields.get(usual_prompt_fields_.empty() ? "prompt" : usual_prompt_fields_.front(), prompt_remedy);
+    throw InputError(record.place,
+                     fmt::format("`type: {}` takes whole conversations, and the record has text", dataset_.type_name),
+                     "Write each reply as a list of messages, or name the prompt's field with `field_prompt`");
+  }
+  const bool has_format =
+      has_instruction_format_ || prompt_pattern_ || chosen_.pattern || rejected_.pattern || completion_.pattern;
+  const bool prompt_is_chat = prompt_field && (fields.get(*prompt_field, prompt_remedy).is_structured() ||
+                                               prompt_field == "messages" || prompt_field == "conversations");
+  if (!has_format && (is_always_chat_ || has_messages || prompt_is_chat)) {
+    finish_chat(record, prompt_field, exchange);
+  } else if (has_messages) {
+    throw InputError(record.place, "a reply is a list of messages, and the dataset's formats are for text",
+                     "Remove the formats, or use `type: chat_template`");
+  } else {
+    finish_text(record, prompt_field, exchange);
+  }
+  if (kind_ == DataKind::prompts) exchange.replies.clear();
+  return exchange;
+}
+
+std::optional<std::string> ExchangeReader::find_prompt_field(const Fields& fields) const {
+  if (named_prompt_field_) return named_prompt_field_;
+  if (has_instruction_format_) return instruction_prompt_.settings().field_instruction;
+  if (prompt_pattern_) return "prompt";
+  for (const std::string& name : usual_prompt_fields_) {
+    if (fields.find(name) != nullptr) return name;
+  }
+  return std::nullopt;
+}
+
+Json ExchangeReader::text_or_messages(const Record& record, const std::string& field) const {
+  const Fields fields(record);
+  const Json& value = *fields.find(field);
+  if (!value.is_structured()) return fields.text(field, "");
+  if (value.empty()) throw fields.bad_field(field, "has no message", "Fill it in, or remove the record");
+  return read_messages(value, field, record.place, dataset_, options_);
+}
+
+Json ExchangeReader::read_reply(const Record& record, const ReplyField& field) const {
+  const Fields fields(record);
+  const std::string longer_name = field.usual_name + "_response";
+  const bool has_longer = fields.find(field.usual_name) == nullptr && fields.find(longer_name) != nullptr;
+  const std::string name = field.name.value_or(has_longer ? longer_name : field.usual_name);
+  const std::string remedy = fmt::format("Add it, or name the reply's field with `field_{}`", field.usual_name);
+  if (field.pattern) return field.pattern->fill({fields.text(name, remedy)});
+  fields.get(name, remedy);
+  return text_or_messages(record, name);
+}
+
+void ExchangeReader::read_replies(const Record& record, bool has_prompt, Exchange& exchange) const {
+  const Fields fields(record);
+  const bool has_pair = chosen_.name || fields.find("chosen") != nullptr || fields.find("chosen_response") != nullptr;
+  if (kind_ == DataKind::labelled && (!has_pair || completion_.name || fields.find("completion") != nullptr)) {
+    exchange.replies.push_back(read_reply(record, completion_));
+    fields.get(label_field_, "Add it as true or false, or name its field with `field_label`");
+    exchange.is_undesirable = !*fields.flag(label_field_);
+  } else if (kind_ != DataKind::prompts || (has_pair && !has_prompt)) {
+    exchange.replies.push_back(read_reply(record, chosen_));
+    exchange.replies.push_back(read_reply(record, rejected_));
+  }
+}
+
+Json ExchangeReader::read_chat_prompt(const Record& record, const std::string& field) const {
+  const Fields fields(record);
+  const bool is_conversation = field == "messages" || field == "conversations" || field == dataset_.field_messages;
+  Json prompt = text_or_messages(record, field);
+  if (prompt.is_string()) {
+    std::string text = prompt;
+    if (!is_conversation || !text.starts_with("[{")) {
+      const std::string input = field == "instruction" ? fields.text_or("input", "") : "";
+      return one_turn("user", input.empty() ? text : text + "\n\n" + input);
+    }
+    // A table holds a list as JSON in a string.
+    prompt = read_messages(parse_json(text, record.place, "`" + field + "`"), field, record.place, dataset_, options_);
+  }
+  if (is_conversation && prompt.back().at("role") == "assistant") prompt.erase(prompt.size() - 1);
+  return prompt;
+}
+
+void ExchangeReader::finish_chat(const Record& record, const std::optional<std::string>& prompt_field,
+                                 Exchange& exchange) const {
+  Json& prompt = exchange.prompt;
+  prompt = prompt_field ? read_chat_prompt(record, *prompt_field) : Json::array();
+  for (Json& reply : exchange.replies) {
+    if (reply.is_string()) reply = one_turn("assistant", reply.get<std::string>());
+  }
+  take_prompt_from_conversations(exchange);
+  if (prompt.empty()) exchange.remarks.push_back(Remark::no_prompt);
+
+  const bool has_system = !prompt.empty() && prompt[0].at("role") == "system";
+  if (has_system && dataset_.drop_system_message) prompt.erase(0);
+  if (!has_system && !dataset_.drop_system_message && !prompt.empty()) {
+    const std::string system = Fields(record).text_or(dataset_.custom.field_system, "");
+    if (!system.empty()) prompt.insert(prompt.begin(), one_turn("system", system)[0]);
+  }
+  if (markup_ != nullptr) return write_with_markup(*markup_, record.place, exchange);
+  exchange.tools = read_tools(record, dataset_.field_tools);
+}
+
+void ExchangeReader::finish_text(const Record& record, const std::optional<std::string>& prompt_field,
+                                 Exchange& exchange) const {
+  const Fields fields(record);
+  if (has_instruction_format_ || (prompt_field == "instruction" && !named_prompt_field_)) {
+    exchange.prompt = instruction_prompt_.write(record, exchange.remarks);
+    return;
+  }
+  const std::string system = fields.text_or(dataset_.custom.field_system, dataset_.custom.system_prompt);
+  if (!prompt_field) {
+    take_prompt_from_texts(exchange);
+  } else if (prompt_pattern_) {
+    exchange.prompt = prompt_pattern_->fill({fields.text(*prompt_field, prompt_remedy), system});
+  } else {
+    exchange.prompt = fields.text(*prompt_field, prompt_remedy);
+  }
+  if (!system.empty() && !(prompt_pattern_ && prompt_pattern_->shows(1))) {
+    exchange.remarks.push_back(Remark::unused_field);
+  }
+  if (exchange.prompt.get_ref<const std::string&>().empty()) exchange.remarks.push_back(Remark::no_prompt);
+}
+
+}  // namespace drover
