@@ -62,8 +62,8 @@ TEST(Alignment, TheResolvedSettingsRepeatTheRun) {
   for (const std::string& text : Texts{
            "rl: dpo\ndpo_label_smoothing: 0.1\ndatasets: [{path: a, type: chatml.intel, field_chosen: good}]",
            "rl: dpo\ndpo_loss_type: [ipo]\ndatasets: [{path: a, type: {field_prompt: q, chosen_format: ' {chosen}'}}]",
-           "rl: kto\nkto_desirable_weight: 2\ndatasets: [{path: a, type: user_defined.default, prompt_format: "
-           "'{prompt}'}]",
+           "rl: kto\ndatasets: [{path: a, type: user_defined.default, prompt_format: '{prompt}'}]",
+           "rl: kto\nkto_desirable_weight: 2",
            "rl: simpo\ncpo_alpha: 0\ntrl: {disable_dropout: false}",
            "reward_model: true\nnum_labels: 1\ncenter_rewards_coefficient: 0.01",
            rollouts("grpo", "loss_type: dr_grpo"),
