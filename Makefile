@@ -55,6 +55,7 @@ format: test-env
 bench: bench-data
 	$(PYTHON) bench/compare.py --drover "$(DROVER_BIN)/drover" $(ARGS)
 	$(PYTHON) bench/ranks.py --drover "$(DROVER_BIN)/drover" $(ARGS)
+	$(PYTHON) bench/alignment.py --drover "$(DROVER_BIN)/drover" $(ARGS)
 
 bench-data: build test-env
 	$(CMAKE) --build --preset $(PRESET) --target data_probe

@@ -38,6 +38,7 @@ class Case:
     settings: dict[str, Any] = field(default_factory=dict)
     uneven: bool = False  # Rows are from a tenth of that length to all of it.
     ranks: int = 1
+    is_ppo: bool = False  # Then `tokens` limits the prompts, and a reward model of the same kind is made first.
 
 
 CASES = {
@@ -64,6 +65,10 @@ CASES = {
     "Mixtral 214M, 2 ranks, experts": Case(
         MIXTRAL, 1, 1024, {"expert_parallel_size": 2, "global_batch_size": 2}, ranks=2
     ),
+    "SmolLM2-135M, PPO, 4 ranks, fully sharded": Case(
+        SMOLLM2, 1, 48, NO_OFFLOAD | {"dp_shard_size": 4, "global_batch_size": 4, "save_steps": 2}, ranks=4, is_ppo=True
+    ),
+    "SmolLM2-135M, PPO with LoRA": Case(SMOLLM2, 4, 48, LORA, is_ppo=True),
 }
 
 
@@ -95,13 +100,22 @@ def prepare(case: Case, folder: Path) -> dict[str, Any]:
     }
 
 
+def as_ppo(settings: dict[str, Any], drover: Path, folder: Path) -> dict[str, Any]:
+    pairs = [{"path": str(Path(__file__).parent.parent / "examples/sheepdog-pairs.jsonl")}]
+    reward = {key: settings[key] for key in ("base_model", *LORA) if key in settings}
+    reward |= {"reward_model": True, "datasets": pairs, "max_steps": 1, "learning_rate": 0}
+    (folder / "reward.yaml").write_text(json.dumps(reward | {"output_dir": str(folder / "reward")}))
+    subprocess.run([drover, "train", folder / "reward.yaml"], check=True, capture_output=True)
+    trl = {"rewards": [{"model": str(folder / "reward")}], "max_completion_length": 16, "num_ppo_epochs": 1}
+    return settings | {"rl": "ppo", "trl": trl, "datasets": pairs}
+
+
 def run(case: Case, options: argparse.Namespace) -> tuple[dict[str, Any], int]:
     """Gives the plan, and the peak of the largest process, loading and export included."""
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
         folder = Path(name)
-        peak = measure(
-            [str(options.drover), "train", f"--nproc={case.ranks}"], prepare(case, folder), folder, TIME_LIMIT
-        ).peak_bytes
+        settings = as_ppo(prepare(case, folder), options.drover, folder) if case.is_ppo else prepare(case, folder)
+        peak = measure([str(options.drover), "train", f"--nproc={case.ranks}"], settings, folder, TIME_LIMIT).peak_bytes
         command = [options.drover, "plan", folder / "config.yaml", "--json"]
         return json.loads(subprocess.run(command, check=True, capture_output=True).stdout), peak
 

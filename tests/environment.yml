@@ -21,3 +21,6 @@ dependencies:
   - clang >=22,<23 # clang-tidy reads its built-in headers
   - clangxx >=22,<23 # builds the fuzzers
   - compiler-rt >=22,<23
+  - pip
+  - pip:
+      - trl >=1.20,<1.21 # conda-forge's is years older

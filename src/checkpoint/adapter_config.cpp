@@ -51,12 +51,12 @@ AdapterConfig read_adapter_config(const fs::path& folder) {
   return {lora, settings.text("base_model_name_or_path", ""), settings.text("revision", "main")};
 }
 
-void write_adapter_config(const AdapterConfig& adapter, bool linears_transposed_in_files, const fs::path& folder) {
+void write_adapter_config(const AdapterConfig& adapter, const ModelDescription& model, const fs::path& folder) {
   const LoraSettings& lora = adapter.lora;
   const auto whole_alpha = static_cast<int64_t>(lora.alpha);
   Json config = {
       {"peft_type", "LORA"},
-      {"task_type", "CAUSAL_LM"},
+      {"task_type", model.scalar_head ? "SEQ_CLS" : "CAUSAL_LM"},
       {"base_model_name_or_path", adapter.base_model},
       {"revision", adapter.revision == "main" ? Json() : Json(adapter.revision)},
       {"inference_mode", true},
@@ -65,7 +65,7 @@ void write_adapter_config(const AdapterConfig& adapter, bool linears_transposed_
       {"lora_dropout", lora.dropout},
       {"use_rslora", lora.rank_stabilised},
       {"bias", "none"},
-      {"fan_in_fan_out", linears_transposed_in_files},
+      {"fan_in_fan_out", model.linears_transposed_in_files},
       {"target_modules", lora.targets.pattern ? Json(*lora.targets.pattern) : Json(lora.targets.suffixes)},
       {"modules_to_save", lora.modules_to_save.empty() ? Json() : Json(lora.modules_to_save)},
   };

@@ -18,6 +18,6 @@ struct AdapterConfig {
 // Refuses, by name, the options of PEFT that change the arithmetic and are not implemented.
 AdapterConfig read_adapter_config(const fs::path& folder);
 
-void write_adapter_config(const AdapterConfig& adapter, bool linears_transposed_in_files, const fs::path& folder);
+void write_adapter_config(const AdapterConfig& adapter, const ModelDescription& model, const fs::path& folder);
 
 }  // namespace drover

@@ -80,6 +80,26 @@ void apply_expert_settings(const Config& config, ModelDescription& model) {
   }
 }
 
+bool describes_classifier(const Settings& settings) {
+  const Json classes = settings.json().value("architectures", Json());
+  return classes.is_array() && std::ranges::any_of(classes, [](const Json& name) {
+           return name.is_string() && name.get<std::string>().ends_with(classifier_suffix);
+         });
+}
+
+void choose_head(const Config& config, ModelConfig& model) {
+  if (!config.reward_model) {
+    if (!describes_classifier(model.settings)) return;
+    throw InputError(config.place_of("base_model"), fmt::format("{} scores text and predicts none", config.base_model),
+                     "Use a language model, or add `reward_model: true`");
+  }
+  ModelDescription& description = model.description;
+  description.names.buffers.push_back(description.names.head + ".weight");
+  description.names.head = "score";
+  description.scalar_head = true;
+  description.tied_head = false;
+}
+
 std::set<std::string> trained_names(const LoraSettings& lora, ParameterTable table) {
   apply_lora(lora, table);
   std::set<std::string> names;
@@ -92,6 +112,7 @@ std::set<std::string> trained_names(const LoraSettings& lora, ParameterTable tab
 // An adapter's shape is its own. The config may change its dropout, and must not contradict the rest.
 LoraSettings continue_adapter(const Config& config, const fs::path& folder, const ParameterTable& table) {
   LoraSettings stored = read_adapter_config(folder).lora;
+  save_scalar_head(table, stored);
   stored.dropout = config.lora_dropout.value_or(stored.dropout);
   const auto require = [&](const char* key, bool agrees) {
     if (agrees) return;
@@ -108,7 +129,7 @@ LoraSettings continue_adapter(const Config& config, const fs::path& folder, cons
     require(config.lora_target_linear ? "lora_target_linear" : "lora_target_modules",
             trained_names(changed, table) == trained_names(stored, table));
   }
-  if (!asked.modules_to_save.empty()) {
+  if (!config.lora_modules_to_save.empty()) {
     changed.modules_to_save = asked.modules_to_save;
     require("lora_modules_to_save", trained_names(changed, table) == trained_names(stored, table));
   }
@@ -147,6 +168,7 @@ ParameterTable Blueprint::build_table() {
                          model_.description.vocabulary));
   }
   apply_expert_settings(config_, model_.description);
+  choose_head(config_, model_);
   ParameterTable table(model_.description);
   if (adapter_folder_) {
     lora_ = continue_adapter(config_, *adapter_folder_, table);
@@ -183,13 +205,35 @@ std::vector<TokenId> Blueprint::stop_tokens() const {
   return tokens;
 }
 
+bool Blueprint::has_trained_scalar_head() const {
+  if (describes_classifier(model_.settings)) return true;
+  return adapter_folder_ &&
+         std::ranges::count(read_adapter_config(*adapter_folder_).lora.modules_to_save, description().names.head) > 0;
+}
+
+std::optional<TokenId> Blueprint::unscored_token() const {
+  if (describes_classifier(model_.settings)) {
+    const std::vector<int64_t> stored = Settings(model_.settings).integers("pad_token_id");
+    if (!stored.empty() && !config_.special_tokens.named.contains("pad_token"))
+      return static_cast<TokenId>(stored.front());
+  }
+  if (!codec_) return std::nullopt;
+  const std::optional<TokenId> padding = codec_->tokenizer.named_id("pad_token");
+  return padding ? padding : codec_->tokenizer.named_id("eos_token");
+}
+
 WeightSources Blueprint::open_weights() {
   WeightSources sources;
   sources.tensors.resize(table_.size());
   if (!config_.reinit_weights) {
     add_base_weights(source_.fetch(ModelPart::weights), description(), stored_vocabulary_, table_, sources);
   }
-  if (adapter_folder_) add_adapter_weights(*adapter_folder_, stored_vocabulary_, table_, sources);
+  if (adapter_folder_) add_adapter_weights(*adapter_folder_, description(), stored_vocabulary_, table_, sources);
+  const ParameterId head = table_.at(description().names.head + ".weight");
+  if (description().scalar_head && has_trained_scalar_head() && !config_.reinit_weights && !sources.tensors[head]) {
+    throw InputError({folder_.string()}, fmt::format("the weights lack `{}`", table_[head].name),
+                     "Check that config.json describes these weights");
+  }
   return sources;
 }
 

@@ -9,6 +9,9 @@
 
 namespace drover {
 
+// How the names of transformers' classes with a scalar head end.
+constexpr std::string_view classifier_suffix = "ForSequenceClassification";
+
 class Blueprint {
  public:
   enum class Text { wanted, left_out };  // The tokenizer and the template.
@@ -34,6 +37,15 @@ class Blueprint {
   int64_t first_new_token() const;
   // The base model's, the tokenizer's and the template's, in that order.
   std::vector<TokenId> stop_tokens() const;
+
+  // Whether the scalar head comes from the files, and is not new.
+  bool has_trained_scalar_head() const;
+  // As in transformers, a text's score is that of its last token other than this one, the padding.
+  std::optional<TokenId> unscored_token() const;
+
+  // These change the table, and so come before any use of it.
+  void borrow(ParameterId id) { table_.set_borrowed(id); }
+  void start_at_zero(ParameterId id) { table_.set_initialiser(id, {}); }
 
   // Downloads the weights if need be, and checks their headers against the table.
   WeightSources open_weights();

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/disk.h"
 #include "base/json.h"
@@ -27,6 +28,19 @@ void update_token_ids(const Blueprint& blueprint, Json& settings) {
   }
 }
 
+void declare_classifier(const Blueprint& blueprint, Json& settings) {
+  const Json classes = settings.value("architectures", Json());
+  std::string name = classes.is_array() && !classes.empty() && classes[0].is_string() ? classes[0] : "AutoModel";
+  for (const std::string_view suffix :
+       std::array<std::string_view, 3>{"ForCausalLM", "LMHeadModel", classifier_suffix}) {
+    if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
+  }
+  settings["architectures"] = Json::array({name.append(classifier_suffix)});
+  settings["id2label"] = {{"0", "LABEL_0"}};
+  settings["label2id"] = {{"LABEL_0", 0}};
+  if (const std::optional<TokenId> padding = blueprint.unscored_token()) settings["pad_token_id"] = *padding;
+}
+
 Json model_settings(const Blueprint& blueprint, FloatType type) {
   Json settings = blueprint.model_settings().json();
   declare_type(type, settings);
@@ -34,6 +48,7 @@ Json model_settings(const Blueprint& blueprint, FloatType type) {
   if (model.vocabulary != blueprint.stored_vocabulary()) settings["vocab_size"] = model.vocabulary;
   if (model.tied_head != blueprint.table().has_tied_head()) settings["tie_word_embeddings"] = false;
   update_token_ids(blueprint, settings);
+  if (model.scalar_head) declare_classifier(blueprint, settings);
   return settings;
 }
 
@@ -65,8 +80,7 @@ void write_adapter_settings(const Blueprint& blueprint, const fs::path& folder) 
   // PEFT refuses to load an adapter on experts that has dropout, which only training uses.
   if (std::ranges::any_of(blueprint.table().rows(), [](const Parameter& row) { return row.is_lora() && row.expert; }))
     lora.dropout = 0;
-  write_adapter_config({lora, base, config.revision_of_model}, blueprint.description().linears_transposed_in_files,
-                       folder);
+  write_adapter_config({lora, base, config.revision_of_model}, blueprint.description(), folder);
   const Json overrides = Json::parse(blueprint.overrides());
   if (!overrides.empty()) write_json_file(folder / adapter_overrides_file_name, overrides);
 }

@@ -97,6 +97,14 @@ StoredTensors Checkpoint::open_weights() const {
   return holds_adapter() ? open_safetensors(folder / adapter_weights_file_name) : open_model_weights(folder);
 }
 
+Checkpoint Checkpoint::part(const std::string& subfolder) const {
+  Checkpoint inner{folder / subfolder, manifest};
+  for (const std::string& name : files) {
+    if (name.starts_with(subfolder + "/")) inner.files.push_back(name.substr(subfolder.size() + 1));
+  }
+  return inner;
+}
+
 void write_manifest(const Manifest& manifest, const fs::path& folder) {
   Json data = Json::array();
   for (const auto& [file, samples] : manifest.identity.data) data.push_back({{"file", file}, {"samples", samples}});

@@ -42,6 +42,7 @@ struct Checkpoint {
 
   bool holds_adapter() const;
   StoredTensors open_weights() const;
+  Checkpoint part(const std::string& subfolder) const;  // That of a further model.
 };
 
 // Its files are not as they were written. An older checkpoint may serve in its place.

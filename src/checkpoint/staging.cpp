@@ -90,7 +90,7 @@ void remove_leftovers(const fs::path& folder) {
     const std::string name = path.filename();
     const auto is = [&](const char* start, const char* end) { return name.starts_with(start) && name.ends_with(end); };
     if (is(".checkpoint-", ".partial") || is(".checkpoint-", ".removed") || is("metrics.jsonl.", ".partial") ||
-        is("drover.yaml.", ".partial")) {
+        is("completions.jsonl.", ".partial") || is("drover.yaml.", ".partial")) {
       erase(path);
     }
   }

@@ -105,14 +105,14 @@ void add_base_weights(const fs::path& folder, const ModelDescription& model, int
     const Parameter& parameter = table[id];
     if (parameter.is_lora()) continue;
     sources.tensors[id] = model.tied_head && parameter.has_row_per_token() ? tied : take(parameter.name, parameter);
-    if (!sources.tensors[id]) inventory.report_missing(parameter.name);
+    if (!sources.tensors[id] && parameter.role != Role::scalar_head) inventory.report_missing(parameter.name);
   }
   inventory.finish(model.names.buffers);
   sources.base_type = sources.tensors[0]->type;
 }
 
-void add_adapter_weights(const fs::path& folder, int64_t stored_vocabulary, const ParameterTable& table,
-                         WeightSources& sources) {
+void add_adapter_weights(const fs::path& folder, const ModelDescription& model, int64_t stored_vocabulary,
+                         const ParameterTable& table, WeightSources& sources) {
   const fs::path path = folder / adapter_weights_file_name;
   if (!fs::exists(path)) {
     throw InputError({folder.string()}, "has no adapter_model.safetensors",
@@ -129,11 +129,11 @@ void add_adapter_weights(const fs::path& folder, int64_t stored_vocabulary, cons
     }
     if (tensor) {
       sources.tensors[id] = tensor;
-    } else if (parameter.trainable) {
+    } else if (parameter.trainable && parameter.role != Role::scalar_head) {
       inventory.report_missing(adapter_tensor_name(parameter.name));
     }
   }
-  inventory.finish({});
+  inventory.finish(model.names.buffers);
 }
 
 }  // namespace drover

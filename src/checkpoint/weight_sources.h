@@ -19,12 +19,13 @@ struct WeightSources {
 };
 
 // Takes the base model's tensors from `folder`. Its embeddings have `stored_vocabulary` rows, which may be fewer than
-// the table's. Reads only headers, and throws InputError naming what is missing, unknown or misshapen.
+// the table's. Reads only headers, and throws InputError naming what is missing, unknown or misshapen. A
+// scalar head may be missing.
 void add_base_weights(const fs::path& folder, const ModelDescription& model, int64_t stored_vocabulary,
                       const ParameterTable& table, WeightSources& sources);
 
 // Takes an adapter's LoRA matrices, and the whole tensors that it has in place of the base's.
-void add_adapter_weights(const fs::path& folder, int64_t stored_vocabulary, const ParameterTable& table,
-                         WeightSources& sources);
+void add_adapter_weights(const fs::path& folder, const ModelDescription& model, int64_t stored_vocabulary,
+                         const ParameterTable& table, WeightSources& sources);
 
 }  // namespace drover

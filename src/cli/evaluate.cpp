@@ -12,6 +12,7 @@
 #include "train/data_checks.h"
 #include "train/evaluation.h"
 #include "train/job_setup.h"
+#include "train/methods/method.h"
 #include "train/plan_report.h"
 #include "train/resume.h"
 
@@ -57,19 +58,18 @@ void run_evaluate(const Arguments& arguments) {
   choose_data(config);
   const Job& job = *arguments.job;
   settle_config(job, config);
-  PreparedRun run(config, job);
-  Blueprint& blueprint = *run.blueprint;
+  PreparedRun run(config, job, Purpose::evaluation);
   const std::vector<EvaluationSet>& sets = run.data.evaluation;
   if (job.world().size() > 1) {
     for (const EvaluationSet& set : sets)
       require_same(job, fingerprint_of(fingerprint_by_file(set.samples)), "the data");
   }
-  const RunPlan plan = plan_evaluation(blueprint, sets, job);
+  const RunPlan plan = plan_evaluation(run, job);
   require_fit(plan);
   log_plan(plan);
-  LoadedModel model(blueprint, job, LoadedModel::Use::inference, plan.fit);
-  model.load();
-  const Evaluation evaluation = evaluate(model, sets).value();
+  const std::unique_ptr<Method> method = make_method({.run = run, .job = job, .fit = plan.fit});
+  method->load();
+  const Evaluation evaluation = evaluate(*method, sets).value();
   if (!job.world().leads()) return;
   if (!std::isfinite(evaluation.loss))
     throw RunError(fmt::format("The loss is {}. Check the model's weights.", evaluation.loss));

@@ -31,13 +31,14 @@ Config settings_for(const Arguments& arguments) {
   return load_inference_settings(std::nullopt, keys);
 }
 
-void print_reply(Dialogue& dialogue, const Decoder& decoder) {
-  const bool finished = dialogue.reply(decoder, [](std::string_view text) { std::cout << text << std::flush; });
+void print_reply(Dialogue& dialogue, const LoadedModel& model) {
+  const bool finished =
+      dialogue.reply(model.engine(), model.share(), [](std::string_view text) { std::cout << text << std::flush; });
   std::cout << '\n' << std::flush;
   if (!finished) log_note("the text is cut off at --max-new-tokens, or at the model's last position");
 }
 
-void converse(Dialogue& dialogue, const Decoder& decoder) {
+void converse(Dialogue& dialogue, const LoadedModel& model) {
   const bool on_terminal = ::isatty(STDIN_FILENO) == 1;
   if (on_terminal) log_info("Each line is a prompt. Ctrl-D ends.");
   std::string line;
@@ -47,7 +48,7 @@ void converse(Dialogue& dialogue, const Decoder& decoder) {
     if (line.ends_with('\r')) line.pop_back();
     if (line.empty()) continue;
     dialogue.ask(line, {"standard input", number});
-    print_reply(dialogue, decoder);
+    print_reply(dialogue, model);
   }
 }
 
@@ -55,12 +56,16 @@ void converse(Dialogue& dialogue, const Decoder& decoder) {
 
 void run_generate(const Arguments& arguments) {
   const Config config = settings_for(arguments);
+  if (config.reward_model) {
+    throw InputError(config.place_of("reward_model"), "a reward model gives scores and no text",
+                     "Use `drover evaluate`, or generate with a language model");
+  }
   Blueprint blueprint(config);
   if (blueprint.codec() == nullptr) {
     throw InputError({config.base_model}, "the model has no tokenizer", "Give one with --tokenizer-config");
   }
   Dialogue dialogue(blueprint.description(), *blueprint.codec(), arguments.chat,
-                    {arguments.max_new_tokens, arguments.temperature, blueprint.stop_tokens()}, config.seed);
+                    {arguments.max_new_tokens, {arguments.temperature}, blueprint.stop_tokens()}, config.seed);
   if (arguments.prompt) dialogue.ask(*arguments.prompt, {"--prompt"});
 
   if (config.memory_limit || config.offload_params == Toggle::on) {
@@ -68,7 +73,7 @@ void run_generate(const Arguments& arguments) {
   }
   LoadedModel model(blueprint, *arguments.job, LoadedModel::Use::inference);
   model.load();
-  (arguments.prompt ? print_reply : converse)(dialogue, model.decoder());
+  (arguments.prompt ? print_reply : converse)(dialogue, model);
 }
 
 }  // namespace drover::cli

@@ -37,13 +37,12 @@ RunPlan plan_with_data(const Config& config, PlanRequest request) {
     throw InputError(config.place_of("datasets"), "there is no data to count steps from",
                      "Add `datasets: [{path: FILE}]`, or set `max_steps` to plan without data");
   }
-  const Blueprint blueprint(config);
-  const PreparedData data = prepare_data_for(blueprint);
+  const PreparedRun run(config, Job(), Purpose::training);
   const std::optional<BatchPlan> batches =
-      config.streams() ? std::nullopt : std::optional(BatchPlan(data.train, config));
-  request.data = &data;
+      config.streams() ? std::nullopt : std::optional(BatchPlan(run.data.train, config));
+  request.has_data = true;
   request.batches = batches ? &*batches : nullptr;
-  return plan_training(blueprint, request);
+  return plan_training(run, request);
 }
 
 // With `max_steps`, data only sharpens the plan, so it is read if that is quick and works.
@@ -58,7 +57,7 @@ RunPlan make_plan(const Config& config, const PlanRequest& request) {
       failure = error.what();
     }
   }
-  RunPlan plan = plan_training(Blueprint(config, Blueprint::Text::left_out), request);
+  RunPlan plan = plan_training(PreparedRun(config, Job(), Purpose::training, PreparedRun::Data::left_out), request);
   if (!failure.empty()) log_warning("the data could not be prepared: " + failure);
   log_note("planned without the data and the tokenizer, as if every row had `sequence_len` tokens");
   if (config.saves_per_epoch && !config.save_total_limit && !config.streams()) {

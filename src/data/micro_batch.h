@@ -1,6 +1,7 @@
 // Rows in the form that the model takes.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -22,6 +23,14 @@ struct MicroBatch {
   std::vector<int32_t> row_ends;         // Tokens after the last are filler, or are being generated.
   // For each document, repeated_tokens() after the one before it. Empty if all tokens are to be computed.
   std::vector<int32_t> repeated;
+  // How many documents and targets come before it in its step, on all ranks.
+  int64_t first_document = 0;
+  int64_t first_target = 0;
+
+  // Without filler.
+  int64_t documents() const {
+    return row_ends.empty() ? 0 : std::ranges::find(document_starts, row_ends.back()) - document_starts.begin();
+  }
 };
 
 enum class Purpose { training, evaluation };

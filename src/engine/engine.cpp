@@ -82,7 +82,7 @@ std::string describe(const Instruction& next, int64_t head) {
 }  // namespace
 
 void Engine::run(const Schedule& schedule, std::span<const MicroBatch> batches,
-                 const std::optional<DropoutSeed>& dropout, Objective& objective) const {
+                 const std::optional<DropoutSeed>& dropout, Objective& objective, KeyValueCache* cache) const {
   std::vector<int64_t> uses_left(batches.size());
   for (const Instruction& next : schedule) uses_left[next.micro_batch] += next.cargo == Cargo::none ? 1 : 0;
 
@@ -98,6 +98,7 @@ void Engine::run(const Schedule& schedule, std::span<const MicroBatch> batches,
     }
     if (!in_flight.contains(index)) in_flight.emplace(index, InFlight{decoder_.begin_pass(batches[index], dropout)});
     InFlight& batch = in_flight.at(index);
+    batch.pass.cache = cache;
     OffloadedTape& offloaded = batch.offloaded[unit];
     if (cargo == Cargo::activations) {
       if (action == Action::put) offloaded.put(batch.tapes[unit], *tier_);
@@ -116,6 +117,11 @@ void Engine::run(const Schedule& schedule, std::span<const MicroBatch> batches,
     if (--uses_left[index] == 0) in_flight.erase(index);
   }
   links.finish();
+}
+
+void Engine::move_all_weights(Action action) const {
+  for (int64_t unit = 0; unit <= std::ssize(decoder_.units()); ++unit)
+    store_.transfer({action, unit, 0, Cargo::weights});
 }
 
 }  // namespace drover

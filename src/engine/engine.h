@@ -21,9 +21,14 @@ class Engine {
   Engine(const Decoder& decoder, Store& store, LowerTier* tier, const Job& job)
       : decoder_(decoder), store_(store), tier_(tier), job_(job) {}
 
-  // Gradients are added to the store's. Without a seed, dropout is off.
+  const Decoder& decoder() const { return decoder_; }
+
+  // Gradients are added to the store's. Without a seed, dropout is off. Only generation has a `cache`.
   void run(const Schedule& schedule, std::span<const MicroBatch> batches, const std::optional<DropoutSeed>& dropout,
-           Objective& objective) const;
+           Objective& objective, KeyValueCache* cache = nullptr) const;
+
+  // Fetches or releases the weights of all units, for many schedules that have no transfers of their own.
+  void move_all_weights(Action action) const;
 
  private:
   const Decoder& decoder_;

@@ -1,1 +1,1 @@
-drover_library(generate PUBLIC drover_model)
+drover_library(generate PUBLIC drover_engine PRIVATE OpenMP::OpenMP_CXX)

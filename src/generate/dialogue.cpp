@@ -40,10 +40,8 @@ void Dialogue::ask(const std::string& prompt, const Place& place) {
   }
 }
 
-bool Dialogue::reply(const Decoder& decoder, const std::function<void(std::string_view)>& on_text) {
-  GenerationOptions options = options_;
-  options.max_new_tokens = std::min(options.max_new_tokens, position_limit_ - std::ssize(prompt_) + 1);
-
+bool Dialogue::reply(const Engine& engine, const ModelShare& share,
+                     const std::function<void(std::string_view)>& on_text) {
   // A token's text depends on its neighbours, so all are decoded each time, and only what is new is passed on.
   std::vector<TokenId> tokens;
   std::string text;
@@ -52,13 +50,15 @@ bool Dialogue::reply(const Decoder& decoder, const std::function<void(std::strin
     if (text.size() > shown) on_text(std::string_view(text).substr(shown));
     shown = std::max(shown, text.size());
   };
-  const auto on_token = [&](TokenId token) {
+  GenerationOptions options = options_;
+  options.on_token = [&](TokenId token) {
     tokens.push_back(token);
     text = codec_.tokenizer.decode(tokens, true);
     const bool may_be_half_a_character = text.ends_with("\uFFFD");
     if (!may_be_half_a_character) show();
   };
-  const bool finished = generate(decoder, prompt_, options, RandomStream(seed_, "sampling", {turns_.size()}), on_token);
+  const Request request{prompt_, RandomStream(seed_, "sampling", {turns_.size()})};
+  const bool finished = generate(engine, share, {&request, 1}, options).front().is_finished;
   show();
   turns_.push_back(text);
   return finished;

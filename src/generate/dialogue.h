@@ -15,7 +15,7 @@ class Dialogue {
   void ask(const std::string& prompt, const Place& place);
 
   // Answers the last prompt, giving `on_text` whole characters as they come. Returns whether the model ended the text.
-  bool reply(const Decoder& decoder, const std::function<void(std::string_view)>& on_text);
+  bool reply(const Engine& engine, const ModelShare& share, const std::function<void(std::string_view)>& on_text);
 
  private:
   std::vector<TokenId> encode_chat(const Place& place) const;

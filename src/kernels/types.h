@@ -17,6 +17,18 @@ struct Matrix {
   int64_t stride = 0;
 };
 
+// The rows of a key/value cache that one query sees, in order: a prompt's, and then those that it has alone.
+struct PastKeys {
+  int32_t first_shared = 0;
+  int32_t shared = 0;
+  int32_t first_own = 0;
+  int32_t own = 0;
+
+  int32_t count() const { return shared + own; }
+  int32_t first_seen(int64_t window) const { return window > 0 && window < count() ? count() - window : 0; }
+  int32_t row(int32_t index) const { return index < shared ? first_shared + index : first_own + index - shared; }
+};
+
 enum class Activation { silu, gelu, gelu_tanh, relu, relu_squared };
 
 struct LossOptions {

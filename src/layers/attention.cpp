@@ -1,5 +1,7 @@
 #include "layers/attention.h"
 
+#include <ATen/ops/index_select.h>
+
 #include "layers/context_parallel.h"
 #include "layers/key_value_cache.h"
 
@@ -61,21 +63,43 @@ at::Tensor Attention::normalise_and_rotate(const Pass& pass, const at::Tensor& p
   return qkv;
 }
 
+// Returns the log-sum-exp, unless it attends to a cache.
+at::Tensor Attention::mix(const Pass& pass, const at::Tensor& qkv, at::Tensor& mixed) const {
+  if (pass.cache != nullptr) {
+    const at::Tensor& cached = pass.cache->store(block_, qkv.slice(1, query_width_));
+    if (!pass.cache->past().empty()) {
+      ops::Attention attention = operands(pass, qkv);
+      attention.k = cached.slice(1, 0, key_width_);
+      attention.v = cached.slice(1, key_width_);
+      pass.ops.attend_to_past(attention, pass.cache->past(), mixed);
+      return {};
+    }
+  }
+  const Repeats& repeats = pass.repeats;
+  if (repeats.rows.empty()) return attend(pass, operands(pass, qkv), mixed);
+  const at::Tensor all = pass.empty(repeats.spread, query_width_);
+  at::Tensor log_sum_exp = attend(pass, operands(pass, qkv.index_select(0, repeats.spread)), all);
+  at::index_select_out(mixed, all, 0, repeats.distinct);
+  return log_sum_exp;
+}
+
+// A repeated token's output is used only where it first stands, but its key and value serve every document.
+void Attention::mix_backward(const Pass& pass, const at::Tensor& qkv, const at::Tensor& mixed,
+                             const at::Tensor& log_sum_exp, const at::Tensor& mixed_grad,
+                             const at::Tensor& qkv_grad) const {
+  const auto& [rows, spread, distinct] = pass.repeats;
+  if (rows.empty()) return attend_backward(pass, operands(pass, qkv), mixed, log_sum_exp, mixed_grad, split(qkv_grad));
+  const at::Tensor all_grad = pass.empty(spread, qkv.size(1));
+  attend_backward(pass, operands(pass, qkv.index_select(0, spread)), mixed.index_select(0, spread), log_sum_exp,
+                  pass.empty(spread, query_width_).zero_().index_copy_(0, distinct, mixed_grad), split(all_grad));
+  qkv_grad.zero_().index_add_(0, spread, all_grad);
+}
+
 at::Tensor Attention::forward(const Pass& pass, const at::Tensor& x, Tape& tape) const {
   const at::Tensor projected = query_key_value_.forward(pass, x);  // [tokens, q + k + v]
   const at::Tensor qkv = normalise_and_rotate(pass, projected);
-  ops::Attention attention = operands(pass, qkv);
-  const at::Tensor mixed = pass.empty(x, query_width_);
-  at::Tensor log_sum_exp;
-
-  const at::Tensor so_far = pass.cache != nullptr ? pass.cache->append(block_, qkv.slice(1, query_width_)) : qkv;
-  if (so_far.size(0) > x.size(0)) {
-    attention.k = so_far.slice(1, 0, key_width_);
-    attention.v = so_far.slice(1, key_width_);
-    pass.ops.attend_to_past(attention, mixed);
-  } else {
-    log_sum_exp = attend(pass, attention, mixed);
-  }
+  at::Tensor mixed = pass.empty(x, query_width_);
+  const at::Tensor log_sum_exp = mix(pass, qkv, mixed);
   tape.push(projected);
   tape.push(log_sum_exp);
   tape.push(mixed);
@@ -90,7 +114,7 @@ at::Tensor Attention::backward(const Pass& pass, const at::Tensor& x, const at::
 
   const at::Tensor qkv_grad = pass.empty(qkv, qkv.size(1));
   const ops::QueryKeyValue gradients = split(qkv_grad);
-  attend_backward(pass, operands(pass, qkv), mixed, log_sum_exp, output_.backward(pass, mixed, out_grad), gradients);
+  mix_backward(pass, qkv, mixed, log_sum_exp, output_.backward(pass, mixed, out_grad), qkv_grad);
   rotate(pass, qkv_grad, true);
   if (head_norms_) {
     const ops::QueryKeyValue inputs = split(projected);

@@ -24,6 +24,9 @@ class Attention {
   ops::Attention operands(const Pass& pass, const at::Tensor& qkv) const;
   void rotate(const Pass& pass, const at::Tensor& qkv, bool inverse) const;
   at::Tensor normalise_and_rotate(const Pass& pass, const at::Tensor& projected) const;
+  at::Tensor mix(const Pass& pass, const at::Tensor& qkv, at::Tensor& mixed) const;
+  void mix_backward(const Pass& pass, const at::Tensor& qkv, const at::Tensor& mixed, const at::Tensor& log_sum_exp,
+                    const at::Tensor& mixed_grad, const at::Tensor& qkv_grad) const;
 
   int64_t block_;
   BlockDescription description_;

@@ -10,11 +10,11 @@ Head::Head(const ModelDescription& model, const ParameterTable& table)
       vocabulary_(table[weight_]),
       cap_(model.logit_cap) {}
 
-at::Tensor Head::project(const Pass& pass, const at::Tensor& normalised) const {
+at::Tensor Head::project(const Pass& pass, const at::Tensor& normalised, float temperature) const {
   const at::Tensor weight = pass.store.weight(weight_);
   at::Tensor out = normalised.new_empty({normalised.size(0), weight.size(0)}, at::kFloat);
-  pass.ops.product(normalised, weight.t(), out, {});
-  if (cap_ > 0) out.div_(cap_).tanh_().mul_(cap_);
+  pass.ops.product(normalised, weight.t(), out, {.scale = cap_ > 0 ? 1 : 1 / temperature});
+  if (cap_ > 0) out.div_(cap_).tanh_().mul_(cap_ / temperature);
   return out;
 }
 
@@ -28,13 +28,15 @@ at::Tensor Head::score(const Pass& pass, const at::Tensor& scores, const Targets
   const at::TensorOptions compute = pass.store.compute_options();
   if (cap_ == 0) return run(compute.dtype() == at::kFloat ? scores : pass.empty(scores, scores.size(1)));
   {
-    const at::Tensor slope = scores.div(cap_).square_().neg_().add_(1);
+    const at::Tensor slope = scores.div(cap_ / targets.temperature).square_().neg_().add_(1);
     run(scores).mul_(slope);
   }
   return scores.to(compute);
 }
 
-at::Tensor Head::logits(const Pass& pass, const at::Tensor& x) const { return project(pass, norm_.forward(pass, x)); }
+at::Tensor Head::logits(const Pass& pass, const at::Tensor& x) const {
+  return vocabulary_.gathered(pass, project(pass, norm_.forward(pass, x), 1));
+}
 
 HeadResult Head::cross_entropy(const Pass& pass, const at::Tensor& x, const Targets& targets,
                                const kernels::LossOptions& options, bool with_gradient) const {
@@ -48,14 +50,24 @@ HeadResult Head::cross_entropy(const Pass& pass, const at::Tensor& x, const Targ
     const auto chunk = [&](const at::Tensor& all) { return all.slice(0, first, first + chunk_size); };
     const at::Tensor inputs = x.index_select(0, chunk(targets.rows));
     const at::Tensor normalised = norm_.forward(pass, inputs);
-    const at::Tensor scores = project(pass, normalised);
-    const at::Tensor scores_grad = score(pass, scores, {{}, chunk(targets.tokens), chunk(targets.weights)}, options,
-                                         chunk(result.losses), with_gradient);
+    const at::Tensor scores = project(pass, normalised, targets.temperature);
+    const at::Tensor losses = chunk(result.losses);
+    const at::Tensor weights = targets.weigh ? x.new_ones(losses.sizes()) : chunk(targets.weights);
+    const at::Tensor scores_grad =
+        score(pass, scores, {.tokens = chunk(targets.tokens), .weights = weights, .temperature = targets.temperature},
+              options, losses, with_gradient);
+    // A row's weight is a factor of both products, so it can be applied to their small sides.
+    const at::Tensor late = targets.weigh ? targets.weigh({first, losses.size(0)}, losses).unsqueeze(1) : at::Tensor();
     if (!with_gradient) continue;
 
-    if (weight_grad.defined()) pass.ops.product(scores_grad.t(), normalised, weight_grad, {.accumulate = true});
+    const float scale = 1 / targets.temperature;
+    if (weight_grad.defined()) {
+      if (late.defined()) normalised.mul_(late);
+      pass.ops.product(scores_grad.t(), normalised, weight_grad, {.accumulate = true, .scale = scale});
+    }
     const at::Tensor inputs_grad = inputs.new_empty(inputs.sizes());
-    pass.ops.product(scores_grad, weight, inputs_grad, {});
+    pass.ops.product(scores_grad, weight, inputs_grad, {.scale = scale});
+    if (late.defined()) inputs_grad.mul_(late);
     norm_.backward(pass, inputs, pass.summed(inputs_grad), inputs_grad, false);
     result.x_grad.index_copy_(0, chunk(targets.rows), inputs_grad);
   }

@@ -1,6 +1,8 @@
 // The final norm and the projection onto the vocabulary. Training makes logits a chunk at a time, never whole.
 #pragma once
 
+#include <functional>
+
 #include "layers/norm.h"
 #include "layers/split_vocabulary.h"
 
@@ -11,6 +13,9 @@ struct Targets {
   at::Tensor rows;     // int64: which token predicts.
   at::Tensor tokens;   // int64: what it should predict.
   at::Tensor weights;  // fp32: the derivative of the objective by its loss.
+  // In place of `weights`, where they depend on the losses: gives those of some targets from theirs.
+  std::function<at::Tensor(const Range& targets, const at::Tensor& losses)> weigh;
+  float temperature = 1;  // Divides the logits.
 };
 
 struct HeadResult {
@@ -26,11 +31,11 @@ class Head {
   HeadResult cross_entropy(const Pass& pass, const at::Tensor& x, const Targets& targets,
                            const kernels::LossOptions& options, bool with_gradient) const;
 
-  // fp32 [rows of x, vocabulary], for the few rows that generation needs.
+  // fp32 [rows of x, vocabulary], for the few rows that generation needs. Every tensor-parallel rank gets all.
   at::Tensor logits(const Pass& pass, const at::Tensor& x) const;
 
  private:
-  at::Tensor project(const Pass& pass, const at::Tensor& normalised) const;
+  at::Tensor project(const Pass& pass, const at::Tensor& normalised, float temperature) const;
   // Writes the losses of `scores`, and returns their gradient in the compute type if it is wanted. Spoils `scores`.
   at::Tensor score(const Pass& pass, const at::Tensor& scores, const Targets& targets,
                    const kernels::LossOptions& options, const at::Tensor& losses, bool with_gradient) const;

@@ -31,6 +31,13 @@ struct Turns {
   at::Tensor cos, sin;
 };
 
+// Where documents start alike, the stream has those tokens once. Only attention needs them in each document.
+struct Repeats {
+  std::vector<int64_t> rows;  // For each token of the micro-batch, its row in the stream. Empty without repeats.
+  at::Tensor spread;          // The same on the device.
+  at::Tensor distinct;        // int64: for each row of the stream, the first token that it stands for.
+};
+
 struct Pass {
   const ops::Operations& ops;
   const Store& store;
@@ -45,6 +52,7 @@ struct Pass {
   at::Tensor all_dropout_keys;       // The same for the whole micro-batch.
   KeyValueCache* cache = nullptr;    // Only in generation.
   std::shared_ptr<Routing> routing;  // Null for a dense model.
+  Repeats repeats;                   // With them, `tokens` counts the stream's rows.
 
   // A matrix of the compute type with a row for each row of `like`.
   at::Tensor empty(const at::Tensor& like, int64_t columns) const {

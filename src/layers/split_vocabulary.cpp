@@ -1,8 +1,22 @@
 #include "layers/split_vocabulary.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
 
 namespace drover {
+
+at::Tensor VocabularyPart::gathered(const Pass& pass, const at::Tensor& logits) const {
+  if (is_whole()) return logits;
+  const Group& group = pass.ranks.tensor;
+  std::vector<at::Tensor> columns;
+  Group::Parts parts;
+  for (int64_t rank = 0; rank < group.size(); ++rank) {
+    const int64_t count = even_share(whole_, group.size(), rank).count;
+    parts.push_back({columns.emplace_back(rank == group.rank() ? logits : logits.new_empty({logits.size(0), count}))});
+  }
+  group.all_gather(parts).wait();
+  return at::cat(columns, 1);
+}
 
 void VocabularyPart::cross_entropy(const Pass& pass, const at::Tensor& logits, const at::Tensor& targets,
                                    const at::Tensor& weights, const kernels::LossOptions& options,

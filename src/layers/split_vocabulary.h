@@ -22,6 +22,9 @@ class VocabularyPart {
     return tokens.lt(rows_.first).logical_or_(tokens.ge(rows_.end())).unsqueeze(1);
   }
 
+  // All columns of the logits, from this rank's.
+  at::Tensor gathered(const Pass& pass, const at::Tensor& logits) const;
+
   // As Operations::cross_entropy, for this rank's columns of the logits, which it overwrites. All ranks get the losses.
   void cross_entropy(const Pass& pass, const at::Tensor& logits, const at::Tensor& targets, const at::Tensor& weights,
                      const kernels::LossOptions& options, const at::Tensor& losses,

@@ -25,11 +25,16 @@ Decoder::Decoder(const ModelShare& share, const ops::Operations& operations, con
       ranks_(ranks),
       width_(share.model.width),
       experts_(share.model.experts.count),
-      head_(share.model, share.table) {
+      skips_repeats_(share.skips_repeats()) {
   const ModelDescription& model = share.model;
   const ParameterTable& table = share.table;
   units_.push_back(make_embedding(model, table));
   for (int64_t block = 0; block < std::ssize(model.blocks); ++block) units_.push_back(make_block(model, table, block));
+  if (model.scalar_head) {
+    scalar_head_.emplace(model, table);
+  } else {
+    head_.emplace(model, table);
+  }
   if (model.rotary) rotary_ = upload_rotary(*model.rotary);
   if (model.window_rotary) window_rotary_ = upload_rotary(*model.window_rotary);
 }
@@ -52,9 +57,29 @@ Turns Decoder::turns_of(const Rotary& rotary, const MicroBatch& batch, const Pas
   return {angles.cos().mul_(rotary.magnitude), angles.sin().mul_(rotary.magnitude)};
 }
 
+Repeats Decoder::repeats_of(const MicroBatch& batch) const {
+  if (!skips_repeats_ || std::ranges::all_of(batch.repeated, std::logical_not())) return {};
+  std::vector<int64_t> rows, distinct;
+  const std::vector<int32_t>& starts = batch.document_starts;
+  for (size_t document = 0; document + 1 < starts.size(); ++document) {
+    for (int32_t token = starts[document]; token < starts[document + 1]; ++token) {
+      const int32_t index = token - starts[document];
+      const bool is_repeated = index < batch.repeated[document];
+      rows.push_back(is_repeated ? rows[starts[document - 1] + index] : std::ssize(distinct));
+      if (!is_repeated) distinct.push_back(token);
+    }
+  }
+  return {rows, upload(rows), upload(distinct)};
+}
+
 Pass Decoder::begin_pass(const MicroBatch& batch, const std::optional<DropoutSeed>& dropout) const {
-  const Range tokens = even_share(std::ssize(batch.ids), ranks_.context.size(), ranks_.context.rank());
-  const auto own = [&](const at::Tensor& all) { return all.narrow(0, tokens.first, tokens.count); };
+  const Repeats repeats = dropout ? Repeats() : repeats_of(batch);
+  const Range tokens = repeats.rows.empty()
+                           ? even_share(std::ssize(batch.ids), ranks_.context.size(), ranks_.context.rank())
+                           : Range{0, repeats.distinct.size(0)};
+  const auto own = [&](const at::Tensor& all) {
+    return repeats.rows.empty() ? all.narrow(0, tokens.first, tokens.count) : all.index_select(0, repeats.distinct);
+  };
   Pass pass{operations_,
             store_,
             ranks_,
@@ -62,6 +87,7 @@ Pass Decoder::begin_pass(const MicroBatch& batch, const std::optional<DropoutSee
             tokens,
             own(upload(batch.ids)).to(at::kLong),
             own(upload(batch.positions)).to(at::kLong)};
+  pass.repeats = repeats;
   if (rotary_) pass.turns = turns_of(*rotary_, batch, pass);
   pass.window_turns = window_rotary_ ? turns_of(*window_rotary_, batch, pass) : pass.turns;
   if (dropout) {

@@ -3,6 +3,7 @@
 
 #include "data/micro_batch.h"
 #include "layers/head.h"
+#include "layers/scalar_head.h"
 #include "layers/upload.h"
 #include "model/units.h"
 
@@ -24,7 +25,11 @@ class Decoder {
 
   // The units before the head, numbered as in the parameter table.
   const std::vector<std::unique_ptr<Unit>>& units() const { return units_; }
-  const Head& head() const { return head_; }
+  // A model has one of these two.
+  const Head& head() const { return head_.value(); }
+  const ScalarHead& scalar_head() const { return scalar_head_.value(); }
+  bool has_scalar_head() const { return scalar_head_.has_value(); }
+  const Ranks& ranks() const { return ranks_; }
   // Room for this rank's part of a micro-batch's residual stream.
   at::Tensor empty_stream(const Pass& pass) const {
     return pass.ids.new_empty({pass.tokens.count, width_}, at::kFloat);
@@ -46,6 +51,7 @@ class Decoder {
     int64_t long_from = 0;
   };
 
+  Repeats repeats_of(const MicroBatch& batch) const;
   Rotary upload_rotary(const RotaryDescription& rotary) const;
   Turns turns_of(const Rotary& rotary, const MicroBatch& batch, const Pass& pass) const;
 
@@ -54,8 +60,10 @@ class Decoder {
   const Ranks& ranks_;
   int64_t width_;
   int64_t experts_;
+  bool skips_repeats_;
   std::vector<std::unique_ptr<Unit>> units_;
-  Head head_;
+  std::optional<Head> head_;
+  std::optional<ScalarHead> scalar_head_;
   std::optional<Rotary> rotary_;
   std::optional<Rotary> window_rotary_;
 };

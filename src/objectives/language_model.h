@@ -1,7 +1,7 @@
 // Next-token prediction. The loss is summed over every micro-batch and divided once, by their whole weight.
 #pragma once
 
-#include "engine/engine.h"
+#include "objectives/targets.h"
 
 namespace drover {
 
@@ -11,15 +11,13 @@ class LanguageModelLoss final : public Objective {
   LanguageModelLoss(const Config& config, const Decoder& decoder, double total_weight);
 
   at::Tensor add_loss(const Pass& pass, const MicroBatch& batch, const at::Tensor& x, bool with_gradient) override;
-
-  // This rank's share, to be summed over ranks. Waits for the device.
-  double weighted_sum() const { return weighted_sum_.item<double>(); }
+  Means means() const { return means_.over_ranks(); }
 
  private:
   const Decoder& decoder_;
   kernels::LossOptions options_;
   double total_weight_;
-  at::Tensor weighted_sum_;
+  DeviceMeans means_;
 };
 
 }  // namespace drover

@@ -95,6 +95,11 @@ class CpuOperations final : public Operations {
                             matrix(gradients.k), matrix(gradients.v));
   }
 
+  void attend_to_past(const Attention& attention, std::span<const kernels::PastKeys> past,
+                      const at::Tensor& out) const override {
+    cpu::attend_to_past(raw(attention), past, matrix(out));
+  }
+
   void cross_entropy(const at::Tensor& logits, const at::Tensor& targets, const at::Tensor& weights,
                      const kernels::LossOptions& options, const at::Tensor& losses,
                      const at::Tensor& logits_grad) const override {

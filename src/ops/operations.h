@@ -87,8 +87,9 @@ class Operations {
                                  const at::Tensor& log_sum_exp) const;
   virtual void attention_backward(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp,
                                   const at::Tensor& out_grad, const QueryKeyValue& gradients) const;
-  // For generation: the queries are the last tokens of the one document that `k` and `v` hold.
-  virtual void attend_to_past(const Attention& attention, const at::Tensor& out) const;
+  // For generation: `k` and `v` are a cache, of which each query sees its `past`.
+  virtual void attend_to_past(const Attention& attention, std::span<const kernels::PastKeys> past,
+                              const at::Tensor& out) const;
 
   // `logits` is fp32, `targets` int64. `logits_grad` may be undefined, or `logits`.
   virtual void cross_entropy(const at::Tensor& logits, const at::Tensor& targets, const at::Tensor& weights,

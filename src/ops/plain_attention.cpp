@@ -1,6 +1,7 @@
 // The plain form of attention: a band of queries at a time against the keys that they can see.
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 
 #include <algorithm>
 #include <limits>
@@ -101,8 +102,17 @@ void Operations::attention_forward(const Attention& attention, const at::Tensor&
   }
 }
 
-void Operations::attend_to_past(const Attention& attention, const at::Tensor& out) const {
-  attend(attention, {attention, band_ending_at(attention, 0, attention.q.size(0), 0, attention.k.size(0))}, out);
+void Operations::attend_to_past(const Attention& attention, std::span<const kernels::PastKeys> past,
+                                const at::Tensor& out) const {
+  for (int64_t query = 0; const kernels::PastKeys& keys : past) {
+    const auto seen = [&](const at::Tensor& cache) {
+      return at::cat({cache.narrow(0, keys.first_shared, keys.shared), cache.narrow(0, keys.first_own, keys.own)});
+    };
+    Attention one = attention;
+    one.k = seen(attention.k);
+    one.v = seen(attention.v);
+    attend(one, {one, band_ending_at(one, query++, 1, 0, keys.count())}, out);
+  }
 }
 
 void Operations::attention_backward(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp,

@@ -7,6 +7,7 @@
 
 #include "data/batch_plan.h"
 #include "plan/pieces.h"
+#include "plan/workload.h"
 
 namespace drover {
 namespace {
@@ -19,8 +20,9 @@ class Survey {
       BatchShape& shape = rows_.emplace_back();
       for (const int64_t index : row) {
         shape.tokens += samples.length(index);
-        shape.targets += samples.targets(index);
-        shape.longest_document = std::max(shape.longest_document, samples.length(index));
+        shape.targets += options.targets_prompts ? samples.length(index) : samples.targets(index);
+        shape.longest_document = std::max(shape.longest_document, samples.longest_document(index));
+        if (options.repeats_prompts) shape.distinct_tokens += samples.length(index) - samples.repeated(index);
       }
     }
   }
@@ -29,7 +31,8 @@ class Survey {
     std::vector<BatchShape> sums(1);  // Of the rows before each.
     for (const int64_t row : rows) {
       sums.push_back({sums.back().tokens + rows_[row].tokens, sums.back().targets + rows_[row].targets, 0,
-                      std::max(sums.back().longest_document, rows_[row].longest_document)});
+                      std::max(sums.back().longest_document, rows_[row].longest_document), 0,
+                      sums.back().distinct_tokens + rows_[row].distinct_tokens});
     }
     for (auto& [size, largest] : largest_) {
       largest.longest_document = std::max(largest.longest_document, sums.back().longest_document);
@@ -39,6 +42,8 @@ class Survey {
         const int64_t targets = through_last.targets - sums[first].targets;
         largest.tokens = std::max(largest.tokens, tokens);
         largest.targets = std::max(largest.targets, targets);
+        largest.distinct_tokens =
+            std::max(largest.distinct_tokens, through_last.distinct_tokens - sums[first].distinct_tokens);
         largest.head_chunk = std::max(largest.head_chunk, head_chunk_tokens(targets, options_.vocabulary));
       }
     }
@@ -59,8 +64,7 @@ class Survey {
   BatchShapes largest_;
 };
 
-}  // namespace
-
+// `configured`, and sizes that cut any data-parallel rank's share of `rows` into micro-batches about alike.
 std::vector<int64_t> micro_batch_sizes(int64_t rows, int64_t ranks, int64_t configured) {
   std::set<int64_t> sizes = {configured, 1};
   for (const int64_t data_ranks : divisors(ranks)) {
@@ -69,6 +73,27 @@ std::vector<int64_t> micro_batch_sizes(int64_t rows, int64_t ranks, int64_t conf
     }
   }
   return {sizes.begin(), sizes.end()};
+}
+
+}  // namespace
+
+BatchOptions batch_options(const Config& config, int64_t ranks, int64_t vocabulary) {
+  const int64_t rows = rows_per_update(config);
+  BatchOptions options{.sizes = micro_batch_sizes(rows, ranks, config.micro_batch_size),
+                       .vocabulary = vocabulary,
+                       .starts_anywhere = ranks > 1,
+                       .has_pairs = config.data_kind() == DataKind::pairs,
+                       .targets_prompts = config.rl == RlKind::orpo,
+                       .repeats_prompts = repeats_prompts(config)};
+  if (!config.has_rollouts()) return options;
+  options.new_tokens = config.trl.max_completion_length;
+  if (rows == config.global_batch_size) options.group = config.trl.num_generations.value();  // Minibatches mix them.
+  return options;
+}
+
+int64_t prompts_among(int64_t rows, int64_t group, bool starts_anywhere) {
+  if (!starts_anywhere && (rows % group == 0 || group % rows == 0)) return divide_rounding_up(rows, group);
+  return 1 + divide_rounding_up(rows - 1, group);
 }
 
 BatchShapes training_shapes(const SampleSet& samples, const BatchPlan& plan, const BatchOptions& options) {
@@ -81,25 +106,37 @@ BatchShapes training_shapes(const SampleSet& samples, const BatchPlan& plan, con
   return survey.largest();
 }
 
-void add_evaluation_shapes(const RowSet& set, const BatchOptions& options, BatchShapes& shapes) {
+BatchShapes evaluation_shapes(const RowSet& set, const BatchOptions& options) {
   Survey survey(set.samples, set.rows, options);
   survey.add_all_rows(false);
-  for (const auto& [size, shape] : survey.largest()) {
+  return survey.largest();
+}
+
+void raise_shapes(const BatchShapes& more, BatchShapes& shapes) {
+  const auto computed = [](const BatchShape& it) { return it.distinct_tokens > 0 ? it.distinct_tokens : it.tokens; };
+  for (const auto& [size, shape] : more) {
+    BatchShape& raised = shapes[size];
+    if (raised.distinct_tokens + shape.distinct_tokens > 0)
+      raised.distinct_tokens = std::max(computed(raised), computed(shape));
     for (const auto field : {&BatchShape::tokens, &BatchShape::targets, &BatchShape::head_chunk,
                              &BatchShape::longest_document, &BatchShape::rows}) {
-      shapes[size].*field = std::max(shapes[size].*field, shape.*field);
+      raised.*field = std::max(raised.*field, shape.*field);
     }
   }
 }
 
 BatchShapes full_row_shapes(int64_t sequence_len, const BatchOptions& options) {
   constexpr int64_t most_tokens = std::numeric_limits<int32_t>::max();  // Keeps the plan's sums from overflowing.
-  const int64_t length = std::min(sequence_len, most_tokens);
+  const int64_t prompt = std::min(sequence_len, most_tokens);
+  const int64_t document = std::min(prompt + std::min(options.new_tokens, most_tokens), most_tokens);
+  const int64_t length = std::min((options.has_pairs ? 2 : 1) * document, most_tokens);
   BatchShapes shapes;
   for (const int64_t size : options.sizes) {
     const int64_t rows = std::min(size, most_tokens / length);
-    const int64_t targets = rows * length;
-    shapes[size] = {rows * length, targets, head_chunk_tokens(targets, options.vocabulary), length, rows};
+    const int64_t targets = rows * (options.new_tokens > 0 ? std::min(options.new_tokens, length) : length);
+    const int64_t repeats = rows - prompts_among(rows, options.group, options.starts_anywhere);
+    shapes[size] = {rows * length, targets, head_chunk_tokens(targets, options.vocabulary),
+                    document,      rows,    options.repeats_prompts ? rows * length - repeats * (prompt - 1) : 0};
   }
   return shapes;
 }

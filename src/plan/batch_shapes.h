@@ -8,6 +8,7 @@
 namespace drover {
 
 class BatchPlan;
+struct Config;
 
 // Each field is the most over all micro-batches.
 struct BatchShape {
@@ -16,6 +17,7 @@ struct BatchShape {
   int64_t head_chunk = 0;
   int64_t longest_document = 0;
   int64_t rows = 0;
+  int64_t distinct_tokens = 0;  // Without repeated prompts; 0 where no prompt repeats.
 };
 
 using BatchShapes = std::map<int64_t, BatchShape>;  // By micro-batch size.
@@ -24,15 +26,24 @@ struct BatchOptions {
   std::vector<int64_t> sizes;
   int64_t vocabulary = 0;
   bool starts_anywhere = false;  // With several ranks, a micro-batch may start at any row of a step.
+  bool has_pairs = false;
+  bool targets_prompts = false;  // Tokens may be targets whatever their labels.
+  bool repeats_prompts = false;
+  // With rollouts: the most tokens that follow a prompt, and how many rows in a row have the same.
+  int64_t new_tokens = 0;
+  int64_t group = 1;
 };
 
-// `configured`, and sizes that cut any data-parallel rank's share of `rows` into micro-batches about alike.
-std::vector<int64_t> micro_batch_sizes(int64_t rows, int64_t ranks, int64_t configured);
+BatchOptions batch_options(const Config& config, int64_t ranks, int64_t vocabulary);
+
+// The most prompts that `rows` completions in a row can have.
+int64_t prompts_among(int64_t rows, int64_t group, bool starts_anywhere);
 
 BatchShapes training_shapes(const SampleSet& samples, const BatchPlan& plan, const BatchOptions& options);
-// Raises `shapes` to hold these rows too.
-void add_evaluation_shapes(const RowSet& set, const BatchOptions& options, BatchShapes& shapes);
-// The worst case, for a stream and for a plan without data.
+BatchShapes evaluation_shapes(const RowSet& set, const BatchOptions& options);
+// Raises `shapes` to hold `more` too.
+void raise_shapes(const BatchShapes& more, BatchShapes& shapes);
+// The worst case, for a stream, for rollouts and for a plan without data.
 BatchShapes full_row_shapes(int64_t sequence_len, const BatchOptions& options);
 
 }  // namespace drover

@@ -39,7 +39,7 @@ struct MicroBatchOptions {
 };
 
 MicroBatchOptions micro_batch_options(const Workload& work, const Machine& machine, const Mesh& mesh) {
-  const int64_t rows = divide_rounding_up(work.config.global_batch_size, mesh.data_ranks());
+  const int64_t rows = divide_rounding_up(rows_per_update(work.config), mesh.data_ranks());
   const int64_t configured = std::min(work.config.micro_batch_size, rows);
   if (!work.config.micro_batch_is_open) return {{configured}, {configured}};
   // A pipeline idles unless it has several micro-batches for each stage.
@@ -71,7 +71,8 @@ class Search {
   }
 
   Fit run() {
-    const std::optional<Choices> found = first_that_fits();
+    std::optional<Choices> found = first_that_fits();
+    if (found && work_.config.has_rollouts()) widen_rollouts(*found);
     Fit fit = found ? judge(*found, planner_.plan(*found)) : closest();
     if (layouts_.fast.size() + layouts_.lean.size() == 1) return fit;
     const Choices whole = leanest_batches({.mesh = layouts_.fast.front()}, Recompute::fewest);
@@ -93,9 +94,13 @@ class Search {
     if (!work_.trains() || setting == Toggle::off || (setting == Toggle::automatic && amount == Recompute::fewest))
       return 0;
     int64_t blocks = 0;
-    for (int64_t stage = 0; stage < mesh.size.pipeline; ++stage) {
-      blocks =
-          std::max(blocks, recomputable_blocks(work_.table, stage_units(work_.model, mesh.size.pipeline, stage)).count);
+    const auto raise = [&](const ModelDescription& model, const ParameterTable& table) {
+      for (int64_t stage = 0; stage < mesh.size.pipeline; ++stage)
+        blocks = std::max(blocks, recomputable_blocks(table, stage_units(model, mesh.size.pipeline, stage)).count);
+    };
+    raise(work_.model, work_.table);
+    for (const PlannedModel& companion : work_.companions) {
+      if (companion.is_trained) raise(companion.model, companion.table);
     }
     return blocks;
   }
@@ -158,6 +163,14 @@ class Search {
       return true;
     }
     return false;
+  }
+
+  // Generation has a peak of its own, so its batch takes what the other choices leave.
+  void widen_rollouts(Choices& choices) {
+    const int64_t most = work_.config.trl.rollout_batch_size.value_or(machine_.device == DeviceKind::cpu ? 64 : 256);
+    const int64_t rows = divide_rounding_up(work_.config.global_batch_size, choices.mesh.data_ranks());
+    int64_t& size = choices.rollout_batch_size;
+    for (size = std::min(most, rows); size > 1 && !fits(choices);) size = divide_rounding_up(size, 2);
   }
 
   Fit closest() {

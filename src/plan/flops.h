@@ -9,7 +9,8 @@
 namespace drover {
 
 // Of the forward and backward passes over one micro-batch: matrix products and attention, a multiply-add being 2.
+// Only attention has work for `repeated_tokens`.
 double training_flops(const ModelDescription& model, const ParameterTable& table,
-                      std::span<const int32_t> document_starts, int64_t trained_tokens);
+                      std::span<const int32_t> document_starts, int64_t trained_tokens, int64_t repeated_tokens = 0);
 
 }  // namespace drover

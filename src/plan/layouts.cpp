@@ -53,6 +53,11 @@ bool suits(const Axes& size, const ModelDescription& model) {
   return size.tensor <= most_tensor_ranks(model) && size.pipeline <= std::ssize(model.blocks);
 }
 
+bool suits(const Axes& size, const Workload& work) {
+  return suits(size, work.model) && (size.context == 1 || !work.config.has_rollouts()) &&
+         std::ranges::all_of(work.companions, [&](const PlannedModel& it) { return suits(size, it.model); });
+}
+
 // What is wrong with `expert_parallel_size` on any number of ranks.
 std::optional<std::string> expert_split_problem(const Workload& work) {
   const int64_t expert = work.config.expert_parallel_size.value_or(1);
@@ -63,12 +68,12 @@ std::optional<std::string> expert_split_problem(const Workload& work) {
   return fmt::format("`{}` is {}, which does not divide the {} data-parallel ranks", expert_key, expert, data_ranks);
 }
 
-std::vector<Mesh> all_meshes(int64_t ranks, const ModelDescription& model) {
+std::vector<Mesh> all_meshes(int64_t ranks, const Workload& work) {
   std::vector<Mesh> meshes;
   for (const int64_t pipeline : divisors(ranks)) {
     for (const int64_t tensor : divisors(ranks / pipeline)) {
-      if (!suits({.pipeline = pipeline, .tensor = tensor}, model)) continue;
       for (const int64_t context : divisors(ranks / pipeline / tensor)) {
+        if (!suits({.pipeline = pipeline, .context = context, .tensor = tensor}, work)) continue;
         const int64_t data = ranks / pipeline / tensor / context;
         for (const int64_t shard : divisors(data)) meshes.push_back({{pipeline, data / shard, shard, context, tensor}});
       }
@@ -90,7 +95,7 @@ std::vector<Mesh> all_meshes(int64_t ranks, const ModelDescription& model) {
     }
     return sum;
   };
-  std::vector<Mesh> nearest = all_meshes(ranks, work.model);
+  std::vector<Mesh> nearest = all_meshes(ranks, work);
   std::erase_if(nearest, [&](const Mesh& mesh) { return config.zero_stage == 0 && mesh.size.shard > 1; });
   const int64_t expert = config.expert_parallel_size.value_or(1);
   for (Mesh& mesh : nearest) {
@@ -102,26 +107,32 @@ std::vector<Mesh> all_meshes(int64_t ranks, const ModelDescription& model) {
   nearest.resize(std::min<size_t>(nearest.size(), 3));
   std::vector<std::string> lines;
   std::ranges::transform(nearest, std::back_inserter(lines), describe_mesh);
-  const std::string launch = suits(written, work.model) && !expert_split_problem(work)
+  const std::string launch = suits(written, work) && !expert_split_problem(work)
                                  ? fmt::format("Start {0} ranks with `--nproc {0}`, or use", written_ranks(config))
                                  : "Use";
   throw InputError(config.place_of(key), problem,
                    fmt::format("{} one of the nearest layouts that work: {}", launch, fmt::join(lines, "; or ")));
 }
 
+void check_suits(const Workload& work, int64_t ranks, const ModelDescription& model, std::string_view name) {
+  const Axes size = written_sizes(work.config);
+  if (size.tensor > most_tensor_ranks(model)) {
+    refuse(work, ranks, "tensor_parallel_size",
+           fmt::format("`tensor_parallel_size` is {}, and the {}'s heads and widths allow at most {}", size.tensor,
+                       name, most_tensor_ranks(model)));
+  }
+  if (!suits(size, model)) {
+    refuse(work, ranks, "pipeline_parallel_size",
+           fmt::format("`pipeline_parallel_size` is {}, and the {} has {} blocks", size.pipeline, name,
+                       model.blocks.size()));
+  }
+}
+
 void check_written_layout(const Workload& work, int64_t ranks) {
   const Config& config = work.config;
   const Axes size = written_sizes(config);
-  if (size.tensor > most_tensor_ranks(work.model)) {
-    refuse(work, ranks, "tensor_parallel_size",
-           fmt::format("`tensor_parallel_size` is {}, and this model's heads and widths allow at most {}", size.tensor,
-                       most_tensor_ranks(work.model)));
-  }
-  if (!suits(size, work.model)) {
-    refuse(work, ranks, "pipeline_parallel_size",
-           fmt::format("`pipeline_parallel_size` is {}, and the model has {} blocks", size.pipeline,
-                       work.model.blocks.size()));
-  }
+  check_suits(work, ranks, work.model, "model");
+  for (const PlannedModel& companion : work.companions) check_suits(work, ranks, companion.model, companion.name);
   if (const auto problem = expert_split_problem(work)) refuse(work, ranks, expert_key, *problem);
   const bool is_complete = has_written_data_ranks(config);
   const int64_t written = written_ranks(config);
@@ -185,8 +196,7 @@ LayoutOptions layout_options(const Workload& work, const Machine& machine) {
   // Sharding leaves a rank a whole micro-batch's activations, and a whole block's weights while it runs.
   for (const int64_t count : divisors(std::gcd(machine.ranks, machine.ranks_per_host))) {
     for (const Axes& size : {Axes{.tensor = count}, Axes{.context = count}}) {
-      if (count > 1 && suits(size, work.model))
-        options.lean.push_back(data_parallel_options(config, machine, size).back());
+      if (count > 1 && suits(size, work)) options.lean.push_back(data_parallel_options(config, machine, size).back());
     }
   }
   return options;

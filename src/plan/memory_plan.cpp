@@ -22,7 +22,7 @@ void add(Breakdown& sum, const Breakdown& more, int64_t times = 1) {
   sum.workspace += times * more.workspace;
 }
 
-std::vector<UnitStore> stored_bytes(const Workload& work, const ModelShare& share, int64_t element_bytes) {
+std::vector<UnitStore> stored_bytes(const Workload& work, const ModelShare& share, bool trains, int64_t element_bytes) {
   std::vector<UnitStore> units(share.table.units());
   for (const Parameter& row : share.table.rows()) {
     if (!row.placement.is_held) continue;
@@ -31,7 +31,7 @@ std::vector<UnitStore> stored_bytes(const Workload& work, const ModelShare& shar
     UnitStore& unit = units[row.unit];
     unit.kept.weights += weight_bytes * (share.mesh.shards_weights() ? own : row.size());
     unit.fetched.weights += weight_bytes * row.size();
-    if (!row.trainable || !work.trains()) continue;
+    if (!row.trainable || !trains) continue;
     unit.kept.gradients += 4 * (share.mesh.shards_gradients() ? own : row.size());
     unit.fetched.gradients += 4 * row.size();
     unit.kept.optimizer += 4 * own * (optimizer_slots(work.config.optimizer, row) + (weight_bytes < 4 ? 1 : 0));
@@ -52,13 +52,14 @@ int64_t streaming_bytes(const Workload& work, const ParameterTable& table, const
 }
 
 // A rank holds one whole matrix, beside either the iteration's tensors or another rank's pieces.
-int64_t muon_bytes(const Workload& work, const ModelShare& share, int64_t element_bytes) {
+int64_t muon_bytes(const Workload& work, const PlannedModel& whole, const ModelShare& share, int64_t element_bytes) {
   int64_t most = 0;
-  for (const Parameter& row : work.table.rows()) {
-    if (!work.trains() || !row.trainable || !takes_muon(work.config.optimizer, row) || !share.units.contains(row.unit))
+  for (const Parameter& row : whole.table.rows()) {
+    if (!whole.is_trained || !row.trainable || !takes_muon(work.config.optimizer, row) ||
+        !share.units.contains(row.unit))
       continue;
     int64_t beside = share.mesh.ranks() > share.mesh.size.pipeline ? 4 * row.size() : 0;
-    for (const Range& part : logical_matrices(work.model, row)) {
+    for (const Range& part : logical_matrices(whole.model, row)) {
       const int64_t rows = part.count * row.row_groups, side = std::min(rows, row.shape[1]);
       const int64_t iterating = 2 * element_bytes * (rows * row.shape[1] + side * side);
       beside = std::max(beside, iterating * (work.config.fused_kernels || element_bytes == 4 ? 1 : 3));
@@ -81,8 +82,10 @@ int64_t program_bytes(const Workload& work, const Machine& machine, const Choice
       batch.tokens / choices.micro_batch_size *
       std::min<int64_t>(work.config.global_batch_size / choices.mesh.data_ranks(), int64_t{1} << 24);
   constexpr int64_t message_passing = 24 * mebibyte;
+  int64_t tensors = work.table.size();
+  for (const PlannedModel& companion : work.companions) tensors += companion.table.size();
   const int64_t bytes = code_and_libraries + (machine.ranks > 1 ? message_passing : 0) + work.data_bytes +
-                        for_each_batched_token * step_tokens + for_each_tensor * work.table.size();
+                        for_each_batched_token * step_tokens + for_each_tensor * tensors;
   if (machine.device != DeviceKind::cpu) return bytes;
   const int64_t attention = 4 * (5 * machine.threads + 2) * batch.longest_document * work.model.head_size;
   return bytes + machine.threads * for_each_thread +
@@ -93,6 +96,29 @@ int64_t program_bytes(const Workload& work, const Machine& machine, const Choice
 int64_t widest_rank(const ModelDescription& model, int64_t ranks) {
   return std::ranges::max(std::views::iota(int64_t{0}, ranks), {},
                           [&](int64_t rank) { return head_share(model, ranks, rank).query.count; });
+}
+
+int64_t cache_bytes(const Workload& work, const ModelShare& share, const Choices& choices, int64_t element_bytes) {
+  const TrlConfig& trl = work.config.trl;
+  const int64_t group = work.trains() ? trl.num_generations.value() : 1;
+  const bool starts_anywhere = work.config.global_batch_size % (choices.mesh.data_ranks() * group) != 0;
+  // Evaluation has one completion for each prompt.
+  const int64_t prompts =
+      prompts_among(choices.rollout_batch_size, work.evaluation.empty() ? group : 1, starts_anywhere);
+  constexpr int64_t most_tokens = int64_t{1} << 24;
+  const int64_t rows = prompts * std::min(work.longest_prompt, most_tokens) +
+                       choices.rollout_batch_size * std::min(trl.max_completion_length, most_tokens);
+  const int64_t blocks = std::min(share.units.end(), share.table.units() - 1) - std::max<int64_t>(share.units.first, 1);
+  return blocks * rows * 2 * share.model.key_width() * element_bytes;
+}
+
+// A pass over some prompts, which is no larger than a micro-batch's, or the logits and what sampling makes of them.
+int64_t generating_bytes(const Workload& work, const ModelShare& share, const Choices& choices,
+                         const WorkingBytes& working) {
+  int64_t most = 4 * work.model.vocabulary * choices.rollout_batch_size * (choices.mesh.size.tensor > 1 ? 3 : 1);
+  for (int64_t unit = share.units.first; unit < std::min(share.units.end(), share.table.units() - 1); ++unit)
+    most = std::max(most, working.units[unit].forward);
+  return working.inputs + working.stream + most;
 }
 
 void add_to_host(const MemoryPlan& rank, int64_t ranks, const Machine& machine, MemoryPlan& plan) {
@@ -117,67 +143,93 @@ Schedule planned_evaluation(const ModelShare& share, const Choices& choices, int
   return with_transfers(evaluation_schedule(share, micro_batches), share, choices.offloading());
 }
 
-// The largest rank of a pipeline stage.
-struct MemoryPlanner::Stage {
+// A model's share on the largest rank of a pipeline stage.
+struct MemoryPlanner::Held {
   ModelShare share;
   Arithmetic arithmetic;
+  bool is_trained = false;
   std::vector<UnitStore> stored;
   int64_t muon_bytes = 0;
   std::map<const BatchShape*, WorkingBytes> working;
 
-  const WorkingBytes& working_for(const BatchShape& batch) {
+  const WorkingBytes& working_for(const BatchShapes& shapes, const Choices& choices) {
+    const BatchShape& batch = shapes.at(choices.micro_batch_size);
     if (!working.contains(&batch)) working[&batch] = working_bytes(share, batch, arithmetic);
     return working[&batch];
   }
 };
 
-MemoryPlanner::MemoryPlanner(const Workload& work, const Machine& machine) : work_(work), machine_(machine) {}
+struct MemoryPlanner::Stage {
+  std::vector<Held> models;  // The main one first.
+};
+
+MemoryPlanner::MemoryPlanner(const Workload& work, const Machine& machine)
+    : work_(work), machine_(machine), models_{{"", work.model, work.table, work.rules, work.trains()}} {
+  models_.insert(models_.end(), work.companions.begin(), work.companions.end());
+}
+
 MemoryPlanner::~MemoryPlanner() = default;
 
 MemoryPlanner::Stage& MemoryPlanner::stage_of(const Mesh& mesh, int64_t index) {
   for (const std::unique_ptr<Stage>& known : stages_) {
-    if (known->share.mesh == mesh && known->share.at.pipeline == index) return *known;
+    const ModelShare& share = known->models.front().share;
+    if (share.mesh == mesh && share.at.pipeline == index) return *known;
   }
-  const Axes at{index, 0, 0, 0, widest_rank(work_.model, mesh.size.tensor)};
-  Stage& stage = *stages_.emplace_back(
-      std::make_unique<Stage>(share_of(work_.model, work_.table, work_.rules.is_sharded, mesh, at),
-                              Arithmetic{machine_.computes_in_bf16(work_.config) ? 2 : 4, work_.config.fused_kernels}));
-  stage.stored = stored_bytes(work_, stage.share, stage.arithmetic.element_bytes);
-  stage.muon_bytes = muon_bytes(work_, stage.share, stage.arithmetic.element_bytes);
+  Stage& stage = *stages_.emplace_back(std::make_unique<Stage>());
+  const Arithmetic arithmetic{machine_.computes_in_bf16(work_.config) ? 2 : 4, work_.config.fused_kernels};
+  for (const PlannedModel& whole : models_) {
+    const Axes at{index, 0, 0, 0, widest_rank(whole.model, mesh.size.tensor)};
+    Held& held = stage.models.emplace_back(share_of(whole.model, whole.table, whole.rules.is_sharded, mesh, at),
+                                           arithmetic, whole.is_trained);
+    held.stored = stored_bytes(work_, held.share, held.is_trained, arithmetic.element_bytes);
+    held.muon_bytes = muon_bytes(work_, whole, held.share, arithmetic.element_bytes);
+    for (size_t unit = 0; whole.lender && unit < held.stored.size(); ++unit)
+      held.stored[unit].fetched.weights += stage.models[*whole.lender].stored[unit].fetched.weights;
+  }
   return stage;
+}
+
+void MemoryPlanner::walk_through(Held& held, const Choices& choices, MemoryWalk& walk) const {
+  const ModelShare& share = held.share;
+  walk.add_moment(streaming_bytes(work_, share.table, choices, held.arithmetic.element_bytes) + held.muon_bytes);
+  // Once the pipeline is full, each further micro-batch repeats the last.
+  const int64_t followed =
+      std::min(choices.micro_batches(work_.config.global_batch_size), share.mesh.size.pipeline - share.at.pipeline + 1);
+  if (work_.trains()) {
+    walk.follow((held.is_trained ? planned_training : planned_evaluation)(share, choices, followed),
+                held.working_for(work_.training, choices));
+  }
+  if (!work_.evaluation.empty())
+    walk.follow(planned_evaluation(share, choices, 2), held.working_for(work_.evaluation, choices));
 }
 
 // Leaves out what is of a host.
 MemoryPlan MemoryPlanner::plan_rank(Stage& stage, const Choices& choices, bool follows_schedule) const {
-  const ModelShare& share = stage.share;
   MemoryPlan plan;
   Breakdown resident;
-  for (const auto& [kept, fetched] : stage.stored) {
-    add(choices.offload_params ? plan.offloaded : resident, {.weights = kept.weights, .gradients = kept.gradients});
-    (choices.offload_optimizer ? plan.offloaded : resident).optimizer += kept.optimizer;
+  for (const Held& held : stage.models) {
+    for (const auto& [kept, fetched] : held.stored) {
+      add(choices.offload_params ? plan.offloaded : resident, {.weights = kept.weights, .gradients = kept.gradients});
+      (choices.offload_optimizer ? plan.offloaded : resident).optimizer += kept.optimizer;
+    }
+  }
+  const int64_t element_bytes = stage.models.front().arithmetic.element_bytes;
+  for (Held& held : stage.models) {
+    MemoryWalk walk(resident, held.stored, choices);
+    const WorkingBytes& working = held.working_for(work_.main_shapes(), choices);
+    follows_schedule ? walk_through(held, choices, walk) : walk.glance(held.share, working, held.is_trained);
+    if (work_.config.has_rollouts() && &held == &stage.models.front()) {
+      walk.add_rollout(cache_bytes(work_, held.share, choices, element_bytes),
+                       generating_bytes(work_, held.share, choices, working));
+    }
+    plan.offloaded.activations = std::max(plan.offloaded.activations, walk.most_activations_away());
+    if (walk.peak().total() > plan.device.total()) plan.device = walk.peak();
   }
 
-  MemoryWalk walk(resident, stage.stored, choices);
-  const auto working = [&](const BatchShapes& shapes) -> const WorkingBytes& {
-    return stage.working_for(shapes.at(choices.micro_batch_size));
-  };
-  if (follows_schedule) {
-    walk.add_moment(streaming_bytes(work_, share.table, choices, stage.arithmetic.element_bytes) + stage.muon_bytes);
-    // Once the pipeline is full, each further micro-batch repeats the last.
-    const int64_t followed = std::min(choices.micro_batches(work_.config.global_batch_size),
-                                      share.mesh.size.pipeline - share.at.pipeline + 1);
-    if (work_.trains()) walk.follow(planned_training(share, choices, followed), working(work_.training));
-    if (!work_.evaluation.empty()) walk.follow(planned_evaluation(share, choices, 2), working(work_.evaluation));
-  } else {
-    walk.glance(share, working(work_.main_shapes()), work_.trains());
-  }
-  plan.offloaded.activations = walk.most_activations_away();
-
-  plan.device = walk.peak();
   plan.tensor_bytes = plan.device.total();
   const int64_t gaps = 16 * mebibyte + (plan.tensor_bytes - resident.total()) / 32;
   plan.stages = {{plan.tensor_bytes + gaps, plan.offloaded.total()}};
-  plan.program_bytes = program_bytes(work_, machine_, choices, stage.arithmetic.element_bytes < 4);
+  plan.program_bytes = program_bytes(work_, machine_, choices, element_bytes < 4);
   plan.device.workspace += gaps + (machine_.device == DeviceKind::cpu ? plan.program_bytes : gpu_runtime);
   return plan;
 }

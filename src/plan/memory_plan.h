@@ -41,6 +41,8 @@ struct MemoryPlan {
   std::vector<Stage> stages;
 };
 
+class MemoryWalk;
+
 // Remembers what plans for one workload have in common, since a search makes hundreds.
 class MemoryPlanner {
  public:
@@ -53,14 +55,17 @@ class MemoryPlanner {
   MemoryPlan lower_bound(const Choices& choices) { return add_up(choices, false); }
 
  private:
+  struct Held;
   struct Stage;
 
   MemoryPlan add_up(const Choices& choices, bool follows_schedule);
   Stage& stage_of(const Mesh& mesh, int64_t index);
+  void walk_through(Held& held, const Choices& choices, MemoryWalk& walk) const;
   MemoryPlan plan_rank(Stage& stage, const Choices& choices, bool follows_schedule) const;
 
   const Workload& work_;
   const Machine& machine_;
+  std::vector<PlannedModel> models_;  // The main one, and then its companions.
   std::vector<std::unique_ptr<Stage>> stages_;
 };
 

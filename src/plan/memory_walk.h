@@ -30,6 +30,15 @@ class MemoryWalk {
     if (moment.total() > peak_.total()) peak_ = moment;
   }
 
+  // Generation holds all of the rank's weights and a key/value cache.
+  void add_rollout(int64_t cache, int64_t workspace) {
+    const Breakdown before = held_;
+    for (const UnitStore& unit : stored_) held_.weights += choices_.fetches_weights() ? unit.fetched.weights : 0;
+    held_.activations += cache;
+    add_moment(workspace);
+    held_ = before;
+  }
+
   void follow(const Schedule& schedule, const WorkingBytes& working) {
     const int64_t at_start = held_.activations;
     std::map<int64_t, int64_t> computations_left;
@@ -55,10 +64,9 @@ class MemoryWalk {
   // Two moments that `follow` would also meet: each unit at work, and the end of a forward pass.
   void glance(const ModelShare& share, const WorkingBytes& working, bool trains) {
     const Range kept = trains ? recomputable_blocks(share.table, share.units) : Range();
-    const bool fetches_weights = choices_.offload_params || choices_.mesh.shards_weights();
     int64_t saved = 0;
     for (int64_t unit = share.units.first; unit < share.units.end(); ++unit) {
-      add_moment(working.units[unit].forward + (fetches_weights ? stored_[unit].fetched.weights : 0));
+      add_moment(working.units[unit].forward + (choices_.fetches_weights() ? stored_[unit].fetched.weights : 0));
       if (!kept.contains(unit) || choices_.offload_activations) continue;
       saved += working.stream + (unit < kept.first + choices_.recomputed_blocks ? 0 : working.units[unit].saved);
     }

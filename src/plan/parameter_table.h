@@ -47,7 +47,7 @@ enum class PartialGradient { none, all, key_value_sharers };
 
 // Where a rank's part of a parameter lies in the whole.
 struct Placement {
-  bool is_held = true;              // It is of this pipeline stage, and not another rank's expert.
+  bool is_held = true;              // It is of this pipeline stage, and neither another rank's expert nor borrowed.
   bool is_expert_parallel = false;  // It is sharded and summed only among the ranks with the same experts.
   int64_t whole_rows = 0;
   std::vector<Range> rows;  // Those of the whole that make up the part, in order.

@@ -71,7 +71,7 @@ class Placer {
     placement.is_sharded = wants_sharding && size.shard > 1 && (row.trainable || mesh_.shards_weights());
     placement.own = placement.is_sharded ? even_share(shape[0], size.shard, at.shard) : Range{0, shape[0]};
     count_copies(row, size, at, placement);
-    if (row.expert && !experts_.contains(*row.expert)) placement.is_held = false;
+    if (row.is_borrowed || (row.expert && !experts_.contains(*row.expert))) placement.is_held = false;
     table.place(id, std::move(shape), std::move(placement));
   }
 

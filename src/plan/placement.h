@@ -33,6 +33,12 @@ struct ModelShare {
   ModelDescription model;
   ParameterTable table;  // The whole model's ids, with this rank's shapes.
   Range units;           // Those that it runs.
+
+  // Whether a prompt that repeats may be computed once. Routers count tokens, LongRoPE looks at a document's end, and
+  // context-parallel ranks cut through documents.
+  bool skips_repeats() const {
+    return model.experts.count == 0 && !(model.rotary && model.rotary->long_from > 0) && mesh.size.context == 1;
+  }
 };
 
 ModelShare share_of(const ModelDescription& model, const ParameterTable& table, const std::vector<bool>& is_sharded,

@@ -55,8 +55,7 @@ std::string add_adapter(Workload& work) {
 // To the longest power of two that fits with every row full.
 std::string shorten_rows(Workload& work, const Machine& machine) {
   constexpr int64_t shortest = 64;
-  BatchOptions options{.vocabulary = work.model.vocabulary};
-  for (const auto& [size, shape] : work.main_shapes()) options.sizes.push_back(size);
+  const BatchOptions options = batch_options(work.config, machine.ranks, work.model.vocabulary);
   const int64_t longest = work.main_shapes().at(1).tokens;
   Workload shorter = work;
   std::string setting;
@@ -64,7 +63,9 @@ std::string shorten_rows(Workload& work, const Machine& machine) {
     for (BatchShapes* shapes : {&shorter.training, &shorter.evaluation}) {
       if (!shapes->empty()) *shapes = full_row_shapes(length, options);
     }
+    shorter.longest_prompt = length;
     if (!can_fit(shorter, machine)) break;
+    work.longest_prompt = length;
     work.training = shorter.training;
     work.evaluation = shorter.evaluation;
     setting = fmt::format("`sequence_len: {}`", length);

@@ -149,6 +149,13 @@ void apply_lora(const LoraSettings& settings, ParameterTable& table) {
   }
 }
 
+void save_scalar_head(const ParameterTable& table, LoraSettings& settings) {
+  for (const Parameter& row : table.rows()) {
+    if (row.role == Role::scalar_head && !is_saved(row.name, settings.modules_to_save))
+      settings.modules_to_save.push_back(row.module());
+  }
+}
+
 LoraSettings lora_settings_from(const Config& config, const ParameterTable& table) {
   LoraSettings settings{.targets = config.lora_target_modules,
                         .modules_to_save = config.lora_modules_to_save,
@@ -160,6 +167,8 @@ LoraSettings lora_settings_from(const Config& config, const ParameterTable& tabl
   settings.keep_tied = table.has_tied_head() && std::ranges::all_of(names_of(table[0]), [&](const auto& name) {
                          return is_saved(name, settings.modules_to_save);
                        });
+
+  save_scalar_head(table, settings);
 
   std::set<std::string> all_linears;
   for (const Parameter& row : table.rows()) {

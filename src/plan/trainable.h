@@ -25,6 +25,9 @@ struct LoraSettings {
 // Freezes the model, then adds trainable LoRA matrices and unfreezes `modules_to_save`. Matches names as PEFT does.
 void apply_lora(const LoraSettings& settings, ParameterTable& table);
 
+// An adapter trains a scalar head whole, as PEFT's do.
+void save_scalar_head(const ParameterTable& table, LoraSettings& settings);
+
 // The settings of a new adapter for the model in `table`.
 LoraSettings lora_settings_from(const Config& config, const ParameterTable& table);
 

@@ -1,6 +1,7 @@
 #include "plan/working_bytes.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace drover {
 namespace {
@@ -13,12 +14,14 @@ struct LinearBytes {
 
 class Counter {
  public:
-  Counter(const ModelShare& share, const BatchShape& batch, const Arithmetic& arithmetic)
+  // Attention works on `spread_tokens` where some of the batch's stand for several.
+  Counter(const ModelShare& share, const BatchShape& batch, int64_t spread_tokens, const Arithmetic& arithmetic)
       : model_(share.model),
         table_(share.table),
         mesh_(share.mesh.size),
         expert_ranks_(share.mesh.expert),
         batch_(batch),
+        spread_tokens_(spread_tokens),
         arithmetic_(arithmetic) {}
 
   int64_t wide(int64_t columns) const { return 4 * batch_.tokens * columns; }
@@ -41,6 +44,10 @@ class Counter {
   }
 
   UnitBytes head() const {
+    if (model_.scalar_head) {
+      const int64_t inputs = for_tokens(batch_.targets).stream();
+      return {0, 2 * inputs + plain(3 * inputs), stream() + 3 * inputs + plain(4 * inputs)};
+    }
     const int64_t chunk = batch_.head_chunk;
     const int64_t logits = 4 * chunk * model_.vocabulary;
     const int64_t inputs = 4 * chunk * model_.width;
@@ -106,7 +113,7 @@ class Counter {
     const int64_t projected = narrow(model_.query_width() + 2 * model_.key_width());
     const int64_t normed_copy = model_.query_key_norm ? projected : 0;
     const int64_t mixed = narrow(model_.query_width());
-    const int64_t saved = projected + mixed + wide(model_.heads);
+    const int64_t saved = projected + mixed + 4 * std::max(batch_.tokens, spread_tokens_) * model_.heads;
     const int64_t result = narrow(model_.width);
 
     constexpr int64_t queries_per_band = 128;
@@ -115,10 +122,12 @@ class Counter {
     // Context-parallel ranks hold their own heads of all tokens, and a copy of what they send.
     const int64_t heads = divide_rounding_up(model_.heads, mesh_.context);
     const int64_t key_heads = divide_rounding_up(heads * model_.key_value_heads, model_.heads);
-    const int64_t queries = mesh_.context > 1 ? mesh_.context * narrow(heads * model_.head_size) : 0;
-    const int64_t keys = mesh_.context > 1 ? mesh_.context * narrow(key_heads * model_.head_size) : 0;
-    const int64_t attending = 2 * queries + 2 * keys + std::max(scores, queries);
-    const int64_t deriving = 4 * queries + 4 * keys + std::max(scores, queries);
+    const Counter copied = for_tokens(mesh_.context > 1 ? mesh_.context * batch_.tokens : spread_tokens_);
+    const int64_t queries = copied.narrow(heads * model_.head_size);
+    const int64_t keys = copied.narrow(key_heads * model_.head_size);
+    const int64_t beside = std::max(scores, mesh_.context > 1 ? queries : 0);
+    const int64_t attending = 2 * queries + 2 * keys + beside;
+    const int64_t deriving = 4 * queries + 4 * keys + beside;
     return {saved,
             std::max(projected + input.forward, saved + normed_copy + std::max(attending, result + output.forward)),
             normed_copy + projected + std::max(mixed + std::max(deriving, output.backward), result + input.backward)};
@@ -178,16 +187,19 @@ class Counter {
   Axes mesh_;
   int64_t expert_ranks_;
   BatchShape batch_;
+  int64_t spread_tokens_;
   Arithmetic arithmetic_;
 };
 
 }  // namespace
 
 WorkingBytes working_bytes(const ModelShare& share, BatchShape batch, const Arithmetic& arithmetic) {
+  const bool spreads = batch.distinct_tokens > 0 && share.skips_repeats();
+  const int64_t spread_tokens = spreads ? std::exchange(batch.tokens, batch.distinct_tokens) : 0;
   batch.tokens = divide_rounding_up(batch.tokens, share.mesh.size.context);
   batch.targets = std::min(batch.targets, batch.tokens);
   batch.head_chunk = std::min(batch.head_chunk, batch.tokens);
-  const Counter counter(share, batch, arithmetic);
+  const Counter counter(share, batch, spread_tokens, arithmetic);
   constexpr int64_t words_per_token = 5;  // An int64 id and position, and a dropout key.
   int64_t turns = 0;                      // A cosine and a sine for each frequency.
   for (const auto* rotary : {&share.model.rotary, &share.model.window_rotary}) {

@@ -10,6 +10,26 @@
 
 namespace drover {
 
+// A step has several updates only in PPO.
+inline int64_t rows_per_update(const Config& config) {
+  return divide_rounding_up(config.global_batch_size, config.rl == RlKind::ppo ? config.trl.num_mini_batches : 1);
+}
+
+// Whether neighbouring documents have the same prompt, and would get the same numbers for it.
+inline bool repeats_prompts(const Config& config) {
+  if (config.has_rollouts()) return config.trl.num_generations > 1;
+  return config.data_kind() == DataKind::pairs && config.trl.disable_dropout;
+}
+
+struct PlannedModel {
+  std::string name;
+  ModelDescription model;
+  ParameterTable table;
+  RuleMatches rules;
+  bool is_trained = false;
+  std::optional<size_t> lender;  // Of its borrowed parameters: 0 is the main model, and the companions follow.
+};
+
 struct Workload {
   Config config;
   ModelDescription model;
@@ -18,6 +38,9 @@ struct Workload {
   BatchShapes training;    // Empty for a run that only evaluates.
   BatchShapes evaluation;  // Empty without evaluation data.
   int64_t data_bytes = 0;  // The samples and the tokenizer.
+  // Further models. They have the main one's layout and micro-batches, and no two work at the same time.
+  std::vector<PlannedModel> companions;
+  int64_t longest_prompt = 0;  // With rollouts.
 
   bool trains() const { return !training.empty(); }
   const BatchShapes& main_shapes() const { return trains() ? training : evaluation; }
@@ -51,8 +74,10 @@ struct Choices {
   bool offload_activations = false;
   bool offload_params = false;
   Mesh mesh;
+  int64_t rollout_batch_size = 1;  // The completions that a rank generates at once.
 
   bool offloads() const { return offload_optimizer || offload_activations || offload_params; }
+  bool fetches_weights() const { return offload_params || mesh.shards_weights(); }
   Offloading offloading() const { return {offload_params, offload_activations}; }
   // Of each data-parallel rank.
   int64_t micro_batches(int64_t rows) const { return divide_rounding_up(rows, micro_batch_size * mesh.data_ranks()); }

@@ -9,24 +9,46 @@ namespace drover {
 
 Json Evaluation::fields() const {
   Json json = {{"eval_loss", loss}, {"eval_tokens", tokens}};
+  for (const auto& [figure, value] : figures) json["eval_" + figure] = value;
   for (const Evaluation& dataset : datasets) {
     json["eval_loss/" + dataset.name] = dataset.loss;
     json["eval_tokens/" + dataset.name] = dataset.tokens;
+    for (const auto& [figure, value] : dataset.figures) json["eval_" + figure + "/" + dataset.name] = value;
   }
   return json;
 }
 
-MetricsFile::MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier)
-    : path_(folder / metrics_file_name) {
-  if (earlier) copy_file_whole(*earlier / metrics_file_name, path_);
+LineFile::LineFile(fs::path path, const std::optional<fs::path>& earlier) : path_(std::move(path)) {
+  if (earlier) copy_file_whole(*earlier / path_.filename(), path_);
   stream_.open(path_, earlier ? std::ios::app : std::ios::trunc);
   check();
 }
 
-void MetricsFile::copy_to(const fs::path& folder) const {
+void LineFile::copy_to(const fs::path& folder) const {
   // A file that someone removed is no reason to lose the checkpoint.
-  if (!fs::exists(path_)) return write_file(folder / metrics_file_name, "");
-  copy_file_whole(path_, folder / metrics_file_name);
+  if (!fs::exists(path_)) return write_file(folder / path_.filename(), "");
+  copy_file_whole(path_, folder / path_.filename());
+}
+
+void LineFile::add(const std::string& line) {
+  stream_ << line + "\n" << std::flush;
+  check();
+}
+
+void LineFile::check() const {
+  if (!stream_) throw unwritable(path_, errno);
+}
+
+std::string json_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+MetricsFile::MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier, bool has_rollouts)
+    : metrics_(folder / metrics_file_name, earlier) {
+  if (has_rollouts) completions_.emplace(folder / "completions.jsonl", earlier);
+}
+
+void MetricsFile::copy_to(const fs::path& folder) const {
+  metrics_.copy_to(folder);
+  if (completions_) completions_->copy_to(folder);
 }
 
 void MetricsFile::add(const StepMetrics& metrics) {
@@ -47,22 +69,15 @@ void MetricsFile::add(const StepMetrics& metrics) {
     line["expert_load_max"] = routers->expert_load_max;
     line["expert_dropped"] = routers->expert_dropped;
   }
-  write(line);
+  for (const auto& [figure, value] : metrics.figures) line[figure] = value;
+  metrics_.add(json_line(line));
+  for (const std::string& completion : metrics.completions) completions_.value().add(completion);
 }
 
 void MetricsFile::add(int64_t step, const Evaluation& evaluation) {
   Json line = {{"step", step}};
   line.update(evaluation.fields());
-  write(line);
-}
-
-void MetricsFile::write(const Json& line) {
-  stream_ << line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n" << std::flush;
-  check();
-}
-
-void MetricsFile::check() const {
-  if (!stream_) throw unwritable(path_, errno);
+  metrics_.add(json_line(line));
 }
 
 }  // namespace drover

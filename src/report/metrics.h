@@ -1,4 +1,4 @@
-// metrics.jsonl: a line for each logged step and each evaluation.
+// metrics.jsonl: a line for each logged step and each evaluation. And completions.jsonl, with some of each rollout.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "base/json_fwd.h"
+#include "objectives/means.h"
 #include "objectives/router_metrics.h"
 
 namespace drover {
@@ -25,6 +26,8 @@ struct StepMetrics {
   double flops = 0;               // Of each rank, on average.
   int64_t peak_memory_bytes = 0;  // Of the largest.
   std::optional<RouterMetrics> routers;
+  Figures figures;                       // The objective's own.
+  std::vector<std::string> completions;  // Lines for completions.jsonl.
 
   double tokens_per_second() const { return static_cast<double>(tokens) / step_time; }
 };
@@ -34,17 +37,36 @@ struct Evaluation {
   int64_t tokens = 0;  // Those that count in the loss.
   std::string name;
   std::vector<Evaluation> datasets;  // Each one's own, if there are several.
+  Figures figures;
 
   Json fields() const;  // As metrics.jsonl and `drover evaluate` name them.
 };
 
 constexpr const char* metrics_file_name = "metrics.jsonl";
 
+// On one line, whatever bytes its texts hold.
+std::string json_line(const Json& json);
+
 // Each line is flushed, so that the file can be followed. Failures throw RunError.
-class MetricsFile {
+class LineFile {
  public:
   // Starts the file afresh, or as a copy of the one in `earlier`.
-  MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier);
+  LineFile(fs::path path, const std::optional<fs::path>& earlier);
+
+  void copy_to(const fs::path& folder) const;
+  void add(const std::string& line);
+
+ private:
+  void check() const;
+
+  fs::path path_;
+  std::ofstream stream_;
+};
+
+class MetricsFile {
+ public:
+  // `earlier` is the checkpoint that the run goes on from.
+  MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier, bool has_rollouts);
 
   void copy_to(const fs::path& folder) const;
 
@@ -52,11 +74,8 @@ class MetricsFile {
   void add(int64_t step, const Evaluation& evaluation);
 
  private:
-  void write(const Json& line);
-  void check() const;
-
-  fs::path path_;
-  std::ofstream stream_;
+  LineFile metrics_;
+  std::optional<LineFile> completions_;
 };
 
 }  // namespace drover

@@ -81,6 +81,12 @@ const Store::Flat& Store::weights_of(ParameterId id) const {
 
 at::Tensor Store::stacked_weight(const std::vector<ParameterId>& ids) const {
   const ParameterId first = ids.front();
+  if (table_[first].is_borrowed) {
+    std::vector<ParameterId> lent(ids.size());
+    std::ranges::transform(ids, lent.begin(),
+                           [&](ParameterId id) { return options_.lender->table_.at(table_[id].name); });
+    return options_.lender->stacked_weight(lent);
+  }
   std::vector<int64_t> shape = table_[first].shape;
   shape[0] = 0;
   int64_t size = 0;

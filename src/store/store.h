@@ -15,12 +15,15 @@
 
 namespace drover {
 
+class Store;
+
 struct StoreOptions {
   at::Device device = at::kCPU;
   at::ScalarType compute_type = at::kFloat;  // Of matrices. Vectors are always fp32.
   std::optional<OptimizerKind> optimizer;    // Set for training.
   LowerTier* parameter_tier = nullptr;       // For weights and gradients; null keeps them on the device.
   LowerTier* optimizer_tier = nullptr;       // For its state, and for masters that are not the weights themselves.
+  Store* lender = nullptr;                   // Has the borrowed parameters, under the same names and in the same units.
 };
 
 // A piece of a trained parameter. All but the weight are fp32, and the master may be the weight itself.

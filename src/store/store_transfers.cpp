@@ -142,6 +142,7 @@ void Store::transfer_gradients(Action action, Unit& unit) {
 void Store::transfer(const Instruction& instruction) {
   Unit& unit = units_[instruction.unit];
   if (instruction.cargo == Cargo::gradients) return transfer_gradients(instruction.action, unit);
+  if (options_.lender != nullptr) options_.lender->transfer(instruction);
   for (Flat* flat : {&unit.matrices, &unit.vectors}) {
     if (instruction.action == Action::fetch) {
       fetch_weights(*flat);

@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "ops/backend.h"
+#include "rewards/rules.h"
 
 namespace drover {
 namespace {
@@ -25,19 +26,57 @@ bool check_length(const ModelDescription& model, int64_t length, std::string_vie
   return true;
 }
 
+std::vector<const SampleSet*> all_samples(const PreparedData& data) {
+  std::vector<const SampleSet*> sets = {&data.train};
+  for (const EvaluationSet& set : data.evaluation) sets.push_back(&set.samples);
+  return sets;
+}
+
 void check_positions(const ModelDescription& model, const Config& config, const PreparedData& data) {
   if (config.streams() &&
       check_length(model, config.sequence_len, "a row of the stream may have", config.place_of("sequence_len")))
     return;
-  std::vector<const SampleSet*> sets = {&data.train};
-  for (const EvaluationSet& set : data.evaluation) sets.push_back(&set.samples);
-  for (const SampleSet* samples : sets) {
+  for (const SampleSet* samples : all_samples(data)) {
     for (int64_t index = 0; index < samples->size(); ++index) {
-      if (samples->length(index) <= model.max_positions) continue;
-      check_length(model, samples->length(index), "the sample has", (*samples)[index].place);
+      if (samples->longest_document(index) <= model.max_positions) continue;
+      check_length(model, samples->longest_document(index), "the sample has", (*samples)[index].place);
       return;
     }
   }
+}
+
+void check_prompts(const PreparedRun& run) {
+  const Config& config = run.blueprint->config();
+  if (run.blueprint->codec() == nullptr)
+    throw InputError(config.place_of("rl"), "rollouts need a tokenizer, and the model has none",
+                     "Set `tokenizer_config`");
+  for (const SampleSet* prompts : all_samples(run.data)) check_reward_fields(config.trl.rewards, *prompts);
+  std::vector<const Blueprint*> readers = {&*run.blueprint};
+  for (const Companion& companion : run.companions) {
+    if (companion.is_trained()) readers.push_back(&*companion.blueprint);
+  }
+  const int64_t prompt = longest_sample(run.data);
+  for (const Blueprint* reader : readers) {
+    const ModelDescription& model = reader->description();
+    if (model.rotary || config.trl.max_completion_length <= model.max_positions - prompt) continue;
+    throw InputError(config.place_of("trl.max_completion_length"),
+                     fmt::format("a prompt has {} tokens and its completion up to {}, and {} has {} positions", prompt,
+                                 config.trl.max_completion_length, reader->config().base_model, model.max_positions),
+                     "Lower `trl.max_completion_length`, or `sequence_len`, which limits the prompts");
+  }
+}
+
+MixedInTexts prepare_mixed_in(const Blueprint& policy) {
+  Config config = policy.config();
+  config.global_batch_size = config.trl.ptx_batch_size.value_or(rows_per_update(config));
+  config.rl = RlKind::none;
+  config.datasets = config.trl.ptx_datasets;
+  config.places["datasets"] = config.place_of("trl.ptx_datasets");
+  config.test_datasets.clear();
+  config.val_set_size = 0;
+  PreparedData data = prepare_data({config, policy.codec(), policy.description().vocabulary});
+  check_positions(policy.description(), config, data);
+  return {std::move(config), std::move(data.train)};
 }
 
 std::vector<bool> tokens_used(const SampleSet& samples, int64_t vocabulary) {
@@ -68,6 +107,14 @@ std::string token_names(const std::set<int64_t>& ids, const TextCodec* codec) {
 
 }  // namespace
 
+int64_t longest_sample(const PreparedData& data) {
+  int64_t longest = 0;
+  for (const SampleSet* samples : all_samples(data)) {
+    for (int64_t index = 0; index < samples->size(); ++index) longest = std::max(longest, samples->length(index));
+  }
+  return longest;
+}
+
 DataContext data_context(const Blueprint& blueprint) {
   return {blueprint.config(), blueprint.codec(), blueprint.description().vocabulary};
 }
@@ -80,9 +127,16 @@ PreparedData prepare_data_for(const Blueprint& blueprint) {
   return data;
 }
 
-PreparedRun::PreparedRun(const Config& config, const Job& job) {
+PreparedRun::PreparedRun(const Config& config, const Job& job, Purpose purpose, Data wanted) {
   job.now_doing("preparing the data");
-  job.one_rank_first([&] { data = prepare_data_for(blueprint.emplace(config)); });
+  job.one_rank_first([&] {
+    const Blueprint::Text text = wanted == Data::wanted ? Blueprint::Text::wanted : Blueprint::Text::left_out;
+    companions = find_companions(blueprint.emplace(config, text), purpose == Purpose::training, text);
+    if (wanted == Data::left_out) return;
+    data = prepare_data_for(*blueprint);
+    if (config.has_rollouts()) check_prompts(*this);
+    if (purpose == Purpose::training && config.trl.ptx_coef > 0) mixed_in = prepare_mixed_in(*blueprint);
+  });
 }
 
 void warn_of_untrainable_tokens(const Blueprint& blueprint, const InitialWeights& weights, const SampleSet& samples) {

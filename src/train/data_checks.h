@@ -4,22 +4,35 @@
 #include "checkpoint/blueprint.h"
 #include "checkpoint/initial_weights.h"
 #include "comm/job.h"
+#include "data/micro_batch.h"
 #include "data/prepare.h"
+#include "train/companions.h"
 
 namespace drover {
 
 DataContext data_context(const Blueprint& blueprint);
+int64_t longest_sample(const PreparedData& data);  // Of the training and the evaluation data.
 
 // Prepares the config's data. A sample longer than the model's positions is an InputError where they are learned, and
 // otherwise a warning.
 PreparedData prepare_data_for(const Blueprint& blueprint);
 
-// A config's model and data, which one rank of each host downloads and tokenizes.
+// The texts that PPO mixes into its updates.
+struct MixedInTexts {
+  Config config;  // As if they were a run's, whose steps are those updates.
+  SampleSet samples;
+};
+
+// A config's models and data, which one rank of each host downloads and tokenizes.
 struct PreparedRun {
-  PreparedRun(const Config& config, const Job& job);
+  enum class Data { wanted, left_out };  // With the tokenizers.
+
+  PreparedRun(const Config& config, const Job& job, Purpose purpose, Data wanted = Data::wanted);
 
   std::optional<Blueprint> blueprint;  // Always set.
+  Companions companions;
   PreparedData data;
+  std::optional<MixedInTexts> mixed_in;
 };
 
 // Warns of the tokens in `samples` whose embedding is new or blank, and frozen.

@@ -2,13 +2,12 @@
 #pragma once
 
 #include "data/prepare.h"
-#include "report/metrics.h"
-#include "train/loaded_model.h"
+#include "train/methods/method.h"
 
 namespace drover {
 
 // Over all sets together, and for each of several, whatever the batching. Dropout is off. Unset if a stop signal cut it
 // short.
-std::optional<Evaluation> evaluate(const LoadedModel& model, const std::vector<EvaluationSet>& sets);
+std::optional<Evaluation> evaluate(Method& method, const std::vector<EvaluationSet>& sets);
 
 }  // namespace drover

@@ -38,11 +38,12 @@ std::unique_ptr<LowerTier> make_tier(const Config& config, const ops::Backend& b
 }
 
 StoreOptions store_options(const Config& config, const ops::Backend& backend, LoadedModel::Use use,
-                           const Choices& choices, LowerTier* tier) {
+                           const Choices& choices, LowerTier* tier, Store* lender) {
   StoreOptions options{.device = backend.device,
                        .compute_type = backend.compute_type,
                        .parameter_tier = choices.offload_params ? tier : nullptr,
-                       .optimizer_tier = choices.offload_optimizer ? tier : nullptr};
+                       .optimizer_tier = choices.offload_optimizer ? tier : nullptr,
+                       .lender = lender};
   if (use == LoadedModel::Use::training) options.optimizer = config.optimizer;
   return options;
 }
@@ -52,8 +53,9 @@ StoreOptions store_options(const Config& config, const ops::Backend& backend, Lo
 fs::path offload_folder(const Config& config) { return config.offload_dir.value_or(config.output_dir); }
 
 LoadedModel::LoadedModel(Blueprint& blueprint, const Job& job, Use use, const std::optional<Fit>& plan,
-                         const Checkpoint* resumed)
+                         const Checkpoint* resumed, const Company& company)
     : blueprint_(blueprint),
+      run_config_(company.main != nullptr ? company.main->run_config_ : blueprint.config()),
       job_(job),
       use_(use),
       resumed_(resumed),
@@ -63,20 +65,27 @@ LoadedModel::LoadedModel(Blueprint& blueprint, const Job& job, Use use, const st
       backend_(ops::start_backend(blueprint.config())),
       initial_(blueprint.description(), blueprint.table(), open_sources(blueprint, job, resumed),
                blueprint.config().seed),
-      tier_(make_tier(blueprint.config(), backend_, plan, share_.at.pipeline)),
-      store_(share_, ranks_, store_options(blueprint.config(), backend_, use, choices_, tier_.get())),
+      name_(company.name.empty() ? "model" : company.name),
+      tier_(company.main != nullptr ? company.main->tier_
+                                    : make_tier(blueprint.config(), backend_, plan, share_.at.pipeline)),
+      store_(share_, ranks_,
+             store_options(blueprint.config(), backend_, use, choices_, tier_.get(),
+                           company.lender != nullptr ? &company.lender->store_ : nullptr)),
       state_(blueprint, share_.table, initial_, store_, ranks_.world),
       decoder_(share_, *backend_.operations, store_, ranks_),
       engine_(decoder_, store_, tier_.get(), job) {
   if (plan) tensor_arena().keep_at_most(plan->memory.stages[share_.at.pipeline].heap_bytes);
-  if (job.world().size() > 1) require_same(job, initial_.fingerprint(false), "the base model");
+  if (job.world().size() > 1)
+    require_same(job, initial_.fingerprint(false), company.main != nullptr ? "the " + name_ : "the base model");
 }
 
 void LoadedModel::load() {
   const ParameterTable& table = blueprint_.table();
   const std::string trained =
       use_ == Use::training ? fmt::format(", {} of them trained", format_count(table.count_elements(true))) : "";
-  log_info(fmt::format("Model: {}, {} parameters{}; {}", blueprint_.description().family,
+  std::string title = name_;
+  title[0] = static_cast<char>(std::toupper(title[0]));
+  log_info(fmt::format("{}: {}, {} parameters{}; {}", title, blueprint_.description().family,
                        format_count(table.count_elements(false)), trained, backend_.summary));
 
   job_.now_doing("loading");

@@ -16,15 +16,23 @@ class LoadedModel {
  public:
   enum class Use { inference, training };
 
+  // For a further model of a run.
+  struct Company {
+    LoadedModel* main;    // Whose lower tier it uses, if the two are in memory at once.
+    LoadedModel* lender;  // Of its borrowed parameters, if it has any.
+    std::string name;
+  };
+
   // Checks the files' headers and takes the memory, but reads no weight yet. Keeps the references. All ranks make each
   // call. Without a plan, nothing is offloaded. A model that resumes from `resumed` needs its base only for what is
   // frozen.
   LoadedModel(Blueprint& blueprint, const Job& job, Use use, const std::optional<Fit>& plan = {},
-              const Checkpoint* resumed = nullptr);
+              const Checkpoint* resumed = nullptr, const Company& company = {});
 
   void load();
 
   const Blueprint& blueprint() const { return blueprint_; }
+  const Config& run_config() const { return run_config_; }  // A further model's blueprint has a config of its own.
   const Job& job() const { return job_; }
   const ModelShare& share() const { return share_; }
   const Choices& choices() const { return choices_; }
@@ -40,6 +48,7 @@ class LoadedModel {
 
  private:
   const Blueprint& blueprint_;
+  const Config& run_config_;
   const Job& job_;
   Use use_;
   const Checkpoint* resumed_;
@@ -48,7 +57,8 @@ class LoadedModel {
   Ranks ranks_;
   ops::Backend backend_;
   InitialWeights initial_;
-  std::unique_ptr<LowerTier> tier_;
+  std::string name_;
+  std::shared_ptr<LowerTier> tier_;
   Store store_;
   TrainingState state_;
   Decoder decoder_;

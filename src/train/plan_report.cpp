@@ -37,6 +37,10 @@ std::string describe_choices(const RunPlan& plan) {
                                     : fmt::format("of {} blocks", plan.work.model.blocks.size()),
                                 mark(config.gradient_checkpointing == Toggle::automatic)));
   }
+  if (config.has_rollouts()) {
+    parts.push_back(fmt::format("rollout_batch_size {}{}", choices.rollout_batch_size,
+                                mark(config.trl.rollout_batch_size != choices.rollout_batch_size)));
+  }
   const auto add = [&](bool is_used, const char* key, Toggle setting) {
     if (is_used) parts.push_back(fmt::format("{}{}", key, mark(setting == Toggle::automatic)));
   };
@@ -74,6 +78,25 @@ std::string describe_layout(const RunPlan& plan) {
   return fmt::format("{} on {}; {}{}; {}", counted(machine.ranks, "rank"), counted(machine.hosts, "host"),
                      describe_mesh(plan.fit.choices.mesh), reason.empty() ? "" : fmt::format(" (chosen: {})", reason),
                      device);
+}
+
+int64_t borrowed_elements(const ParameterTable& table) {
+  int64_t count = 0;
+  for (const Parameter& row : table.rows()) count += row.is_borrowed ? row.size() : 0;
+  return count;
+}
+
+int64_t trained_elements(const PlannedModel& companion) {
+  return companion.is_trained ? companion.table.count_elements(true) : 0;
+}
+
+std::string describe_companion(const PlannedModel& companion, const Workload& work) {
+  std::string text =
+      fmt::format("{}: {}, {} parameters, {} of them trained", companion.name, companion.model.family,
+                  format_count(companion.table.count_elements(false)), format_count(trained_elements(companion)));
+  if (!companion.lender) return text;
+  return fmt::format("{} and {} shared with the {}", text, format_count(borrowed_elements(companion.table)),
+                     *companion.lender == 0 ? "policy" : work.companions[*companion.lender - 1].name);
 }
 
 std::string describe_rule(const PartitionRule& rule, const std::vector<std::string>& names) {
@@ -196,6 +219,7 @@ std::string plan_as_text(const RunPlan& plan) {
   add_line("Model",
            fmt::format("{}, {} parameters, {} of them trained", work.model.family,
                        format_count(work.table.count_elements(false)), format_count(work.table.count_elements(true))));
+  for (const PlannedModel& companion : work.companions) add_line("With", describe_companion(companion, work));
   add_line("Layout", describe_layout(plan));
   for (size_t index = 0; index < work.rules.names.size(); ++index) {
     add_line("Rule", describe_rule(work.config.partition_rules[index], work.rules.names[index]));
@@ -216,24 +240,32 @@ std::string plan_as_json(const RunPlan& plan) {
   const Choices& choices = plan.fit.choices;
   const MemoryPlan& memory = plan.fit.memory;
   const Machine& machine = plan.machine;
-  const Json layout = {{"device", device_name(machine.device)},
-                       {"precision", precision(plan)},
-                       {"nproc", machine.ranks_per_host},
-                       {"nnodes", machine.hosts},
-                       {"dp_replicate_size", choices.mesh.size.replicate},
-                       {"dp_shard_size", choices.mesh.size.shard},
-                       {"tensor_parallel_size", choices.mesh.size.tensor},
-                       {"context_parallel_size", choices.mesh.size.context},
-                       {"pipeline_parallel_size", choices.mesh.size.pipeline},
-                       {"expert_parallel_size", choices.mesh.expert},
-                       {"zero_stage", choices.mesh.size.shard > 1 ? choices.mesh.zero_stage : 0},
-                       {"global_batch_size", plan.work.config.global_batch_size},
-                       {"micro_batch_size", choices.micro_batch_size},
-                       {"gradient_accumulation_steps", choices.micro_batches(plan.work.config.global_batch_size)},
-                       {"recomputed_blocks", choices.recomputed_blocks},
-                       {"activation_offloading", choices.offload_activations},
-                       {"offload_optimizer", choices.offload_optimizer},
-                       {"offload_params", choices.offload_params}};
+  Json layout = {{"device", device_name(machine.device)},
+                 {"precision", precision(plan)},
+                 {"nproc", machine.ranks_per_host},
+                 {"nnodes", machine.hosts},
+                 {"dp_replicate_size", choices.mesh.size.replicate},
+                 {"dp_shard_size", choices.mesh.size.shard},
+                 {"tensor_parallel_size", choices.mesh.size.tensor},
+                 {"context_parallel_size", choices.mesh.size.context},
+                 {"pipeline_parallel_size", choices.mesh.size.pipeline},
+                 {"expert_parallel_size", choices.mesh.expert},
+                 {"zero_stage", choices.mesh.size.shard > 1 ? choices.mesh.zero_stage : 0},
+                 {"global_batch_size", plan.work.config.global_batch_size},
+                 {"micro_batch_size", choices.micro_batch_size},
+                 {"gradient_accumulation_steps", choices.micro_batches(plan.work.config.global_batch_size)},
+                 {"recomputed_blocks", choices.recomputed_blocks},
+                 {"activation_offloading", choices.offload_activations},
+                 {"offload_optimizer", choices.offload_optimizer},
+                 {"offload_params", choices.offload_params}};
+  if (plan.work.config.has_rollouts()) layout["rollout_batch_size"] = choices.rollout_batch_size;
+  Json companions = Json::array();
+  for (const PlannedModel& companion : plan.work.companions) {
+    companions.push_back({{"name", companion.name},
+                          {"parameters", companion.table.count_elements(false)},
+                          {"trainable_parameters", trained_elements(companion)},
+                          {"shared_parameters", borrowed_elements(companion.table)}});
+  }
   Json rules = Json::array();
   for (size_t index = 0; index < plan.work.rules.names.size(); ++index) {
     rules.push_back(
@@ -245,6 +277,7 @@ std::string plan_as_json(const RunPlan& plan) {
                      {"steps", plan.steps},
                      {"parameters", plan.work.table.count_elements(false)},
                      {"trainable_parameters", plan.work.table.count_elements(true)},
+                     {"other_models", companions},
                      {"peak_memory_bytes", memory.device.total()},
                      {"breakdown", to_json(memory.device)},
                      {"tensor_bytes", memory.tensor_bytes},

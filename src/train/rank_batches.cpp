@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "plan/flops.h"
 
@@ -16,31 +17,85 @@ void add_filler_token(MicroBatch& batch) {
   batch.weights.push_back(0);
   batch.document_starts.push_back(static_cast<int32_t>(batch.ids.size()));
   batch.samples.push_back(0);
+  if (!batch.repeated.empty()) batch.repeated.push_back(0);
+}
+
+// Of a pair's second document, and of a group's later completions. Other documents may start alike too, but the plan
+// would not know.
+void mark_repeats(const Config& config, const SampleSet& samples, MicroBatch& batch) {
+  const int64_t group = config.has_rollouts() ? config.trl.num_generations.value() : 1;
+  batch.repeated.resize(batch.samples.size());
+  for (size_t document = 1; document < batch.samples.size(); ++document) {
+    const int64_t index = batch.samples[document], before = batch.samples[document - 1];
+    if (index / group != before / group) continue;
+    const Sample sample = samples[index];
+    batch.repeated[document] = static_cast<int32_t>(
+        repeated_tokens(samples[before].ids, sample.ids.subspan(sample.second), sample.labels.subspan(sample.second)));
+  }
 }
 
 }  // namespace
 
-RankBatches share_rows(const LoadedModel& model, const SampleSet& samples, std::span<const Row> rows, Purpose purpose) {
+void RankBatches::append(RankBatches more) {
+  std::ranges::move(more.batches, std::back_inserter(batches));
+  weight += more.weight;
+  tokens += more.tokens;
+  targets += more.targets;
+  training_flops += more.training_flops;
+}
+
+void target_scored_tokens(const LoadedModel& model, MicroBatch& batch) {
+  const std::optional<TokenId> unscored = model.blueprint().unscored_token();
+  std::ranges::fill(batch.targets, not_trained);
+  std::ranges::fill(batch.weights, 0);
+  for (int64_t document = 0; document < batch.documents(); ++document) {
+    int32_t token = batch.document_starts[document + 1] - 1;
+    while (token > batch.document_starts[document] && batch.ids[token] == unscored) --token;
+    batch.targets[token] = 0;
+    batch.weights[token] = 1;
+  }
+}
+
+RankBatches share_rows(const LoadedModel& model, const SampleSet& samples, std::span<const Row> rows, Purpose purpose,
+                       const std::function<void(MicroBatch&)>& retarget) {
+  const Config& config = model.run_config();
   const Choices& choices = model.choices();
   const Axes& at = model.share().at;
   const Range own = even_share(std::ssize(rows), choices.mesh.data_ranks(), choices.mesh.data_index(at));
-  RankBatches result{make_micro_batches(samples, rows.subspan(own.first, own.count), choices.micro_batch_size,
-                                        model.blueprint().config(), purpose)};
+  RankBatches result{
+      make_micro_batches(samples, rows.subspan(own.first, own.count), choices.micro_batch_size, config, purpose)};
 
-  double weight = 0, tokens = 0, targets = 0, flops = 0;
-  for (const MicroBatch& batch : result.batches) {
-    if (at.pipeline + at.context + at.tensor > 0) break;  // Another rank counts the same rows.
+  double weight = 0, tokens = 0, flops = 0;
+  int64_t documents = 0, targets = 0;
+  for (MicroBatch& batch : result.batches) {
+    if (repeats_prompts(config)) mark_repeats(config, samples, batch);
+    if (retarget) retarget(batch);
     const int64_t trained = std::ssize(batch.targets) - std::ranges::count(batch.targets, not_trained);
+    batch.first_document = std::exchange(documents, documents + batch.documents());
+    batch.first_target = std::exchange(targets, targets + trained);
+    if (at.pipeline + at.context + at.tensor > 0) continue;  // Another rank counts the same rows.
     weight = std::accumulate(batch.weights.begin(), batch.weights.end(), weight);
     tokens += static_cast<double>(batch.ids.size());
-    targets += static_cast<double>(trained);
-    flops += training_flops(model.blueprint().description(), model.blueprint().table(), batch.document_starts, trained);
+    const int64_t skipped =
+        model.share().skips_repeats() ? std::reduce(batch.repeated.begin(), batch.repeated.end()) : 0;
+    flops += training_flops(model.blueprint().description(), model.blueprint().table(), batch.document_starts, trained,
+                            skipped);
   }
-  const std::vector<double> sums = model.job().world().sum({weight, tokens, targets, flops});
-  result.weight = sums[0];
-  result.tokens = std::llround(sums[1]);
-  result.targets = std::llround(sums[2]);
-  result.training_flops = sums[3];
+  const std::vector<std::vector<double>> of_ranks = model.job().world().gather(
+      std::vector{weight, tokens, flops, static_cast<double>(documents), static_cast<double>(targets)});
+  for (int64_t rank = 0; const std::vector<double>& counts : of_ranks) {
+    const Axes there = choices.mesh.coordinates(rank++);
+    if (there.pipeline + there.context + there.tensor > 0) continue;
+    result.weight += counts[0];
+    result.tokens += std::llround(counts[1]);
+    result.training_flops += counts[2];
+    result.targets += std::llround(counts[4]);
+    if (choices.mesh.data_index(there) >= choices.mesh.data_index(at)) continue;
+    for (MicroBatch& batch : result.batches) {
+      batch.first_document += std::llround(counts[3]);
+      batch.first_target += std::llround(counts[4]);
+    }
+  }
 
   result.batches.resize(choices.micro_batches(std::ssize(rows)), {.document_starts = {0}});
   for (MicroBatch& batch : result.batches) {

@@ -19,31 +19,33 @@ namespace drover {
 namespace {
 
 constexpr const char* evaluation_part = "evaluation_data";
+constexpr const char* objective_part = "objective";
 
 // The parts that a resume must not change, as messages name them.
 constexpr auto fixed_parts = std::to_array<std::pair<const char*, const char*>>({
     {"model_config", "the model's config"},
     {"trained_parameters", "the set of trained parameters, or the adapter's shape"},
     {frozen_weights_part, "the base model's weights"},
+    {reference_part, "the reference model"},
+    {value_model_part, "the value model"},
+    {mixed_in_part, "the data of `ptx_datasets`"},
+    {objective_part, "the objective"},
     {"optimizer", "the optimizer"},
     {"tokenizer", "the tokenizer"},
     {"chat_template", "the chat template"},
 });
 constexpr const char* order_part = "row_order";
 
-std::string trained_fingerprint(const ParameterTable& table) {
-  Digest digest;
-  digest.add_field(fmt::format("{}", table.lora().scale));
-  for (const Parameter& row : table.rows()) {
-    if (row.trainable) digest.add_field(fmt::format("{} {}", row.name, fmt::join(row.shape, "x")));
-  }
-  return digest.hex();
-}
-
 std::string template_fingerprint(const Blueprint& blueprint) {
   if (blueprint.codec() == nullptr || !blueprint.codec()->chat) return "";
   const TemplateSource& source = blueprint.codec()->chat->source();
   return Digest().add_field(source.text).add_field(source.tool_use_text.value_or("")).hex();
+}
+
+std::string objective_name(const Config& config) {
+  if (config.reward_model) return "reward model";
+  return std::array{
+      "language model", "dpo", "ipo", "simpo", "orpo", "kto", "grpo", "ppo"}[static_cast<size_t>(config.rl)];
 }
 
 bool part_differs(const Checkpoint& checkpoint, const RunIdentity& identity, const char* part) {
@@ -143,6 +145,9 @@ bool adopt_settings(const Checkpoint& checkpoint, Config& config) {
   if (!config.chat_template_date && stored.contains("chat_template_date")) {
     config.chat_template_date = stored.at("chat_template_date");
   }
+  if (const Json trl = stored.value("trl", Json::object());
+      !config.trl.rollout_batch_size && trl.contains("rollout_batch_size"))
+    config.trl.rollout_batch_size = trl.at("rollout_batch_size");
   const int64_t rows = stored.at("global_batch_size");
   if (rows != config.global_batch_size) {
     if (config.is_set("global_batch_size")) {
@@ -168,6 +173,15 @@ std::string fingerprint_of(const std::vector<DataFingerprint>& files) {
   return digest.hex();
 }
 
+std::string trained_fingerprint(const ParameterTable& table) {
+  Digest digest;
+  digest.add_field(fmt::format("{}", table.lora().scale));
+  for (const Parameter& row : table.rows()) {
+    if (row.trainable) digest.add_field(fmt::format("{} {}", row.name, fmt::join(row.shape, "x")));
+  }
+  return digest.hex();
+}
+
 RunIdentity identify_run(const Blueprint& blueprint, const PreparedData& data, const TrainingRows& rows) {
   Digest evaluation;
   evaluation.add_field(std::to_string(blueprint.config().max_eval_tokens.value_or(0)));
@@ -177,6 +191,7 @@ RunIdentity identify_run(const Blueprint& blueprint, const PreparedData& data, c
   return {{{"model_config", Digest().add(nlohmann::json(blueprint.model_settings().json()).dump()).hex()},
            {"trained_parameters", trained_fingerprint(blueprint.table())},
            {"optimizer", std::array{"adamw", "sgd", "muon"}[static_cast<size_t>(blueprint.config().optimizer)]},
+           {objective_part, objective_name(blueprint.config())},
            {"tokenizer", blueprint.codec() != nullptr ? blueprint.codec()->tokenizer.fingerprint() : ""},
            {"chat_template", template_fingerprint(blueprint)},
            {order_part, rows.order_fingerprint()},

@@ -75,20 +75,28 @@ int64_t bytes_of_checkpoints(const fs::path& output_dir) {
   return bytes;
 }
 
-DiskPlan plan_disk(const Blueprint& blueprint, const Cadence& cadence) {
-  const Config& config = blueprint.config();
+// An export, and what it takes in a checkpoint with the optimizer's state.
+DiskPlan plan_files(const Blueprint& blueprint) {
   const ParameterTable& table = blueprint.table();
   const int64_t element_bytes = bytes_per_element(export_type(blueprint, std::nullopt));
   constexpr int64_t text_bytes_per_token = 80;
   DiskPlan disk{.export_bytes = text_bytes_per_token * blueprint.description().vocabulary};
   disk.checkpoint_bytes = disk.export_bytes;
   for (const Parameter& row : table.rows())
-    disk.checkpoint_bytes += row.trainable ? 4 * optimizer_slots(config.optimizer, row) * row.size() : 0;
-  if (config.streams()) disk.checkpoint_bytes += planned_stream_buffer_bytes(config);
+    disk.checkpoint_bytes += row.trainable ? 4 * optimizer_slots(blueprint.config().optimizer, row) * row.size() : 0;
   for (const auto& [name, id] : exported_parameters(blueprint, result_kind(blueprint))) {
     disk.export_bytes += element_bytes * table[id].size();
     disk.checkpoint_bytes += (table[id].trainable ? 4 : element_bytes) * table[id].size();
   }
+  return disk;
+}
+
+DiskPlan plan_disk(const PreparedRun& run, const Cadence& cadence) {
+  const Config& config = run.blueprint->config();
+  DiskPlan disk = plan_files(*run.blueprint);
+  if (config.streams()) disk.checkpoint_bytes += planned_stream_buffer_bytes(config);
+  for (const Companion& companion : run.companions)
+    disk.checkpoint_bytes += companion.is_trained() ? plan_files(*companion.blueprint).checkpoint_bytes : 0;
 
   // A checkpoint goes only once the one that replaces it is whole.
   const bool keeps_best = keeps_best_checkpoint(config);
@@ -116,7 +124,8 @@ void measure_disks(const Config& config, const Group& world, bool replaces_check
   plan.machine.offload_disk = least(world, plan.disk.fits() ? std::min(spare, offload.free_bytes) : offload.free_bytes);
 }
 
-RunPlan start_plan(const Blueprint& blueprint, const Job& job, const std::optional<OtherMachine>& other) {
+RunPlan start_plan(const PreparedRun& run, const Job& job, const std::optional<OtherMachine>& other) {
+  const Blueprint& blueprint = *run.blueprint;
   const Config& config = blueprint.config();
   RunPlan plan{{.config = config,
                 .model = blueprint.description(),
@@ -124,6 +133,14 @@ RunPlan start_plan(const Blueprint& blueprint, const Job& job, const std::option
                 .rules = match_partition_rules(config.partition_rules, blueprint.table()),
                 .data_bytes = tokenizer_bytes(blueprint)},
                ops::local_machine(config)};
+  for (const Companion& companion : run.companions) {
+    const Blueprint& other_model = *companion.blueprint;
+    plan.work.companions.push_back({companion.name(), other_model.description(), other_model.table(),
+                                    match_partition_rules(companion.config.partition_rules, other_model.table()),
+                                    companion.is_trained(), companion.lender});
+    plan.work.data_bytes += tokenizer_bytes(other_model);
+  }
+  if (config.has_rollouts()) plan.work.longest_prompt = longest_sample(run.data);
   Machine& machine = plan.machine;
   machine.rank_memory = config.memory_limit;
   other ? describe_other_machine(config, *other, plan) : describe_job(config, job, machine);
@@ -131,17 +148,30 @@ RunPlan start_plan(const Blueprint& blueprint, const Job& job, const std::option
   return plan;
 }
 
-BatchOptions batch_options(const RunPlan& plan) {
-  const Config& config = plan.work.config;
-  return {micro_batch_sizes(config.global_batch_size, plan.machine.ranks, config.micro_batch_size),
-          plan.work.model.vocabulary, plan.machine.ranks > 1};
+BatchOptions options_of(const RunPlan& plan) {
+  return batch_options(plan.work.config, plan.machine.ranks, plan.work.model.vocabulary);
 }
 
 void add_evaluation(const std::vector<EvaluationSet>& sets, RunPlan& plan) {
+  Workload& work = plan.work;
+  BatchOptions options = options_of(plan);
+  options.group = 1;
   for (const EvaluationSet& set : sets) {
-    add_evaluation_shapes(set, batch_options(plan), plan.work.evaluation);
-    plan.work.data_bytes += sample_bytes(set.samples);
+    raise_shapes(
+        work.config.has_rollouts() ? full_row_shapes(work.longest_prompt, options) : evaluation_shapes(set, options),
+        work.evaluation);
+    work.data_bytes += sample_bytes(set.samples);
   }
+}
+
+void add_mixed_in(const PreparedRun& run, RunPlan& plan) {
+  const BatchOptions options{options_of(plan).sizes, plan.work.model.vocabulary};
+  int64_t longest = plan.work.config.sequence_len;
+  if (const std::optional<MixedInTexts>& texts = run.mixed_in) {
+    plan.work.data_bytes += sample_bytes(texts->samples);
+    if (!texts->config.sample_packing) longest = longest_sample({texts->samples});
+  }
+  raise_shapes(full_row_shapes(longest, options), plan.work.training);
 }
 
 // The cache's pages, at 8 bytes for about 4 of text, and the index of samples of about 1 KiB.
@@ -168,36 +198,36 @@ std::optional<int64_t> data_file_bytes(const Config& config) {
   return bytes;
 }
 
-RunPlan plan_training(const Blueprint& blueprint, const PlanRequest& request) {
-  const Config& config = blueprint.config();
+RunPlan plan_training(const PreparedRun& run, const PlanRequest& request) {
+  const Config& config = run.blueprint->config();
   const Job alone;
   const Job& job = request.job != nullptr ? *request.job : alone;
-  RunPlan plan = start_plan(blueprint, job, request.machine);
+  RunPlan plan = start_plan(run, job, request.machine);
   Workload& work = plan.work;
-  const BatchOptions options = batch_options(plan);
-  if (request.batches != nullptr) {
-    work.training = training_shapes(request.data->train, *request.batches, options);
-    work.data_bytes += sample_bytes(request.data->train);
-    plan.steps = request.batches->steps();
+  const BatchOptions options = options_of(plan);
+  if (!request.has_data) work.longest_prompt = config.sequence_len;
+  if (config.has_rollouts() || request.batches == nullptr) {
+    work.training = full_row_shapes(config.has_rollouts() ? work.longest_prompt : config.sequence_len, options);
   } else {
-    work.training = full_row_shapes(config.sequence_len, options);
-    plan.steps = config.max_steps.value();
+    work.training = training_shapes(run.data.train, *request.batches, options);
   }
-  if (request.data != nullptr) add_evaluation(request.data->evaluation, plan);
-  if (request.data == nullptr) work.data_bytes += unread_data_bytes(config);
+  plan.steps = request.batches != nullptr ? request.batches->steps() : config.max_steps.value();
+  work.data_bytes += request.has_data ? sample_bytes(run.data.train) : unread_data_bytes(config);
+  if (config.trl.ptx_coef > 0) add_mixed_in(run, plan);
+  add_evaluation(run.data.evaluation, plan);
   if (config.streams()) work.data_bytes += std::max(planned_stream_bytes(config), request.stream_bytes_seen);
   const int64_t steps_per_epoch = request.batches != nullptr ? request.batches->steps_per_epoch() : plan.steps;
-  plan.disk = plan_disk(blueprint, Cadence(config, plan.steps, steps_per_epoch));
+  plan.disk = plan_disk(run, Cadence(config, plan.steps, steps_per_epoch));
   if (!request.machine || request.machine->has_these_disks)
     measure_disks(config, job.world(), request.replaces_checkpoints, plan);
   plan.fit = fit_run(work, plan.machine);
   return plan;
 }
 
-RunPlan plan_evaluation(const Blueprint& blueprint, const std::vector<EvaluationSet>& sets, const Job& job) {
-  const Config& config = blueprint.config();
-  RunPlan plan = start_plan(blueprint, job, std::nullopt);
-  add_evaluation(sets, plan);
+RunPlan plan_evaluation(const PreparedRun& run, const Job& job) {
+  const Config& config = run.blueprint->config();
+  RunPlan plan = start_plan(run, job, std::nullopt);
+  add_evaluation(run.data.evaluation, plan);
   measure_disks(config, job.world(), false, plan);
   plan.fit = fit_run(plan.work, plan.machine);
   return plan;

@@ -1,10 +1,8 @@
 // A run's plan on a machine: memory, the choices that make it fit, and disk.
 #pragma once
 
-#include "checkpoint/blueprint.h"
-#include "comm/job.h"
-#include "data/prepare.h"
 #include "plan/fit.h"
+#include "train/data_checks.h"
 
 namespace drover {
 
@@ -42,7 +40,7 @@ struct RunPlan {
 };
 
 struct PlanRequest {
-  const PreparedData* data = nullptr;   // Null: every row is taken as full, and the config has `max_steps`.
+  bool has_data = false;                // Otherwise every row is taken as full, and the config has `max_steps`.
   const BatchPlan* batches = nullptr;   // Of that data; null for a stream.
   const Job* job = nullptr;             // Whose ranks all make the call, and get the same plan.
   std::optional<OtherMachine> machine;  // In place of the job's.
@@ -50,8 +48,8 @@ struct PlanRequest {
   bool replaces_checkpoints = false;    // Whether those in `output_dir` count as room.
 };
 
-RunPlan plan_training(const Blueprint& blueprint, const PlanRequest& request);
-RunPlan plan_evaluation(const Blueprint& blueprint, const std::vector<EvaluationSet>& sets, const Job& job);
+RunPlan plan_training(const PreparedRun& run, const PlanRequest& request);
+RunPlan plan_evaluation(const PreparedRun& run, const Job& job);
 
 // The size of the files that the config's data is prepared from, which leaves out a stream's. Those that cannot be
 // found count as empty. Unset if some are on the Hub, which is not asked.

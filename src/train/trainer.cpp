@@ -8,27 +8,43 @@
 #include "base/log.h"
 #include "base/stop_signals.h"
 #include "base/words.h"
-#include "objectives/balancing.h"
-#include "objectives/language_model.h"
 #include "report/memory.h"
 #include "train/evaluation.h"
-#include "train/rank_batches.h"
 
 namespace drover {
 
+namespace {
+
 using Reason = CheckpointKeeper::Reason;
+
+// The figure that says most about an objective, if it has one beside its loss.
+std::string headline(const Figures& figures, std::string_view separator) {
+  for (const auto& [name, value] : figures) {
+    if (name == "reward" || name == "accuracy") return fmt::format("{}{} {:.3f}", separator, name, value);
+  }
+  return "";
+}
+
+}  // namespace
 
 Trainer::Trainer(const Parts& parts, const RunState& start)
     : parts_(parts),
-      config_(parts.model.blueprint().config()),
-      job_(parts.model.job()),
+      config_(parts.method.model().run_config()),
+      job_(parts.method.model().job()),
       cadence_(config_, parts.rows.steps(), parts.rows.steps_per_epoch()),
-      optimizer_(parts.model.make_optimizer()),
       state_(start),
       first_step_(start.step),
       progress_("Training", parts.rows.steps(), 0, start.step) {}
 
 int64_t Trainer::run() {
+  try {
+    return run_steps();
+  } catch (const StepFailure& failure) {
+    throw RunError(fmt::format("{}. {} {}.", failure.what(), save_after_failure(), failure.remedy()));
+  }
+}
+
+int64_t Trainer::run_steps() {
   for (;; take_step()) {
     evaluate_if_due();
     save_if_due();
@@ -67,33 +83,14 @@ StepRows Trainer::fetch_rows(int64_t step) {
 void Trainer::take_step() {
   const Stopwatch clock;
   const int64_t step = state_.step + 1;
-  const LoadedModel& model = parts_.model;
   job_.set_step(step);
   job_.now_doing("starting the step");
   const StepRows rows = fetch_rows(step);
-  const RankBatches own = share_rows(model, rows.samples, rows.rows, Purpose::training);
-  LanguageModelLoss loss(config_, model.decoder(), own.weight);
-  WithBalancing objective(loss, model.blueprint().description(), model.decoder(), own.tokens);
-  model.engine().run(planned_training(model.share(), model.choices(), std::ssize(own.batches)), own.batches,
-                     DropoutSeed{config_.seed, step}, objective);
-
-  job_.now_doing("updating the weights");
-  const std::vector<double> sums = job_.world().sum({loss.weighted_sum(), optimizer_.sum_of_squares()});
-  StepMetrics metrics{.step = step,
-                      .epoch = static_cast<double>(step) / static_cast<double>(parts_.rows.steps_per_epoch()),
-                      .loss = sums[0] / own.weight,
-                      .grad_norm = std::sqrt(sums[1]),
-                      .learning_rate = parts_.rates.rate(step),
-                      .tokens = own.tokens,
-                      .trained_tokens = own.targets,
-                      .flops = own.training_flops / static_cast<double>(job_.world().size())};
-  metrics.routers = objective.metrics(job_.world());
-  if (metrics.routers) metrics.loss += model.blueprint().description().experts.balancing * metrics.routers->aux_loss;
-  if (!std::isfinite(metrics.loss) || !std::isfinite(metrics.grad_norm)) {
-    fail(fmt::format("Step {} is not finite, with the loss {} and the gradient norm {}, and was not applied", step,
-                     metrics.loss, metrics.grad_norm));
-  }
-  optimizer_.update(step, metrics.learning_rate, metrics.grad_norm);
+  StepMetrics metrics = parts_.method.take_step(step, rows, parts_.rates.rate(step));
+  metrics.step = step;
+  metrics.epoch = static_cast<double>(step) / static_cast<double>(parts_.rows.steps_per_epoch());
+  metrics.learning_rate = parts_.rates.rate(step);
+  metrics.flops /= static_cast<double>(job_.world().size());
   parts_.rows.finish_step();
   state_.step = step;
   state_.is_evaluated = false;
@@ -110,8 +107,8 @@ void Trainer::report(const StepMetrics& metrics) {
   unlogged_ = logged ? std::nullopt : std::optional(metrics);
   if (logged) parts_.metrics->add(metrics);
   if (logged || stderr_is_terminal()) {
-    progress_.update(step, fmt::format("{}/{}  loss {:.4f}  {:.0f} tokens/s", step, parts_.rows.steps(), metrics.loss,
-                                       metrics.tokens_per_second()));
+    progress_.update(step, fmt::format("{}/{}  loss {:.4f}{}  {:.0f} tokens/s", step, parts_.rows.steps(), metrics.loss,
+                                       headline(metrics.figures, "  "), metrics.tokens_per_second()));
   }
 }
 
@@ -119,9 +116,12 @@ void Trainer::watch_loss(double loss) {
   state_.high_losses = loss > config_.loss_watchdog_threshold.value_or(loss) ? state_.high_losses + 1 : 0;
   if (state_.high_losses < config_.loss_watchdog_patience) return;
   state_.high_losses = 0;
-  fail(fmt::format(
-      "The loss is {:.4f} at step {}, and has been above `loss_watchdog_threshold` for {} in a row", loss, state_.step,
-      config_.loss_watchdog_patience == 1 ? "1 step" : fmt::format("{} steps", config_.loss_watchdog_patience)));
+  throw StepFailure(
+      fmt::format(
+          "The loss is {:.4f} at step {}, and has been above `loss_watchdog_threshold` for {} in a row", loss,
+          state_.step,
+          config_.loss_watchdog_patience == 1 ? "1 step" : fmt::format("{} steps", config_.loss_watchdog_patience)),
+      divergence_remedy);
 }
 
 std::string Trainer::save_after_failure() {
@@ -132,19 +132,14 @@ std::string Trainer::save_after_failure() {
   }
 }
 
-void Trainer::fail(const std::string& problem) {
-  throw RunError(
-      fmt::format("{}. {} Lower `learning_rate` or add a warm-up, and check the data.", problem, save_after_failure()));
-}
-
 std::optional<double> Trainer::evaluate_step() {
   if (state_.is_evaluated || parts_.data.evaluation.empty()) return std::nullopt;
-  const std::optional<Evaluation> evaluation = evaluate(parts_.model, parts_.data.evaluation);
+  const std::optional<Evaluation> evaluation = evaluate(parts_.method, parts_.data.evaluation);
   if (!evaluation) return std::nullopt;
   state_.is_evaluated = true;
   if (parts_.metrics != nullptr) parts_.metrics->add(state_.step, *evaluation);
-  log_info(fmt::format("Evaluation at step {}: loss {:.4f} on {} tokens", state_.step, evaluation->loss,
-                       format_count(evaluation->tokens)));
+  log_info(fmt::format("Evaluation at step {}: loss {:.4f}{} on {} tokens", state_.step, evaluation->loss,
+                       headline(evaluation->figures, ", "), format_count(evaluation->tokens)));
   for (const Evaluation& dataset : evaluation->datasets) {
     log_info(fmt::format("  {}: loss {:.4f} on {} tokens", dataset.name, dataset.loss, format_count(dataset.tokens)));
   }

@@ -2,19 +2,17 @@
 #pragma once
 
 #include "data/training_rows.h"
-#include "optim/optimizer.h"
 #include "optim/rate_schedule.h"
-#include "report/metrics.h"
 #include "train/cadence.h"
 #include "train/checkpoint_keeper.h"
-#include "train/loaded_model.h"
+#include "train/methods/method.h"
 
 namespace drover {
 
 class Trainer {
  public:
   struct Parts {
-    LoadedModel& model;
+    Method& method;
     const PreparedData& data;
     TrainingRows& rows;
     const RateSchedule& rates;
@@ -26,7 +24,7 @@ class Trainer {
   Trainer(const Parts& parts, const RunState& start);
 
   // Trains until the run ends, and returns the step whose weights are its result. After a stop signal, a step that is
-  // not finite, the watchdog's alarm or a stream's failure, it saves and throws.
+  // not finite, the watchdog's alarm, or a stream's or a reward's failure, it saves and throws.
   int64_t run();
   const RunState& state() const { return state_; }
 
@@ -36,7 +34,7 @@ class Trainer {
   void report(const StepMetrics& metrics);
   void watch_loss(double loss);
   std::string save_after_failure();  // Says how it went.
-  [[noreturn]] void fail(const std::string& problem);
+  int64_t run_steps();
   std::optional<double> evaluate_step();
   void evaluate_if_due();
   void save_if_due();
@@ -49,7 +47,6 @@ class Trainer {
   const Config& config_;
   const Job& job_;
   Cadence cadence_;
-  Optimizer optimizer_;
   RunState state_;
   int64_t first_step_;
   Progress progress_;

@@ -26,19 +26,20 @@ bool prints_the_date(const Blueprint& blueprint) {
   return codec != nullptr && codec->chat && codec->chat->uses_variable("strftime_now");
 }
 
-// Settles the micro-batch size in `config`, which is the blueprint's. A resume keeps its size if that fits, since
+// Settles the micro-batch size in `config`, which is the run's. A resume keeps its size if that fits, since
 // another would round differently.
-RunPlan settle_plan(Config& config, const Blueprint& blueprint, const PlanRequest& request, bool keeps_size) {
+RunPlan settle_plan(Config& config, const PreparedRun& run, const PlanRequest& request, bool keeps_size) {
   if (keeps_size) config.micro_batch_is_open = false;
-  RunPlan plan = plan_training(blueprint, request);
+  RunPlan plan = plan_training(run, request);
   if (!plan.fits() && keeps_size) {
     config.micro_batch_is_open = true;
-    plan = plan_training(blueprint, request);
+    plan = plan_training(run, request);
   }
   require_fit(plan);
   log_plan(plan);
   config.micro_batch_is_open = false;
   config.set_micro_batch_size(plan.fit.choices.micro_batch_size);
+  if (config.has_rollouts()) config.trl.rollout_batch_size = plan.fit.choices.rollout_batch_size;
   return plan;
 }
 
@@ -82,8 +83,8 @@ void train(Config config, const Job& job, bool overwrite) {
 
   const bool date_is_open = !config.chat_template_date;
   if (date_is_open) config.chat_template_date = world.from_leader(format_date(local_time_now()));
-  PreparedRun run(config, job);
-  Blueprint& blueprint = *run.blueprint;
+  PreparedRun run(config, job, Purpose::training);
+  const Blueprint& blueprint = *run.blueprint;
   if (date_is_open && !prints_the_date(blueprint)) config.chat_template_date.reset();
   TrainingRows rows(data_context(blueprint), run.data.train, resumed ? std::optional(resumed->folder) : std::nullopt);
   const RateSchedule rates(config, rows.steps());
@@ -95,8 +96,8 @@ void train(Config config, const Job& job, bool overwrite) {
     check_not_past_the_end(*resumed, config, rows.steps());
   }
   const int64_t stream_bytes = config.streams() && !resumed ? start_stream(rows, world) : 0;
-  const RunPlan plan = settle_plan(config, blueprint,
-                                   {.data = &run.data,
+  const RunPlan plan = settle_plan(config, run,
+                                   {.has_data = true,
                                     .batches = rows.plan(),
                                     .job = &job,
                                     .stream_bytes_seen = stream_bytes,
@@ -104,10 +105,11 @@ void train(Config config, const Job& job, bool overwrite) {
                                    keeps_micro_batch);
   job.set_planned_bytes(plan.fit.memory.device.total());
 
-  LoadedModel model(blueprint, job, LoadedModel::Use::training, plan.fit, resumed ? &*resumed : nullptr);
-  identity.parts[frozen_weights_part] = model.initial_weights().fingerprint(true);
+  const std::unique_ptr<Method> method = make_method({run, job, plan.fit, &rows, resumed ? &*resumed : nullptr});
+  const LoadedModel& model = method->model();
+  method->identify(identity);
   if (resumed) check_same_run(*resumed, identity, config);
-  model.load();
+  method->load();
   if (world.leads()) warn_of_untrainable_tokens(blueprint, model.initial_weights(), rows.known_samples());
   const RunState start = resumed ? announce_resume(*resumed, identity, config) : RunState();
 
@@ -115,10 +117,11 @@ void train(Config config, const Job& job, bool overwrite) {
   defer_stop_signals(world.size() == 1);
   folder.begin();
   std::optional<MetricsFile> metrics;
-  if (world.leads()) metrics.emplace(config.output_dir, resumed ? std::optional(resumed->folder) : std::nullopt);
+  if (world.leads())
+    metrics.emplace(config.output_dir, resumed ? std::optional(resumed->folder) : std::nullopt, config.has_rollouts());
   const auto write_files = [&](const fs::path& checkpoint) {
     job.now_doing("saving a checkpoint");
-    model.write_state(checkpoint);
+    method->write_state(checkpoint);
     if (metrics) metrics->copy_to(checkpoint);
     if (world.leads()) rows.save(checkpoint);
   };
@@ -128,7 +131,7 @@ void train(Config config, const Job& job, bool overwrite) {
                                         .bytes_needed = plan.disk.checkpoint_bytes + plan.disk.export_bytes,
                                         .write_files = write_files,
                                         .writers = world});
-  Trainer trainer({model, run.data, rows, rates, metrics ? &*metrics : nullptr, checkpoints, clock}, start);
+  Trainer trainer({*method, run.data, rows, rates, metrics ? &*metrics : nullptr, checkpoints, clock}, start);
   const int64_t result_step = trainer.run();
   folder.end(model, result_step, trainer.state().step);
   checkpoints.remove_timed(trainer.state());

@@ -1,10 +1,14 @@
 """The recipes in examples/: the full-size ones are planned, and the small speedrun is run."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from tiny_models import write_model
 
 ROOT = Path(__file__).parent.parent.parent
 # The sizes of each model, and its parameters.
@@ -43,6 +47,36 @@ def test_mixtral_8x22b_fits_256_devices(drover, tmp_path):
     assert planned["parameters"] == pytest.approx(140.6e9, rel=0.001)
     assert (planned["fits"], planned["steps"], planned["layout"]["offload_optimizer"]) == (True, 250, False)
     assert 18 * planned["parameters"] / 256 < planned["peak_memory_bytes"] <= 80 * 2**30
+
+
+def test_ppo_on_a_7b_llama_fits_eight_devices_and_a_small_host(drover, tmp_path):
+    for name, kind in (("policy", "CausalLM"), ("outputs/reward-llama-7b", "SequenceClassification")):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "config.json").write_text(
+            json.dumps({"model_type": "llama", "architectures": [f"LlamaFor{kind}"]})
+        )
+    planned = plan(drover, "ppo-llama-7b", "--host-memory-limit", "100GiB", "--base-model", "policy")
+    sizes = [model["parameters"] for model in (planned, *planned["other_models"])]
+    assert sizes == pytest.approx([6.74e9, 6.74e9, 6.61e9, 6.61e9], rel=0.001)
+    assert planned["fits"] and 40 * sizes[3] / 8 < planned["peak_memory_bytes"] <= 40 * 2**30
+    assert planned["host_memory_bytes"] < 100 * 2**30
+
+
+def test_the_alignment_examples_run_one_after_another(drover, tmp_path, folders):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    model = write_model(shutil.copytree(folders["bytes"], tmp_path / "model"), "llama", vocab_size=512)
+    for recipe in ("align-1-sft", "align-2-reward", "align-3-ppo", "dpo", "grpo"):
+        path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        drover("train", f"examples/{recipe}.yaml", "--base-model", model, "--max-steps", 2, env=path)
+        assert (tmp_path / f"outputs/{recipe}/adapter_model.safetensors").exists()
+
+
+def test_the_example_reward_prefers_a_short_whole_sentence():
+    replies = ["Yes.", "Yes, and there is a good deal more to say about that.", "Yes, and"]
+    lines = "".join(json.dumps({"prompt": "Well?", "completion": reply}) + "\n" for reply in replies)
+    answers = subprocess.check_output([sys.executable, ROOT / "examples/reward_command.py"], input=lines, text=True)
+    short, long, unfinished = map(float, answers.split())
+    assert short > long > unfinished
 
 
 def test_the_speedrun_fits_eight_devices(drover):

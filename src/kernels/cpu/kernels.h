@@ -80,6 +80,9 @@ void attention_forward(const Attention& attention, const Matrix& out, float* log
 void attention_backward(const Attention& attention, const Matrix& out, const float* log_sum_exp, const Matrix& out_grad,
                         const Matrix& q_grad, const Matrix& k_grad, const Matrix& v_grad);
 
+// For generation: `k` and `v` are a cache, of which each query sees its `past`. Documents and dropout do not apply.
+void attend_to_past(const Attention& attention, std::span<const PastKeys> past, const Matrix& out);
+
 // For each row of fp32 logits z, with L its log-sum-exp and e the label smoothing:
 //   losses[row] = L - (1 - e) z[target] - e mean(z) + z_loss L^2
 // If `logits_grad` has data it gets the gradient of weights[row] * losses[row]; as fp32 it may be `logits`.

@@ -235,6 +235,24 @@ TEST(Attention, DropsTheSameProbabilities) {
   check_attention({.starts = {0, 21, 200}, .window = 50, .dropout = 0.5F});
 }
 
+TEST(Attention, SeesAPromptAndItsOwnRowsOfACache) {
+  const std::vector<kernels::PastKeys> past = {{0, 20, 20, 1}, {0, 20, 30, 19}, {50, 1, 51, 0}, {52, 70, 130, 9}};
+  for (const at::ScalarType type : {fp32, bf16}) {
+    for (const auto& [size, window, cap] : {std::tuple{24, 0, 0.0F}, {81, 12, 2.0F}, {6, 25, 0.0F}}) {
+      expect_forms_agree([&](const Operations& ops, Tensors& make) {
+        const Attention attention{.q = make.matrix(4, 6L * size, type),
+                                  .k = make.matrix(140, 2L * size, type),
+                                  .v = make.matrix(140, 2L * size, type),
+                                  .head_size = size,
+                                  .scale = 0.4F,
+                                  .window = window,
+                                  .cap = cap};
+        ops.attend_to_past(attention, past, make.blank(4, 6L * size, type));
+      });
+    }
+  }
+}
+
 TEST(Attention, TakesNoTokens) { check_attention({.starts = {0}}); }
 
 TEST(Attention, GivesADocumentTheSameBitsWhateverItIsPackedWith) {

@@ -133,7 +133,6 @@ TEST(RewardFields, AreCheckedInEveryRow) {
     prompts.add(
         {.ids = ids, .labels = ids, .place = {"rows.jsonl", prompts.size() + 1}, .record = record_with(answer)});
   }
-  if (prompts[0].record.empty()) GTEST_SKIP() << "SampleSet does not keep records yet";
   EXPECT_NO_THROW(check_reward_fields({reward(Kind::exact_match), reward(Kind::regex, "other")}, prompts));
   EXPECT_THAT(input_error([&] { check_reward_fields({reward(Kind::last_number)}, prompts); }),
               HasSubstr("rows.jsonl:3: "));

@@ -49,8 +49,9 @@ Outcome run_step(const std::string& family, const std::string& settings, bool lo
     config.lora_target_linear = true;
     config.lora_dropout = 0.1;
   }
-  Blueprint blueprint(config);
-  const RunPlan plan = plan_training(blueprint, {});
+  const Job job;
+  PreparedRun run(config, job, Purpose::training, PreparedRun::Data::left_out);
+  const RunPlan plan = plan_training(run, {});
 
   SampleSet samples;
   const std::vector<TokenId> ids(config.sequence_len, 5);
@@ -58,8 +59,7 @@ Outcome run_step(const std::string& family, const std::string& settings, bool lo
   const std::vector<MicroBatch> batches = make_micro_batches(samples, std::vector<Row>(config.global_batch_size, {0}),
                                                              config.micro_batch_size, config, Purpose::training);
   tensor_arena().take_peak_bytes();
-  const Job job;
-  LoadedModel model(blueprint, job, LoadedModel::Use::training, plan.fit);
+  LoadedModel model(*run.blueprint, job, LoadedModel::Use::training, plan.fit);
   model.load();
   LanguageModelLoss loss(config, model.decoder(), 1000);
   model.engine().run(planned_training(model.share(), model.choices(), 2), batches, DropoutSeed{1, 1}, loss);

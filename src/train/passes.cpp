@@ -1,0 +1,43 @@
+#include "train/passes.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "objectives/balancing.h"
+#include "objectives/target_scores.h"
+
+namespace drover {
+
+void run_forward(const LoadedModel& model, const RankBatches& own, Objective& objective) {
+  model.engine().run(planned_evaluation(model.share(), model.choices(), std::ssize(own.batches)), own.batches,
+                     std::nullopt, objective);
+}
+
+std::vector<float> score_targets(const LoadedModel& model, const RankBatches& own, double temperature) {
+  TargetScores scores(model.decoder(), own.targets, temperature);
+  run_forward(model, own, scores);
+  return scores.over_ranks();
+}
+
+Learner::Gradient Learner::find_gradient(const RankBatches& own, const std::optional<DropoutSeed>& dropout,
+                                         Objective& objective) const {
+  const ModelDescription& description = model_.blueprint().description();
+  const Group& world = model_.job().world();
+  WithBalancing balanced(objective, description, model_.decoder(), own.tokens);
+  model_.engine().run(planned_training(model_.share(), model_.choices(), std::ssize(own.batches)), own.batches, dropout,
+                      balanced);
+  model_.job().now_doing("updating the weights");
+  Gradient gradient{std::sqrt(world.sum({optimizer_.sum_of_squares()}).front()), balanced.metrics(world)};
+  if (gradient.routers) gradient.balancing_loss = description.experts.balancing * gradient.routers->aux_loss;
+  return gradient;
+}
+
+void require_finite(const std::string& update, double loss, double gradient_norm) {
+  if (std::isfinite(loss) && std::isfinite(gradient_norm)) return;
+  throw StepFailure(fmt::format("{} is not finite, with the loss {} and the gradient norm {}, and was not applied",
+                                update, loss, gradient_norm),
+                    divergence_remedy);
+}
+
+}  // namespace drover

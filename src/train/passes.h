@@ -1,0 +1,56 @@
+// Runs a rank's micro-batches through a model: forward alone, or as an update. All ranks make each call.
+#pragma once
+
+#include "base/error.h"
+#include "objectives/router_metrics.h"
+#include "train/rank_batches.h"
+
+namespace drover {
+
+// A step cannot go on. Every rank throws it at the same point, so the run can still be saved.
+class StepFailure : public RunError {
+ public:
+  // Both are phrases without a final full stop.
+  StepFailure(const std::string& problem, std::string remedy) : RunError(problem), remedy_(std::move(remedy)) {}
+
+  const std::string& remedy() const { return remedy_; }
+
+ private:
+  std::string remedy_;
+};
+
+constexpr const char* divergence_remedy = "Lower `learning_rate` or add a warm-up, and check the data";
+
+// Dropout is off.
+void run_forward(const LoadedModel& model, const RankBatches& own, Objective& objective);
+
+// For every rank's targets, in the order of the rows: log-probabilities, or what a scalar head gives.
+std::vector<float> score_targets(const LoadedModel& model, const RankBatches& own, double temperature = 1);
+
+// A model that is trained.
+class Learner {
+ public:
+  struct Gradient {
+    double norm = 0;  // Before clipping.
+    std::optional<RouterMetrics> routers;
+    double balancing_loss = 0;  // With its coefficient.
+  };
+
+  explicit Learner(LoadedModel& model) : model_(model), optimizer_(model.make_optimizer()) {}
+
+  // Of `objective` and the routers' balancing loss.
+  Gradient find_gradient(const RankBatches& own, const std::optional<DropoutSeed>& dropout, Objective& objective) const;
+  // `update` counts from 1 through the run.
+  void apply(const Gradient& gradient, int64_t update, double rate) const {
+    optimizer_.update(update, rate, gradient.norm);
+  }
+
+ private:
+  const LoadedModel& model_;
+  Optimizer optimizer_;
+};
+
+// Throws StepFailure unless both are finite. `update` is "Step 3" or the like.
+void require_finite(const std::string& update, double loss, double gradient_norm);
+
+}  // namespace drover
