@@ -4,7 +4,6 @@ import argparse
 import json
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +29,14 @@ def main() -> None:
     parser.add_argument("--drover", type=Path, default="build/release/bin/drover", help="the program")
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS), help="what to run")
     options = parser.parse_args()
-    print_row("Run", "Held-out figure", "Before", "After", "Steps", "Whole run (s)")
-    print_row("---", "---", *["---:"] * 4)
+    print_row("Run", "Held-out figure", "Before", "After", "Steps")
+    print_row("---", "---", *["---:"] * 3)
     for name in options.runs:
         settings, figure = RUNS[name]
         with tempfile.TemporaryDirectory(prefix="drover-bench-") as folder:
             config, output = Path(folder, "run.yaml"), Path(folder, "out")
             places = {"datasets": [{"path": str(options.preferences)}], "output_dir": str(output)}
             config.write_text(json.dumps(COMMON | settings | places))
-            start = time.monotonic()
             subprocess.run([options.drover, "train", config], check=True)
             found = {
                 line["step"]: f"{line[figure]:.3f}"
@@ -46,7 +44,7 @@ def main() -> None:
                 if figure in line
             }
         steps = settings["max_steps"]
-        print_row(name, figure, found.get(0, "-"), found[steps], str(steps), f"{time.monotonic() - start:.0f}")
+        print_row(name, figure, found.get(0, "-"), found[steps], str(steps))
 
 
 if __name__ == "__main__":
