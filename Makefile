@@ -38,7 +38,7 @@ fuzz: test-env
 	$(CMAKE) --build --preset fuzz --parallel $(JOBS) --target $(FUZZERS:%=%_fuzzer)
 	@for name in $(FUZZERS); do tests/fuzz/run.sh build/fuzz $$name $(FUZZ_SECONDS) $(ARGS) || exit; done
 
-CXX_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h')
 
 lint: configure test-env
 	@$(TEST_ENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)

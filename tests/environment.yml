@@ -24,3 +24,4 @@ dependencies:
   - pip
   - pip:
       - trl >=1.20,<1.21 # conda-forge's is years older
+      - bitsandbytes >=0.50,<0.51

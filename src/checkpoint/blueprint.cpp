@@ -12,6 +12,8 @@
 namespace drover {
 namespace {
 
+constexpr const char* scalar_head_name = "score";
+
 std::optional<Settings> read_generation_settings(const fs::path& folder) {
   const fs::path path = folder / "generation_config.json";
   return fs::exists(path) ? std::optional(Settings(path)) : std::nullopt;
@@ -87,15 +89,17 @@ bool describes_classifier(const Settings& settings) {
          });
 }
 
-void choose_head(const Config& config, ModelConfig& model) {
+void choose_head(const Config& config, bool has_trained_scalar_head, ModelConfig& model) {
   if (!config.reward_model) {
-    if (!describes_classifier(model.settings)) return;
-    throw InputError(config.place_of("base_model"), fmt::format("{} scores text and predicts none", config.base_model),
-                     "Use a language model, or add `reward_model: true`");
+    if (!has_trained_scalar_head) return;
+    throw InputError(config.place_of(config.lora_model_dir ? "lora_model_dir" : "base_model"),
+                     fmt::format("{} is a reward model, which scores text and predicts none",
+                                 config.lora_model_dir.value_or(config.base_model)),
+                     "Use a language model, or to train or evaluate this one add `reward_model: true`");
   }
   ModelDescription& description = model.description;
   description.names.buffers.push_back(description.names.head + ".weight");
-  description.names.head = "score";
+  description.names.head = scalar_head_name;
   description.scalar_head = true;
   description.tied_head = false;
 }
@@ -168,7 +172,7 @@ ParameterTable Blueprint::build_table() {
                          model_.description.vocabulary));
   }
   apply_expert_settings(config_, model_.description);
-  choose_head(config_, model_);
+  choose_head(config_, has_trained_scalar_head(), model_);
   ParameterTable table(model_.description);
   if (adapter_folder_) {
     lora_ = continue_adapter(config_, *adapter_folder_, table);
@@ -176,6 +180,7 @@ ParameterTable Blueprint::build_table() {
     lora_ = lora_settings_from(config_, table);
   }
   if (lora_) apply_lora(*lora_, table);
+  quantise_frozen_linears(config_, lora_.has_value(), table);
   if (!config_.unfrozen_parameters.empty()) {
     freeze_all_but(config_.unfrozen_parameters, config_.place_of("unfrozen_parameters"), table);
   }
@@ -208,7 +213,7 @@ std::vector<TokenId> Blueprint::stop_tokens() const {
 bool Blueprint::has_trained_scalar_head() const {
   if (describes_classifier(model_.settings)) return true;
   return adapter_folder_ &&
-         std::ranges::count(read_adapter_config(*adapter_folder_).lora.modules_to_save, description().names.head) > 0;
+         std::ranges::count(read_adapter_config(*adapter_folder_).lora.modules_to_save, scalar_head_name) > 0;
 }
 
 std::optional<TokenId> Blueprint::unscored_token() const {

@@ -29,6 +29,7 @@ class Blueprint {
   const std::string& overrides() const { return overrides_; }
   const std::optional<Settings>& generation_settings() const { return generation_; }
   const TextCodec* codec() const { return codec_ ? &*codec_ : nullptr; }
+  const fs::path& tokenizer_folder() const { return tokenizer_folder_; }
   const std::optional<LoraSettings>& lora() const { return lora_; }
 
   // The rows that the base model's embedding has in its files.

@@ -95,6 +95,7 @@ std::string InitialWeights::fingerprint(bool frozen_only) const {
   for (ParameterId id = 0; id < table_.size(); ++id) {
     const std::optional<StoredTensor>& stored = sources_.tensors[id];
     if ((frozen_only && table_[id].trainable) || !stored) continue;
+    if (table_[id].is_quantised()) digest.add(table_[id].quantisation == kernels::Quantisation::nf4 ? "nf4" : "int8");
     for (const int64_t row : {int64_t{0}, stored->shape[0] / 2, stored->shape[0] - 1}) {
       const at::Tensor values = read_rows(*stored, row, 1).to(at::kFloat);
       digest.add({static_cast<const char*>(values.const_data_ptr()), values.nbytes()});

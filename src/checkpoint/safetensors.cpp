@@ -26,7 +26,11 @@ struct TypeNames {
 constexpr std::array<TypeNames, 3> float_types = {
     {{"F32", "float32", 4}, {"F16", "float16", 2}, {"BF16", "bfloat16", 2}}};
 
-const TypeNames& names_of(FloatType type) { return float_types[static_cast<size_t>(type)]; }
+constexpr TypeNames byte_type = {"U8", "uint8", 1};
+
+const TypeNames& names_of(FloatType type) {
+  return type == FloatType::byte ? byte_type : float_types[static_cast<size_t>(type)];
+}
 
 InputError damaged(const fs::path& path, std::string_view problem) {
   return {{path.string()}, fmt::format("is not a whole safetensors file: {}", problem), "Download or copy it again"};

@@ -14,7 +14,8 @@ namespace drover {
 
 constexpr const char* adapter_weights_file_name = "adapter_model.safetensors";
 
-enum class FloatType { float32, float16, bfloat16 };
+// No weight is a `byte`: that is for an optimizer's codes, and `type` is never set to it by reading a header.
+enum class FloatType { float32, float16, bfloat16, byte };
 
 int64_t bytes_per_element(FloatType type);
 const char* torch_name(FloatType type);  // As config.json spells it.

@@ -3,6 +3,8 @@
 #include <ATen/ops/empty.h>
 #include <fmt/format.h>
 
+#include <array>
+
 #include "base/disk.h"
 #include "base/json.h"
 #include "plan/pieces.h"
@@ -11,8 +13,7 @@ namespace drover {
 namespace {
 
 at::ScalarType scalar_type(FloatType type) {
-  if (type == FloatType::float32) return at::kFloat;
-  return type == FloatType::float16 ? at::kHalf : at::kBFloat16;
+  return std::array{at::kFloat, at::kHalf, at::kBFloat16, at::kByte}[static_cast<size_t>(type)];
 }
 
 // Calls move(offset in the file's tensor, memory, bytes) for each unbroken run of `block`, which is contiguous and

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <utility>
 
+#include "checkpoint/quantiser.h"
 #include "plan/optimizer_state.h"
 
 namespace drover {
@@ -11,24 +13,32 @@ namespace {
 
 constexpr const char* optimizer_file_name = "optimizer.safetensors";
 
-std::string state_name(OptimizerKind optimizer, const Parameter& parameter, int64_t slot) {
-  constexpr std::array torch_names = {"exp_avg", "exp_avg_sq"};
-  return fmt::format("{}.{}", parameter.name,
-                     takes_muon(optimizer, parameter) ? "momentum_buffer" : torch_names.at(slot));
+// `parameter` is of the whole table.
+TensorLayout state_layout(OptimizerKind optimizer, const Parameter& parameter, Slot slot) {
+  constexpr std::array names = {"exp_avg",          "exp_avg_sq",     "exp_avg_codes",
+                                "exp_avg_sq_codes", "exp_avg_scales", "exp_avg_sq_scales"};
+  const char* name = takes_muon(optimizer, parameter) ? "momentum_buffer" : names.at(static_cast<size_t>(slot));
+  TensorLayout layout{fmt::format("{}.{}", parameter.name, name), parameter.shape,
+                      holds_codes(slot) ? FloatType::byte : FloatType::float32};
+  layout.shape.back() = slot_columns(slot, layout.shape.back());
+  return layout;
 }
 
-StoredTensor find(const Checkpoint& checkpoint, const StoredTensors& tensors, const std::string& name,
-                  const std::vector<int64_t>& shape) {
-  const auto found = tensors.find(name);
-  if (found != tensors.end() && found->second.shape == shape && found->second.type) return found->second;
-  throw DamagedCheckpoint(checkpoint.folder, fmt::format("lacks `{}`, or has it in another shape", name));
+StoredTensor find(const Checkpoint& checkpoint, const StoredTensors& tensors, const TensorLayout& layout) {
+  if (const auto found = tensors.find(layout.name); found != tensors.end() && found->second.shape == layout.shape) {
+    StoredTensor tensor = found->second;
+    if (layout.type == FloatType::byte && std::cmp_equal(tensor.bytes, layout.bytes())) tensor.type = layout.type;
+    if (tensor.type) return tensor;
+  }
+  throw DamagedCheckpoint(checkpoint.folder, fmt::format("lacks `{}`, or has it in another shape", layout.name));
 }
 
 }  // namespace
 
-at::Tensor TrainingState::own_columns(ParameterId id, const at::Tensor& whole_rows) const {
+at::Tensor TrainingState::own_columns(ParameterId id, const at::Tensor& whole_rows, Slot slot) const {
   const Parameter& part = share_[id];
-  return part.is_matrix() ? whole_rows.narrow(1, part.placement.first_column, part.shape[1]) : whole_rows;
+  if (!part.is_matrix()) return whole_rows;
+  return whole_rows.narrow(1, slot_columns(slot, part.placement.first_column), slot_columns(slot, part.shape[1]));
 }
 
 at::Tensor TrainingState::initial_piece(const Piece& piece) const {
@@ -36,7 +46,15 @@ at::Tensor TrainingState::initial_piece(const Piece& piece) const {
 }
 
 void TrainingState::start(ParameterId id) const {
-  for (const Piece& piece : pieces_of(share_, id)) store_.assign(piece, initial_piece(piece));
+  const std::vector<Piece> pieces = pieces_of(share_, id);
+  const Parameter& part = share_[id];
+  std::optional<Quantiser> quantiser;
+  if (part.is_quantised() && !pieces.empty()) quantiser.emplace(initial_, blueprint_.table(), id);
+  for (const Piece& piece : pieces) {
+    store_.assign(piece, quantiser ? quantiser->encode({piece.whole_row, piece.rows},
+                                                       {part.placement.first_column, part.shape[1]})
+                                   : initial_piece(piece));
+  }
 }
 
 void TrainingState::read(const Checkpoint& checkpoint) const {
@@ -47,22 +65,22 @@ void TrainingState::read(const Checkpoint& checkpoint) const {
   for (const Piece& piece : all_pieces(share_)) {
     const Parameter& row = blueprint_.table()[piece.id];
     if (!row.trainable) continue;
-    const auto read_piece = [&](const StoredTensor& stored, bool transposed) {
-      return own_columns(piece.id, read_rows(stored, piece.whole_row, piece.rows, transposed));
-    };
     const std::string name = blueprint_.lora() ? adapter_tensor_name(row.name) : row.name;
-    store_.assign(piece, read_piece(find(checkpoint, weights, name, row.file_shape()), row.transposed_in_files));
-    for (int64_t slot = 0; slot < optimizer_slots(optimizer, row); ++slot) {
-      store_.assign_state(piece, slot,
-                          read_piece(find(checkpoint, state, state_name(optimizer, row, slot), row.shape), false));
+    const StoredTensor weight = find(checkpoint, weights, {name, row.file_shape()});
+    store_.assign(piece,
+                  own_columns(piece.id, read_rows(weight, piece.whole_row, piece.rows, row.transposed_in_files)));
+    for (const Slot slot : slots_of(optimizer, row)) {
+      const StoredTensor stored = find(checkpoint, state, state_layout(optimizer, row, slot));
+      store_.assign_state(piece, slot, own_columns(piece.id, read_rows(stored, piece.whole_row, piece.rows), slot));
     }
   }
 }
 
 void TrainingState::visit_pieces(ParameterId id, const std::function<at::Tensor(const Piece&)>& read,
-                                 const BlockVisitor& visit) const {
+                                 const BlockVisitor& visit, Slot slot) const {
   for (const Piece& piece : pieces_of(share_, id)) {
-    if (piece.is_in_charge) visit({piece.whole_row, share_[id].placement.first_column, read(piece)});
+    if (piece.is_in_charge)
+      visit({piece.whole_row, slot_columns(slot, share_[id].placement.first_column), read(piece)});
   }
 }
 
@@ -81,11 +99,11 @@ void TrainingState::write(const fs::path& folder) const {
   const OptimizerKind optimizer = blueprint_.config().optimizer;
   std::vector<TensorSource> tensors;
   for (ParameterId id = 0; id < table.size(); ++id) {
-    for (int64_t slot = 0; table[id].trainable && slot < optimizer_slots(optimizer, table[id]); ++slot) {
+    if (!table[id].trainable) continue;
+    for (const Slot slot : slots_of(optimizer, table[id])) {
       const auto read = [this, slot](const Piece& piece) { return store_.read_state(piece, slot); };
-      tensors.push_back({{state_name(optimizer, table[id], slot), table[id].shape},
-                         false,
-                         [this, id, read](const BlockVisitor& visit) { visit_pieces(id, read, visit); }});
+      tensors.push_back({state_layout(optimizer, table[id], slot), false,
+                         [this, id, read, slot](const BlockVisitor& visit) { visit_pieces(id, read, visit, slot); }});
     }
   }
   if (!tensors.empty()) write_safetensors(folder / optimizer_file_name, tensors, world_);

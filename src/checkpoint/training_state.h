@@ -25,10 +25,11 @@ class TrainingState {
   void write(const fs::path& folder) const;
 
  private:
-  at::Tensor own_columns(ParameterId id, const at::Tensor& whole_rows) const;
+  // A weight has the columns of a first moment.
+  at::Tensor own_columns(ParameterId id, const at::Tensor& whole_rows, Slot slot = Slot::first_moment) const;
   at::Tensor initial_piece(const Piece& piece) const;
-  void visit_pieces(ParameterId id, const std::function<at::Tensor(const Piece&)>& read,
-                    const BlockVisitor& visit) const;
+  void visit_pieces(ParameterId id, const std::function<at::Tensor(const Piece&)>& read, const BlockVisitor& visit,
+                    Slot slot = Slot::first_moment) const;
 
   const Blueprint& blueprint_;
   const ParameterTable& share_;

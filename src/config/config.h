@@ -34,7 +34,7 @@ enum class DatasetFileType { automatic, json, text, csv, tsv, parquet, arrow };
 enum class ExcessLength { drop, truncate, raise };
 enum class TrainOnEos { turn, last, all, none };
 enum class LossWeighting { token, turn };
-enum class OptimizerKind { adamw, sgd, muon };
+enum class OptimizerKind { adamw, sgd, muon, adamw_8bit };
 enum class MuonScale { spectral, unit_rms };
 enum class SchedulerKind { cosine, linear, constant, constant_with_warmup, warmup_stable_decay };
 enum class DecayKind { cosine, linear, one_minus_sqrt };
@@ -278,6 +278,8 @@ struct Config {
   bool lora_target_linear = false;
   std::vector<std::string> lora_modules_to_save;
   std::optional<std::string> lora_model_dir;
+  bool load_in_4bit = false;  // `adapter: qlora` is `lora` with this.
+  bool load_in_8bit = false;
 
   // Precision
   Toggle bf16 = Toggle::automatic;

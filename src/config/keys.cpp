@@ -92,6 +92,21 @@ Table scheduler_option_keys(SchedulerOptions& options) {
   };
 }
 
+Field optimizer_choice(OptimizerKind& variable) {
+  Field field =
+      choice(variable,
+             {"adamw adamw_torch adamw_torch_fused adamw_hf adamw_apex_fused paged_adamw_32bit", "sgd", "muon",
+              "adamw_8bit adamw_bnb_8bit adamw_torch_8bit paged_adamw_8bit ao_adamw_8bit adamw_torch_4bit "
+              "ao_adamw_4bit"},
+             {"*", "Use `adamw`, `adamw_8bit`, `muon` or `sgd`"});
+  field.read = [read = field.read](const Value& value, Findings& findings) {
+    read(value, findings);
+    if (value.text.ends_with("4bit"))
+      findings.note(value.place, shown(value.text) + " keeps its moments in 8 bits here");
+  };
+  return field;
+}
+
 Table optimizer_keys(Draft& c) {
   const Condition with_adamw{"`optimizer: adamw` or `muon`", [&] { return c.optimizer != OptimizerKind::sgd; }, true};
   const Condition with_muon{"`optimizer: muon`", [&] { return c.optimizer == OptimizerKind::muon; }, true};
@@ -106,12 +121,11 @@ Table optimizer_keys(Draft& c) {
     return c.warmup_length ? length() : steps();  // The first is set only while the config is read.
   };
   return {
-      {"optimizer",
-       choice(c.optimizer,
-              {"adamw adamw_torch adamw_torch_fused adamw_hf adamw_apex_fused paged_adamw_32bit", "sgd", "muon"},
-              {"adamw_8bit adamw_torch_8bit adamw_torch_4bit paged_adamw_8bit *", "Use `adamw`, `muon` or `sgd`"}),
+      {"optimizer", optimizer_choice(c.optimizer),
        "`adamw_torch`, `adamw_torch_fused`, `adamw_hf`, `adamw_apex_fused` and `paged_adamw_32bit` mean `adamw`. `sgd` "
-       "has no momentum. `muon` updates the matrices of the blocks, and AdamW the rest."},
+       "has no momentum. `muon` updates the matrices of the blocks, and AdamW the rest. `adamw_8bit` keeps the moments "
+       "of matrices in 8 bits; `adamw_bnb_8bit`, `adamw_torch_8bit`, `paged_adamw_8bit`, `ao_adamw_8bit` and the same "
+       "names with `4bit` mean it."},
       {"learning_rate", number(c.learning_rate, not_negative), "The peak rate. Training requires it."},
       {"learning_rate_end eta_min", number(c.learning_rate_end, not_negative), "The rate that the schedule decays to.",
        with_decay},
@@ -164,13 +178,36 @@ Table loss_keys(Draft& c) {
   };
 }
 
+Field adapter_choice(Draft& c) {
+  const auto set = [&c](size_t index) {
+    c.adapter = index == 0 ? AdapterKind::none : AdapterKind::lora;
+    c.asks_for_qlora = index == 2;
+  };
+  return choice_by_index({"none false", "lora", "qlora"},
+                         {"*", "Use `lora` or `qlora`, or remove the key to train all weights"}, set,
+                         [&c] { return static_cast<size_t>(c.adapter); });
+}
+
+Table bitsandbytes_keys() {
+  return {
+      {"bnb_4bit_quant_type", one_of({"nf4"}, {"*", "Use `nf4`"}), "The codes of `load_in_4bit`."},
+      {"bnb_4bit_use_double_quant", one_of({"true"}, {"*", "Remove it"}), "The scales are quantised too."},
+      noted("bnb_4bit_compute_dtype", "`bf16` sets the compute type"),
+      noted("bnb_4bit_quant_storage", "quantised weights are sharded as they are"),
+      refused("llm_int8_*", "Remove it: only weights are quantised, and all frozen linear layers of the blocks"),
+  };
+}
+
 Table adapter_keys(Draft& c) {
   const Condition with_lora{"`adapter: lora`", [&] { return c.adapter != AdapterKind::none || c.lora_model_dir; },
                             true};
+  const Condition with_adapter{with_lora.needs, with_lora.holds};
   return {
-      {"adapter",
-       choice(c.adapter, {"none false", "lora"}, {"qlora *", "Use `lora`, or remove the key to train all weights"}),
-       "`none` trains the model's own weights."},
+      {"adapter", adapter_choice(c), "`none` trains the model's own weights. `qlora` is `lora` with `load_in_4bit`."},
+      {"load_in_4bit", truth(c.load_in_4bit), "Keep the frozen linear layers in NF4, with double quantisation.",
+       with_adapter},
+      {"load_in_8bit", truth(c.load_in_8bit), "Keep them in 8 bits, with a scale for each row.", with_adapter},
+      {"bnb_config_kwargs", read_only(nested_mapping(bitsandbytes_keys())), "Only what Drover does anyway."},
       {"lora_r", whole(c.lora_r, 1), "The adapter's rank. Unset: 8.", with_lora},
       {"lora_alpha", number(c.lora_alpha, positive), "The adapter's output is scaled by this over the rank. Unset: 8.",
        with_lora},

@@ -30,6 +30,7 @@ struct Draft : Config {
   std::optional<RlKind> dpo_loss_type;
   std::vector<Sharding> sharding;
   bool checkpointing_offloads = false;
+  bool asks_for_qlora = false;
   EvalStrategy eval_strategy = EvalStrategy::steps;
 };
 

@@ -96,6 +96,15 @@ void resolve_schedule(Draft& c, Findings& findings) {
   }
 }
 
+void resolve_quantisation(Draft& c, Findings& findings) {
+  if (c.asks_for_qlora && !c.load_in_8bit) {
+    if (c.is_set("load_in_4bit") && !c.load_in_4bit)
+      refuse_both(c, "load_in_4bit", "adapter", "Write `adapter: lora`", findings);
+    c.load_in_4bit = true;
+  }
+  if (c.load_in_4bit && c.load_in_8bit) refuse_both(c, "load_in_8bit", "load_in_4bit", "Keep one of them", findings);
+}
+
 void resolve_adapter(Config& c, Findings& findings) {
   LoraTargets& targets = c.lora_target_modules;
   if (targets.pattern == "all-linear" || std::erase(targets.suffixes, "all-linear") > 0) {
@@ -243,6 +252,7 @@ void resolve(Draft& draft, Findings& findings) {
   resolve_batch(draft, findings);
   resolve_schedule(draft, findings);
   resolve_adapter(draft, findings);
+  resolve_quantisation(draft, findings);
   resolve_alignment(draft, findings);
   resolve_memory(draft, findings);
   resolve_layout(draft, findings);

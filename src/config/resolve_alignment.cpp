@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "config/preference_types.h"
 #include "config/resolve.h"
 #include "config/rollout_batch.h"
 
@@ -160,6 +161,10 @@ void check_text_dataset(const DatasetConfig& dataset, std::string_view remedy, F
 }
 
 void check_alignment_dataset(const DatasetConfig& dataset, DataKind kind, Findings& findings) {
+  if (const TurnMarkup* markup = markup_of(dataset.type_name); markup != nullptr && kind == DataKind::prompts) {
+    findings.refuse(dataset.place, fmt::format("`type: {}` does not say where a completion stops", dataset.type_name),
+                    fmt::format("Use `type: chat_template` with `chat_template: {}`", markup->name));
+  }
   constexpr std::array text_types = {DatasetType::completion, DatasetType::input_output, DatasetType::pretrain,
                                      DatasetType::tokens};
   if (std::ranges::count(text_types, dataset.type) > 0) {

@@ -33,6 +33,7 @@ Table noted_keys() {
       noted("dpo_use_liger_kernel dpo_padding_free dpo_use_logits_to_keep precompute_ref_log_probs",
             "it only chooses how TRL computes the same loss"),
       noted("vllm", "Drover generates with the model that it trains"),
+      noted("quantize_moe_experts", "`load_in_4bit` and `load_in_8bit` quantise the experts too"),
       noted("pad_to_sequence_len", "rows are never padded"),
       noted("model_type type_of_model tokenizer_type tokenizer_use_fast is_*_derived_model lora_fan_in_fan_out "
             "cls_model_config base_model_ignore_patterns",
@@ -89,9 +90,8 @@ Table refused_keys() {
       refused("neftune_noise_alpha noisy_embedding_alpha", "Remove it to train without noise", "0"),
       refused("qat quantization use_onebitllms nvfp4_* llmcompressor",
               "Remove it: quantization-aware and sparse training are not supported"),
-      refused("load_in_4bit load_in_8bit gptq gptq_* bnb_config_kwargs quantize_moe_experts model_quantization_config "
-              "model_quantization_config_kwargs",
-              "Remove it: `adapter: lora` trains over unquantized weights"),
+      refused("gptq gptq_* model_quantization_config model_quantization_config_kwargs",
+              "Remove it, and use unquantized weights with `adapter: qlora`"),
       refused("peft peft_* lora_on_cpu lora_target_parameters relora relora_* jagged_restart_*",
               "Remove it to train a plain LoRA adapter"),
       refused("merge_lora", "Remove it, and run `drover merge-lora` after training"),

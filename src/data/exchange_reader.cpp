@@ -247,7 +247,11 @@ void ExchangeReader::finish_text(const Record& record, const std::optional<std::
   if (!system.empty() && !(prompt_pattern_ && prompt_pattern_->shows(1))) {
     exchange.remarks.push_back(Remark::unused_field);
   }
-  if (exchange.prompt.get_ref<const std::string&>().empty()) exchange.remarks.push_back(Remark::no_prompt);
+  if (exchange.prompt.get_ref<const std::string&>().empty()) {
+    exchange.remarks.push_back(Remark::no_prompt);
+  } else if (!prompt_field) {
+    exchange.remarks.push_back(Remark::implicit_prompt);
+  }
 }
 
 }  // namespace drover

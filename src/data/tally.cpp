@@ -59,6 +59,9 @@ Wording wording(Remark remark, int64_t count, const Config& config) {
               "Check the data, and that `sequence_len` reaches the place where they differ"};
     case Remark::no_prompt:
       return {fmt::format("found no prompt in {}", samples), "Name its field with `field_prompt`, if there is one"};
+    case Remark::implicit_prompt:
+      return {fmt::format("found no prompt field in {}, and took what both sides start with", samples),
+              "Name the field with `field_prompt`, if there is one"};
   }
   return {};
 }

@@ -25,9 +25,10 @@ enum class Remark {
   no_end_of_turn,
   left_out,
   equal_sides,
-  no_prompt
+  no_prompt,
+  implicit_prompt
 };
-constexpr size_t remark_kinds = static_cast<size_t>(Remark::no_prompt) + 1;
+constexpr size_t remark_kinds = static_cast<size_t>(Remark::implicit_prompt) + 1;
 
 struct Tally {
   struct Entry {

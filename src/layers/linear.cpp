@@ -17,7 +17,7 @@ Linear::Linear(const ParameterTable& table, const std::vector<std::string>& modu
   for (int64_t column = 0; const std::string& module : modules) {
     weights_.push_back(table.at(module + ".weight"));
     if (const auto bias = table.find(module + ".bias")) biases_.push_back(*bias);
-    Part part{column, table[weights_.back()].shape[0]};
+    Part part{column, table[weights_.back()].shape[0], table[weights_.back()].quantisation};
     if (const auto a = table.find(lora_a_name(module))) {
       part.adapter = {*a, table.at(lora_b_name(module)), {lora_a_name(module), table.lora().dropout}};
       part.adapter->dropout.first_column = table[*a].placement.first_column;
@@ -26,6 +26,23 @@ Linear::Linear(const ParameterTable& table, const std::vector<std::string>& modu
     column += part.columns;
     parts_.push_back(part);
   }
+}
+
+// Quantised parts are decoded for each product, and never kept.
+at::Tensor Linear::matrix(const Pass& pass, const at::Tensor& x) const {
+  const auto is_plain = [](const Part& part) { return part.quantisation == kernels::Quantisation::none; };
+  if (std::ranges::all_of(parts_, is_plain)) return pass.store.stacked_weight(weights_);
+  at::Tensor whole = x.new_empty({outputs(), x.size(1)}, pass.store.compute_options());
+  for (size_t index = 0; const Part& part : parts_) {
+    const at::Tensor stored = pass.store.weight(weights_[index++]);
+    const at::Tensor rows = whole.narrow(0, part.first_column, part.columns);
+    if (is_plain(part)) {
+      rows.copy_(stored);
+    } else {
+      pass.ops.dequantise(part.quantisation, stored, rows);
+    }
+  }
+  return whole;
 }
 
 at::Tensor Linear::forward(const Pass& pass, const at::Tensor& x) const {
@@ -38,7 +55,7 @@ void Linear::forward(const Pass& pass, const at::Tensor& x, const at::Tensor& ou
   const Store& store = pass.store;
   const bool adds_bias = !biases_.empty() && (!gives_partial_sums_ || pass.ranks.tensor.leads());
   const at::Tensor bias = adds_bias ? store.stacked_weight(biases_) : at::Tensor();
-  pass.ops.product(x, store.stacked_weight(weights_).t(), out, {.scale = scale_, .bias = bias});
+  pass.ops.product(x, matrix(pass, x).t(), out, {.scale = scale_, .bias = bias});
   for (const Part& part : parts_) {
     if (!part.adapter) continue;
     const at::Tensor low_rank =
@@ -57,7 +74,7 @@ at::Tensor Linear::backward(const Pass& pass, const at::Tensor& x, const at::Ten
 void Linear::backward(const Pass& pass, const at::Tensor& x, const at::Tensor& out_grad,
                       const at::Tensor& x_grad) const {
   const Store& store = pass.store;
-  pass.ops.product(out_grad, store.stacked_weight(weights_), x_grad, {.scale = scale_});
+  pass.ops.product(out_grad, matrix(pass, x), x_grad, {.scale = scale_});
   for (size_t index = 0; index < parts_.size(); ++index) {
     const Part& part = parts_[index];
     const at::Tensor part_grad = part.of(out_grad);

@@ -29,11 +29,13 @@ class Linear {
   struct Part {
     int64_t first_column;
     int64_t columns;
+    kernels::Quantisation quantisation;
     std::optional<Adapter> adapter;
 
     at::Tensor of(const at::Tensor& out) const { return out.narrow(1, first_column, columns); }
   };
 
+  at::Tensor matrix(const Pass& pass, const at::Tensor& x) const;
   void adapter_backward(const Pass& pass, const Adapter& adapter, const at::Tensor& x, const at::Tensor& out_grad,
                         const at::Tensor& x_grad) const;
 

@@ -40,6 +40,10 @@ cpu::Attention raw(const Attention& attention) {
           attention.window,    attention.document_starts, raw(attention.dropout), attention.cap};
 }
 
+void* working_copy(const AdamWTensors& tensors) {
+  return tensors.weight.is_same(tensors.master) ? nullptr : elements<at::BFloat16>(tensors.weight);
+}
+
 class CpuOperations final : public Operations {
  public:
   void product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& out,
@@ -48,6 +52,10 @@ class CpuOperations final : public Operations {
     const bool transpose_b = !has_contiguous_rows(b);
     cpu::product(matrix(transpose_a ? a.t() : a), matrix(transpose_b ? b.t() : b), matrix(out),
                  {transpose_a, transpose_b, options.accumulate, options.scale, elements(options.bias)});
+  }
+
+  void dequantise(kernels::Quantisation kind, const at::Tensor& rows, const at::Tensor& out) const override {
+    cpu::dequantise(kind, elements<uint8_t>(rows), matrix(out));
   }
 
   void dropout_add(const at::Tensor& x, const at::Tensor& residual, const Dropout& dropout,
@@ -113,8 +121,14 @@ class CpuOperations final : public Operations {
 
   void adamw(const kernels::AdamWStep& step, const AdamWTensors& tensors) const override {
     cpu::adamw(step, tensors.master.numel(), elements(tensors.master), elements(tensors.gradient),
-               elements(tensors.first_moment), elements(tensors.second_moment),
-               tensors.weight.is_same(tensors.master) ? nullptr : elements<at::BFloat16>(tensors.weight));
+               elements(tensors.first_moment), elements(tensors.second_moment), working_copy(tensors));
+  }
+
+  void adamw_8bit(const kernels::AdamWStep& step, const AdamWTensors& tensors) const override {
+    cpu::adamw_8bit(step, tensors.master.size(0), tensors.master.size(1), elements(tensors.master),
+                    elements(tensors.gradient),
+                    {elements<uint8_t>(tensors.first_moment), elements(tensors.first_scales)},
+                    {elements<uint8_t>(tensors.second_moment), elements(tensors.second_scales)}, working_copy(tensors));
   }
 };
 

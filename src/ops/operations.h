@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/quantised.h"
 #include "kernels/types.h"
 
 namespace drover::ops {
@@ -54,6 +55,8 @@ struct QueryKeyValue {
 struct AdamWTensors {
   at::Tensor master, gradient, first_moment, second_moment;
   at::Tensor weight;  // The copy that layers compute with; may be the master.
+  // For `adamw_8bit`, whose moments are the codes of a matrix, as kernels/quantised.h has them.
+  at::Tensor first_scales, second_scales;
 };
 
 class Operations {
@@ -63,6 +66,8 @@ class Operations {
   // out = scale * a b + bias. `a` and `b` may be transposed views.
   virtual void product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& out,
                        const ProductOptions& options) const;
+  // `rows` is uint8, as kernels/quantised.h has them.
+  virtual void dequantise(kernels::Quantisation kind, const at::Tensor& rows, const at::Tensor& out) const;
   // out = dropout(x) + residual, which may be undefined.
   virtual void dropout_add(const at::Tensor& x, const at::Tensor& residual, const Dropout& dropout,
                            const at::Tensor& out) const;
@@ -100,6 +105,7 @@ class Operations {
   virtual void add_sum_of_squares(const at::Tensor& x, const at::Tensor& total) const;
   // Also zeroes the gradient and refreshes the weight.
   virtual void adamw(const kernels::AdamWStep& step, const AdamWTensors& tensors) const;
+  virtual void adamw_8bit(const kernels::AdamWStep& step, const AdamWTensors& tensors) const;
 };
 
 // 0 for the elements that dropout removes and 1 / (1 - p) for the rest: fp32 [heads, tokens, columns], for the columns

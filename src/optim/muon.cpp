@@ -75,7 +75,7 @@ at::Tensor Muon::new_rows(int64_t rows, int64_t columns) const {
 at::Tensor Muon::direction_of(const Piece& piece, double clip) const {
   const double beta = context_.config.muon_momentum;
   const at::Tensor direction = context_.store.read_gradient(piece).mul(clip * (1 + beta));
-  return direction.add_(context_.store.read_state(piece, 0), beta * beta);
+  return direction.add_(context_.store.read_state(piece, Slot::first_moment), beta * beta);
 }
 
 void Muon::send_directions(ParameterId id, int64_t worker, double clip) const {

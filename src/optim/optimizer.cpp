@@ -45,7 +45,11 @@ void Optimizer::update(int64_t step, double learning_rate, double norm) const {
   muon_.update(has_own_rate ? learning_rate / *config.learning_rate * *config.muon_learning_rate : learning_rate, clip);
   context_.store.update(elementwise_, [&](const TrainedPiece& part) {
     const double decay = context_.table[part.piece.id].is_decayed() ? config.weight_decay : 0;
-    if (config.optimizer != OptimizerKind::sgd) {
+    if (!part.state.empty() && part.state[0].scalar_type() == at::kByte) {
+      context_.operations.adamw_8bit(
+          adamw_step(config, step, learning_rate, decay, clip),
+          {part.master, part.gradient, part.state[0], part.state[1], part.weight, part.state[2], part.state[3]});
+    } else if (config.optimizer != OptimizerKind::sgd) {
       context_.operations.adamw(adamw_step(config, step, learning_rate, decay, clip),
                                 {part.master, part.gradient, part.state[0], part.state[1], part.weight});
     } else {

@@ -53,9 +53,32 @@ bool suits(const Axes& size, const ModelDescription& model) {
   return size.tensor <= most_tensor_ranks(model) && size.pipeline <= std::ssize(model.blocks);
 }
 
+// Whether a rank's columns of a trained matrix would start inside a block of 8-bit moments.
+bool cuts_moment_blocks(int64_t ranks, const ModelDescription& model, const ParameterTable& table) {
+  for (const Split split : {Split::query, Split::mlp, Split::expert}) {
+    const auto is_cut = [&](const Parameter& row) { return row.trainable && row.column_split == split; };
+    if (ranks == 1 || std::ranges::none_of(table.rows(), is_cut)) continue;
+    for (int64_t rank = 1; rank < ranks; ++rank) {
+      const int64_t first = split == Split::query ? head_share(model, ranks, rank).query.first * model.head_size
+                                                  : even_share(width_of(model, split), ranks, rank).first;
+      if (first % kernels::moment_block != 0) return true;
+    }
+  }
+  return false;
+}
+
+bool cuts_moment_blocks(int64_t ranks, const Workload& work) {
+  const auto cuts = [&](const PlannedModel& it) {
+    return it.is_trained && cuts_moment_blocks(ranks, it.model, it.table);
+  };
+  return work.trains() && work.config.optimizer == OptimizerKind::adamw_8bit &&
+         (cuts_moment_blocks(ranks, work.model, work.table) || std::ranges::any_of(work.companions, cuts));
+}
+
 bool suits(const Axes& size, const Workload& work) {
   return suits(size, work.model) && (size.context == 1 || !work.config.has_rollouts()) &&
-         std::ranges::all_of(work.companions, [&](const PlannedModel& it) { return suits(size, it.model); });
+         std::ranges::all_of(work.companions, [&](const PlannedModel& it) { return suits(size, it.model); }) &&
+         !cuts_moment_blocks(size.tensor, work);
 }
 
 // What is wrong with `expert_parallel_size` on any number of ranks.
@@ -133,6 +156,13 @@ void check_written_layout(const Workload& work, int64_t ranks) {
   const Axes size = written_sizes(config);
   check_suits(work, ranks, work.model, "model");
   for (const PlannedModel& companion : work.companions) check_suits(work, ranks, companion.model, companion.name);
+  if (cuts_moment_blocks(size.tensor, work)) {
+    refuse(
+        work, ranks, "tensor_parallel_size",
+        fmt::format("`tensor_parallel_size` is {}, which cuts through the blocks of {} columns that `adamw_8bit` has, "
+                    "and `adamw` has not",
+                    size.tensor, kernels::moment_block));
+  }
   if (const auto problem = expert_split_problem(work)) refuse(work, ranks, expert_key, *problem);
   const bool is_complete = has_written_data_ranks(config);
   const int64_t written = written_ranks(config);

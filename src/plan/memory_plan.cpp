@@ -26,15 +26,16 @@ std::vector<UnitStore> stored_bytes(const Workload& work, const ModelShare& shar
   std::vector<UnitStore> units(share.table.units());
   for (const Parameter& row : share.table.rows()) {
     if (!row.placement.is_held) continue;
-    const int64_t weight_bytes = row.is_matrix() ? element_bytes : 4;
-    const int64_t own = row.placement.own.count * row.row_size();
+    const int64_t weight_bytes = row.is_quantised() ? 1 : row.is_matrix() ? element_bytes : 4;
+    const int64_t own_rows = row.placement.own.count;
     UnitStore& unit = units[row.unit];
-    unit.kept.weights += weight_bytes * (share.mesh.shards_weights() ? own : row.size());
-    unit.fetched.weights += weight_bytes * row.size();
+    unit.kept.weights += weight_bytes * (share.mesh.shards_weights() ? own_rows : row.shape[0]) * row.stored_row_size();
+    unit.fetched.weights += weight_bytes * row.stored_size();
     if (!row.trainable || !trains) continue;
-    unit.kept.gradients += 4 * (share.mesh.shards_gradients() ? own : row.size());
+    unit.kept.gradients += 4 * (share.mesh.shards_gradients() ? own_rows : row.shape[0]) * row.row_size();
     unit.fetched.gradients += 4 * row.size();
-    unit.kept.optimizer += 4 * own * (optimizer_slots(work.config.optimizer, row) + (weight_bytes < 4 ? 1 : 0));
+    unit.kept.optimizer +=
+        own_rows * (state_bytes_per_row(work.config.optimizer, row) + (weight_bytes < 4 ? 4 * row.row_size() : 0));
   }
   return units;
 }
@@ -42,13 +43,16 @@ std::vector<UnitStore> stored_bytes(const Workload& work, const ModelShare& shar
 // Loading and saving hold a piece in two forms. The update has three pieces of what is offloaded under way.
 int64_t streaming_bytes(const Workload& work, const ParameterTable& table, const Choices& choices,
                         int64_t element_bytes) {
-  int64_t bytes_per_weight = choices.offload_params ? element_bytes + 4 : 0;
-  if (choices.offload_optimizer) {
-    bytes_per_weight +=
-        4 * (work.config.optimizer == OptimizerKind::sgd ? 0 : most_optimizer_slots) + (element_bytes < 4 ? 4 : 0);
-  }
-  const int64_t updating = work.trains() ? bytes_per_weight * largest_run_of_pieces(table, 3, true) : 0;
-  return std::max(2 * 4 * largest_run_of_pieces(table, 1, false), updating);
+  const int64_t most = 2 * 4 * largest_run_of_pieces(table, 1, false);
+  if (!work.trains()) return most;
+  const OptimizerKind kind = work.config.optimizer;
+  const Parameter usual{.shape = {1, kernels::moment_block}};
+  int64_t bytes_per_block = choices.offload_params ? (element_bytes + 4) * usual.size() : 0;
+  if (choices.offload_optimizer)
+    bytes_per_block += state_bytes_per_row(kind, usual) + (element_bytes < 4 ? 4 * usual.size() : 0);
+  const bool decodes_plainly = kind == OptimizerKind::adamw_8bit && !work.config.fused_kernels;
+  return std::max(most, bytes_per_block * largest_run_of_pieces(table, 3, true) / usual.size() +
+                            (decodes_plainly ? 20 * largest_run_of_pieces(table, 1, true) : 0));
 }
 
 // A rank holds one whole matrix, beside either the iteration's tensors or another rank's pieces.
@@ -148,12 +152,13 @@ struct MemoryPlanner::Held {
   ModelShare share;
   Arithmetic arithmetic;
   bool is_trained = false;
+  const BatchShapes& own_shapes;
   std::vector<UnitStore> stored;
   int64_t muon_bytes = 0;
   std::map<const BatchShape*, WorkingBytes> working;
 
   const WorkingBytes& working_for(const BatchShapes& shapes, const Choices& choices) {
-    const BatchShape& batch = shapes.at(choices.micro_batch_size);
+    const BatchShape& batch = (own_shapes.empty() ? shapes : own_shapes).at(choices.micro_batch_size);
     if (!working.contains(&batch)) working[&batch] = working_bytes(share, batch, arithmetic);
     return working[&batch];
   }
@@ -180,7 +185,7 @@ MemoryPlanner::Stage& MemoryPlanner::stage_of(const Mesh& mesh, int64_t index) {
   for (const PlannedModel& whole : models_) {
     const Axes at{index, 0, 0, 0, widest_rank(whole.model, mesh.size.tensor)};
     Held& held = stage.models.emplace_back(share_of(whole.model, whole.table, whole.rules.is_sharded, mesh, at),
-                                           arithmetic, whole.is_trained);
+                                           arithmetic, whole.is_trained, whole.shapes);
     held.stored = stored_bytes(work_, held.share, held.is_trained, arithmetic.element_bytes);
     held.muon_bytes = muon_bytes(work_, whole, held.share, arithmetic.element_bytes);
     for (size_t unit = 0; whole.lender && unit < held.stored.size(); ++unit)

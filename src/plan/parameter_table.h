@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "families/description.h"
+#include "kernels/quantised.h"
 #include "plan/mesh.h"
 
 namespace drover {
@@ -76,10 +77,17 @@ struct Parameter {
   bool serves_all_parts = false;  // It is whole on each rank, which uses it for its own part of a split dimension.
   std::optional<int64_t> expert;  // The one that it belongs to.
   bool is_borrowed = false;       // Another model of the run has the same frozen tensor, and lends it.
+  kernels::Quantisation quantisation = kernels::Quantisation::none;
   Placement placement;
 
   int64_t size() const;
   int64_t row_size() const { return size() / shape[0]; }  // 1 for a vector.
+  bool is_quantised() const { return quantisation != kernels::Quantisation::none; }
+  // In the store, whose elements are bytes where it is quantised.
+  int64_t stored_row_size() const {
+    return is_quantised() ? kernels::quantised_row_bytes(quantisation, shape[1]) : row_size();
+  }
+  int64_t stored_size() const { return shape[0] * stored_row_size(); }
   bool is_matrix() const { return shape.size() == 2; }
   bool is_block_linear() const { return role == Role::input_linear || role == Role::output_linear; }
   bool is_lora() const { return role == Role::lora_a || role == Role::lora_b; }
@@ -117,6 +125,7 @@ class ParameterTable {
 
   void set_trainable(ParameterId id, bool trainable) { rows_[id].trainable = trainable; }
   void set_borrowed(ParameterId id) { rows_[id].is_borrowed = true; }
+  void quantise(ParameterId id, kernels::Quantisation kind) { rows_[id].quantisation = kind; }
   void set_initialiser(ParameterId id, const Initialiser& initialiser) { rows_[id].initialiser = initialiser; }
   void place(ParameterId id, std::vector<int64_t> shape, Placement placement);
   void untie_head();

@@ -52,6 +52,15 @@ std::string add_adapter(Workload& work) {
   return "`adapter: lora`";
 }
 
+std::string quantise_base(Workload& work) {
+  Config& config = work.config;
+  if (config.adapter == AdapterKind::none || config.load_in_4bit || config.load_in_8bit || !work.companions.empty())
+    return "";
+  config.load_in_4bit = true;
+  quantise_frozen_linears(config, true, work.table);
+  return "`load_in_4bit: true`";
+}
+
 // To the longest power of two that fits with every row full.
 std::string shorten_rows(Workload& work, const Machine& machine) {
   constexpr int64_t shortest = 64;
@@ -92,6 +101,7 @@ std::vector<Change> changes_for(const Machine& machine) {
           leave_open("offload_params", &Config::offload_params),
           use_bf16,
           add_adapter,
+          quantise_base,
           [&machine](Workload& work) { return shorten_rows(work, machine); }};
 }
 

@@ -151,8 +151,9 @@ void apply_lora(const LoraSettings& settings, ParameterTable& table) {
 
 void save_scalar_head(const ParameterTable& table, LoraSettings& settings) {
   for (const Parameter& row : table.rows()) {
-    if (row.role == Role::scalar_head && !is_saved(row.name, settings.modules_to_save))
-      settings.modules_to_save.push_back(row.module());
+    if (row.role != Role::scalar_head) continue;
+    std::erase(settings.modules_to_save, ModuleNames().head);
+    if (!is_saved(row.name, settings.modules_to_save)) settings.modules_to_save.push_back(row.module());
   }
 }
 
@@ -184,6 +185,13 @@ LoraSettings lora_settings_from(const Config& config, const ParameterTable& tabl
     if (all_linears.contains("v_proj")) settings.targets.suffixes.emplace_back("v_proj");
   }
   return settings;
+}
+
+void quantise_frozen_linears(const Config& config, bool has_adapter, ParameterTable& table) {
+  for (ParameterId id = 0; id < table.size() && (config.load_in_4bit || config.load_in_8bit); ++id) {
+    if (table[id].is_block_linear() && !(has_adapter && table[id].trainable))
+      table.quantise(id, config.load_in_4bit ? kernels::Quantisation::nf4 : kernels::Quantisation::int8);
+  }
 }
 
 void freeze_all_but(const std::vector<std::string>& patterns, const Place& place, ParameterTable& table) {

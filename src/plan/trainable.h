@@ -25,11 +25,14 @@ struct LoraSettings {
 // Freezes the model, then adds trainable LoRA matrices and unfreezes `modules_to_save`. Matches names as PEFT does.
 void apply_lora(const LoraSettings& settings, ParameterTable& table);
 
-// An adapter trains a scalar head whole, as PEFT's do.
+// An adapter trains a scalar head whole, as PEFT's do. It takes the place of a language model's head in the list.
 void save_scalar_head(const ParameterTable& table, LoraSettings& settings);
 
 // The settings of a new adapter for the model in `table`.
 LoraSettings lora_settings_from(const Config& config, const ParameterTable& table);
+
+// As `load_in_4bit` or `load_in_8bit` ask. Without an adapter, the model is taken to be frozen as a whole.
+void quantise_frozen_linears(const Config& config, bool has_adapter, ParameterTable& table);
 
 // Freezes all but the parameters whose name starts with a match of one of Axolotl's `unfrozen_parameters` patterns.
 void freeze_all_but(const std::vector<std::string>& patterns, const Place& place, ParameterTable& table);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "plan/pieces.h"
+
 namespace drover {
 namespace {
 
@@ -94,17 +96,26 @@ class Counter {
     int64_t inputs = 0;
     int64_t outputs = 0;
     int64_t rank = 0;
+    int64_t decoding = 0;  // The plain form's indices for a piece.
+    bool is_quantised = false;
     for (const std::string& module : model_.names.in_block(block, modules)) {
       const Parameter& weight = table_[table_.at(module + ".weight")];
       inputs = weight.shape[1];
       outputs += weight.shape[0];
+      is_quantised = is_quantised || weight.is_quantised();
+      const int64_t per_element = weight.quantisation == kernels::Quantisation::nf4 ? 36
+                                  : weight.is_quantised()                           ? 8
+                                                                                    : 0;
+      decoding = std::max(decoding, plain(per_element * rows_per_piece(weight.shape[0], inputs) * inputs));
       if (const auto a = table_.find(lora_a_name(module))) rank = table_[*a].shape[0];
     }
     const int64_t copies = widened(inputs * outputs + batch_.tokens * (inputs + outputs));
     const float chance = rank > 0 ? table_.lora().dropout : 0;
     const int64_t dropped = chance > 0 ? narrow(inputs) : 0;
     const int64_t rest = narrow(rank) + std::max(copies, chance > 0 ? plain_dropout(inputs, chance) : 0);
-    return {dropped + rest, 2 * dropped + rest};
+    const int64_t decoded =
+        is_quantised ? arithmetic_.element_bytes * inputs * outputs + std::max(copies, decoding) : 0;
+    return {std::max(decoded, dropped + rest), std::max(decoded, 2 * dropped + rest)};
   }
 
   UnitBytes attention(int64_t block) const {

@@ -28,6 +28,7 @@ struct PlannedModel {
   RuleMatches rules;
   bool is_trained = false;
   std::optional<size_t> lender;  // Of its borrowed parameters: 0 is the main model, and the companions follow.
+  BatchShapes shapes;            // Set if it reads other tokens than the main model.
 };
 
 struct Workload {

@@ -43,7 +43,7 @@ std::string json_line(const Json& json) { return json.dump(-1, ' ', false, Json:
 
 MetricsFile::MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier, bool has_rollouts)
     : metrics_(folder / metrics_file_name, earlier) {
-  if (has_rollouts) completions_.emplace(folder / "completions.jsonl", earlier);
+  if (has_rollouts) completions_.emplace(folder / completions_file_name, earlier);
 }
 
 void MetricsFile::copy_to(const fs::path& folder) const {

@@ -43,6 +43,7 @@ struct Evaluation {
 };
 
 constexpr const char* metrics_file_name = "metrics.jsonl";
+constexpr const char* completions_file_name = "completions.jsonl";
 
 // On one line, whatever bytes its texts hold.
 std::string json_line(const Json& json);

@@ -8,6 +8,8 @@ namespace {
 using Fill = Buffer::Fill;
 using Windows = std::vector<Window>;
 
+size_t index_of(Slot slot) { return static_cast<size_t>(slot); }
+
 // Visits each piece while the next one arrives and the last one leaves.
 void sweep(const std::vector<Piece>& pieces, const std::function<Windows(const Piece&)>& open,
            const std::function<void(const Piece&, Windows&)>& visit) {
@@ -39,26 +41,30 @@ Store::Store(const ModelShare& share, const Ranks& ranks, const StoreOptions& op
 }
 
 void Store::allocate_unit(const std::vector<ParameterId>& ids, Unit& unit) {
-  unit.matrices.keeps_shards = unit.vectors.keeps_shards = mesh_.shards_weights();
+  for (Flat* flat : unit.weights()) flat->keeps_shards = mesh_.shards_weights();
   unit.gradients.keeps_shards = mesh_.shards_gradients();
-  int64_t matrices = 0, vectors = 0, gradients = 0, masters = 0;
-  std::array<int64_t, most_optimizer_slots> state{};
+  int64_t matrices = 0, quantised = 0, vectors = 0, gradients = 0, masters = 0;
+  std::array<int64_t, slot_kinds> state{};
   for (const ParameterId id : ids) {
     const Parameter& row = table_[id];
-    const auto place_own = [&](int64_t& filled) {
-      return std::exchange(filled, filled + row.placement.own.count * row.row_size());
+    const int64_t row_size = row.stored_row_size();
+    const auto place_own = [&](int64_t& filled, int64_t columns) {
+      return std::exchange(filled, filled + row.placement.own.count * columns);
     };
     const auto place = [&](Flat& flat, int64_t& filled) {
       flat.members.push_back(id);
-      const int64_t whole = std::exchange(flat.whole_size, flat.whole_size + row.size());
-      return Position{whole, flat.keeps_shards ? place_own(filled) : whole + row.placement.own.first * row.row_size()};
+      const int64_t whole = std::exchange(flat.whole_size, flat.whole_size + row.stored_size());
+      return Position{whole,
+                      flat.keeps_shards ? place_own(filled, row_size) : whole + row.placement.own.first * row_size};
     };
-    offsets_[id].weight = row.is_matrix() ? place(unit.matrices, matrices) : place(unit.vectors, vectors);
+    offsets_[id].weight = row.is_quantised() ? place(unit.quantised, quantised)
+                          : row.is_matrix()  ? place(unit.matrices, matrices)
+                                             : place(unit.vectors, vectors);
     if (!is_trained(id)) continue;
     offsets_[id].gradient = place(unit.gradients, gradients);
-    for (int64_t slot = 0; slot < optimizer_slots(*options_.optimizer, row); ++slot)
-      offsets_[id].state[slot] = place_own(state[slot]);
-    if (row.is_matrix() && options_.compute_type != at::kFloat) offsets_[id].master = place_own(masters);
+    for (const Slot slot : slots_of(*options_.optimizer, row))
+      offsets_[id].state[index_of(slot)] = place_own(state[index_of(slot)], slot_columns(slot, row_size));
+    if (row.is_matrix() && options_.compute_type != at::kFloat) offsets_[id].master = place_own(masters, row_size);
     std::ranges::copy(pieces_of(table_, id), std::back_inserter(trained_pieces_));
   }
 
@@ -68,14 +74,20 @@ void Store::allocate_unit(const std::vector<ParameterId>& ids, Unit& unit) {
     if (!flat.buffer.is_offloaded()) flat.fetched = flat.buffer.open(0, flat.buffer.size());
   };
   allocate(unit.matrices, matrices, compute_options());
+  allocate(unit.quantised, quantised, fp32.dtype(at::kByte));
   allocate(unit.vectors, vectors, fp32);
   allocate(unit.gradients, gradients, fp32);
   if (!unit.gradients.buffer.is_offloaded()) unit.gradients.buffer.zero();
   unit.masters = Buffer(masters, fp32, options_.optimizer_tier);
-  for (const int64_t size : state) unit.state.emplace_back(size, fp32, options_.optimizer_tier).zero();
+  for (size_t slot = 0; slot < slot_kinds; ++slot) {
+    unit.state[slot] = Buffer(state[slot], holds_codes(static_cast<Slot>(slot)) ? fp32.dtype(at::kByte) : fp32,
+                              options_.optimizer_tier);
+    unit.state[slot].zero();
+  }
 }
 
 const Store::Flat& Store::weights_of(ParameterId id) const {
+  if (table_[id].is_quantised()) return unit_of(id).quantised;
   return table_[id].is_matrix() ? unit_of(id).matrices : unit_of(id).vectors;
 }
 
@@ -88,6 +100,7 @@ at::Tensor Store::stacked_weight(const std::vector<ParameterId>& ids) const {
     return options_.lender->stacked_weight(lent);
   }
   std::vector<int64_t> shape = table_[first].shape;
+  shape.back() = table_[first].stored_row_size();
   shape[0] = 0;
   int64_t size = 0;
   for (const ParameterId id : ids) {
@@ -95,7 +108,7 @@ at::Tensor Store::stacked_weight(const std::vector<ParameterId>& ids) const {
         &weights_of(id) == &weights_of(first) && offsets_[id].weight.whole == offsets_[first].weight.whole + size,
         "stacked_weight: parameter ", id, " does not follow the one before it");
     shape[0] += table_[id].shape[0];
-    size += table_[id].size();
+    size += table_[id].stored_size();
   }
   return weights_of(first).in_use().narrow(0, offsets_[first].weight.whole, size).view(shape);
 }
@@ -107,9 +120,17 @@ at::Tensor Store::gradient(ParameterId id) const {
 }
 
 Window Store::open(const Buffer& buffer, int64_t offset, const Piece& piece, Fill fill) const {
-  const int64_t row_size = table_[piece.id].row_size();
+  const int64_t row_size = table_[piece.id].stored_row_size();
   return buffer.open(offset + (piece.first_row - table_[piece.id].placement.own.first) * row_size,
                      piece.rows * row_size, fill);
+}
+
+Window Store::open_state(const Piece& piece, Slot slot, Fill fill) const {
+  const Parameter& row = table_[piece.id];
+  const int64_t columns = slot_columns(slot, row.row_size());
+  const int64_t first =
+      offsets_[piece.id].state[index_of(slot)] + (piece.first_row - row.placement.own.first) * columns;
+  return unit_of(piece.id).state[index_of(slot)].open(first, piece.rows * columns, fill);
 }
 
 Window Store::open_gradient(const Piece& piece) const {
@@ -122,8 +143,7 @@ at::Tensor Store::shaped(const Window& window, const Piece& piece) const {
   return table_[piece.id].is_matrix() ? window.tensor().view({piece.rows, -1}) : window.tensor();
 }
 
-void Store::write(const Buffer& buffer, int64_t offset, const Piece& piece, const at::Tensor& value) const {
-  Window window = open(buffer, offset, piece, Fill::anything);
+void Store::write(Window window, const Piece& piece, const at::Tensor& value) const {
   shaped(window, piece).copy_(value);
   window.put();
   window.close();
@@ -136,18 +156,18 @@ at::Tensor Store::read(const Piece& piece) const {
                 piece);
 }
 
-at::Tensor Store::read_state(const Piece& piece, int64_t slot) const {
-  return shaped(open(unit_of(piece.id).state[slot], offsets_[piece.id].state[slot], piece, Fill::content), piece);
+at::Tensor Store::read_state(const Piece& piece, Slot slot) const {
+  return shaped(open_state(piece, slot, Fill::content), piece);
 }
 
 void Store::assign(const Piece& piece, const at::Tensor& value) {
   const Offsets& at = offsets_[piece.id];
-  write(weights_of(piece.id).buffer, at.weight.own, piece, value);
-  if (at.master) write(unit_of(piece.id).masters, *at.master, piece, value);
+  write(open(weights_of(piece.id).buffer, at.weight.own, piece, Fill::anything), piece, value);
+  if (at.master) write(open(unit_of(piece.id).masters, *at.master, piece, Fill::anything), piece, value);
 }
 
-void Store::assign_state(const Piece& piece, int64_t slot, const at::Tensor& value) {
-  write(unit_of(piece.id).state[slot], offsets_[piece.id].state[slot], piece, value);
+void Store::assign_state(const Piece& piece, Slot slot, const at::Tensor& value) {
+  write(open_state(piece, slot, Fill::anything), piece, value);
 }
 
 void Store::for_each_gradient(const std::function<void(const at::Tensor&)>& visit) const {
@@ -171,9 +191,8 @@ void Store::update(const std::vector<Piece>& pieces, const std::function<void(co
     windows.push_back(
         open(weights_of(piece.id).buffer, at.weight.own, piece, at.master ? Fill::anything : Fill::content));
     if (at.master) windows.push_back(open(unit.masters, *at.master, piece, Fill::content));
-    for (int64_t slot = 0; slot < optimizer_slots(*options_.optimizer, table_[piece.id]); ++slot) {
-      windows.push_back(open(unit.state[slot], at.state[slot], piece, Fill::content));
-    }
+    for (const Slot slot : slots_of(*options_.optimizer, table_[piece.id]))
+      windows.push_back(open_state(piece, slot, Fill::content));
     return windows;
   };
   sweep(pieces, open_piece, [&](const Piece& piece, Windows& windows) {

@@ -26,11 +26,11 @@ struct StoreOptions {
   Store* lender = nullptr;                   // Has the borrowed parameters, under the same names and in the same units.
 };
 
-// A piece of a trained parameter. All but the weight are fp32, and the master may be the weight itself.
+// A piece of a trained parameter. The master and the gradient are fp32, and the master may be the weight itself.
 struct TrainedPiece {
   Piece piece;
   at::Tensor weight, master, gradient;
-  std::vector<at::Tensor> state;
+  std::vector<at::Tensor> state;  // In the order of slots_of.
 };
 
 class Store {
@@ -41,7 +41,8 @@ class Store {
   at::TensorOptions compute_options() const { return at::TensorOptions(options_.device).dtype(options_.compute_type); }
   bool is_trained(ParameterId id) const { return options_.optimizer && table_[id].trainable; }
 
-  // For layers. What is offloaded or sharded must have been fetched; these wait for it.
+  // For layers. What is offloaded or sharded must have been fetched; these wait for it. A quantised weight is its rows
+  // of bytes.
   at::Tensor weight(ParameterId id) const { return stacked_weight({id}); }
   // Neighbours in the table, stacked along their first dimension without a copy.
   at::Tensor stacked_weight(const std::vector<ParameterId>& ids) const;
@@ -52,11 +53,11 @@ class Store {
 
   // The rest is for between schedules. Pieces have the parameter's number of dimensions.
   at::Tensor read(const Piece& piece) const;  // The master if there is one, else the weight.
-  at::Tensor read_state(const Piece& piece, int64_t slot) const;
+  at::Tensor read_state(const Piece& piece, Slot slot) const;
   at::Tensor read_gradient(const Piece& piece) const { return shaped(open_gradient(piece), piece); }
-  // Sets the weight and its master from a tensor of any type.
+  // Sets the weight and its master from a tensor of any type, or a quantised one from its bytes.
   void assign(const Piece& piece, const at::Tensor& value);
-  void assign_state(const Piece& piece, int64_t slot, const at::Tensor& value);
+  void assign_state(const Piece& piece, Slot slot, const at::Tensor& value);
   // Once each rank has set its own pieces: where ranks keep whole weights, gives each those of the others.
   void share_weights();
 
@@ -82,10 +83,12 @@ class Store {
   };
 
   struct Unit {
-    Flat matrices, vectors, gradients;
+    Flat matrices, quantised, vectors, gradients;
     Buffer masters;
-    std::vector<Buffer> state;
+    std::array<Buffer, slot_kinds> state;
     bool gradients_are_zero = true;  // Offloaded ones then need not be read.
+
+    std::array<Flat*, 3> weights() { return {&matrices, &quantised, &vectors}; }
   };
 
   // Of a parameter in a Flat.
@@ -97,7 +100,7 @@ class Store {
   // The last two are where its own rows start.
   struct Offsets {
     Position weight, gradient;
-    std::array<int64_t, most_optimizer_slots> state{};
+    std::array<int64_t, slot_kinds> state{};
     std::optional<int64_t> master;
   };
 
@@ -117,9 +120,10 @@ class Store {
   void send_gradients(Flat& flat, bool is_last);
 
   Window open(const Buffer& buffer, int64_t offset, const Piece& piece, Buffer::Fill fill) const;
+  Window open_state(const Piece& piece, Slot slot, Buffer::Fill fill) const;
   Window open_gradient(const Piece& piece) const;
   at::Tensor shaped(const Window& window, const Piece& piece) const;
-  void write(const Buffer& buffer, int64_t offset, const Piece& piece, const at::Tensor& value) const;
+  void write(Window window, const Piece& piece, const at::Tensor& value) const;
 
   const ParameterTable& table_;
   const Mesh& mesh_;

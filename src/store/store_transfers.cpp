@@ -20,7 +20,7 @@ const at::Tensor& Store::Flat::in_use() const {
 
 at::Tensor Store::own_rows(const Flat& flat, ParameterId id, Position Offsets::* position) const {
   return flat.fetched.tensor().narrow(0, (offsets_[id].*position).own,
-                                      table_[id].placement.own.count * table_[id].row_size());
+                                      table_[id].placement.own.count * table_[id].stored_row_size());
 }
 
 Group::Parts Store::shards_of(const Flat& flat, const at::Tensor& whole, Position Offsets::* position,
@@ -31,8 +31,8 @@ Group::Parts Store::shards_of(const Flat& flat, const at::Tensor& whole, Positio
     if (!row.placement.is_sharded || row.placement.is_expert_parallel != of_experts) continue;
     for (int64_t rank = 0; rank < std::ssize(parts); ++rank) {
       const Range rows = even_share(row.shape[0], std::ssize(parts), rank);
-      parts[rank].push_back(
-          whole.narrow(0, (offsets_[id].*position).whole + rows.first * row.row_size(), rows.count * row.row_size()));
+      parts[rank].push_back(whole.narrow(0, (offsets_[id].*position).whole + rows.first * row.stored_row_size(),
+                                         rows.count * row.stored_row_size()));
     }
   }
   return parts;
@@ -51,7 +51,8 @@ Pending Store::gather_weights(const Flat& flat, const at::Tensor& whole) const {
 void Store::copy_own_rows(const Flat& flat, Position Offsets::* position, bool into_whole) const {
   for (const ParameterId id : flat.members) {
     const at::Tensor kept = own_rows(flat, id, position);
-    const int64_t first = (offsets_[id].*position).whole + table_[id].placement.own.first * table_[id].row_size();
+    const int64_t first =
+        (offsets_[id].*position).whole + table_[id].placement.own.first * table_[id].stored_row_size();
     const at::Tensor used = flat.whole.narrow(0, first, kept.numel());
     into_whole ? used.copy_(kept) : kept.add_(used);
   }
@@ -105,7 +106,8 @@ void Store::send_gradients(Flat& flat, bool is_last) {
       if (row.placement.partial_gradient != PartialGradient::key_value_sharers) continue;
       const at::Tensor own = own_rows(flat, id, &Offsets::gradient);
       const Range rows = row.placement.shared_rows;
-      shared.push_back(rows.count > 0 ? own.narrow(0, rows.first * row.row_size(), rows.count * row.row_size()) : own);
+      shared.push_back(
+          rows.count > 0 ? own.narrow(0, rows.first * row.stored_row_size(), rows.count * row.stored_row_size()) : own);
     }
     flat.pending = ranks_.key_value_sharers.all_reduce(shared, std::move(flat.pending));
   }
@@ -143,7 +145,7 @@ void Store::transfer(const Instruction& instruction) {
   Unit& unit = units_[instruction.unit];
   if (instruction.cargo == Cargo::gradients) return transfer_gradients(instruction.action, unit);
   if (options_.lender != nullptr) options_.lender->transfer(instruction);
-  for (Flat* flat : {&unit.matrices, &unit.vectors}) {
+  for (Flat* flat : unit.weights()) {
     if (instruction.action == Action::fetch) {
       fetch_weights(*flat);
       continue;
@@ -157,7 +159,7 @@ void Store::transfer(const Instruction& instruction) {
 void Store::share_weights() {
   if (mesh_.size.shard == 1 || mesh_.shards_weights()) return;
   for (Unit& unit : units_) {
-    for (Flat* flat : {&unit.matrices, &unit.vectors}) {
+    for (Flat* flat : unit.weights()) {
       Window window = flat->buffer.open(0, flat->buffer.size());
       gather_weights(*flat, window.tensor()).wait();
       window.put();

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "plan/placement.h"
+
 namespace drover {
 namespace {
 
@@ -48,7 +50,6 @@ Companion& add(Companions& companions, Duty duty, Config config, Blueprint::Text
   if (config.reward_model) {
     config.unfrozen_parameters.clear();
     config.partition_rules.clear();
-    std::erase(config.lora_modules_to_save, ModuleNames().head);
   }
   Companion& companion = companions.emplace_back(Companion{.duty = duty, .config = std::move(config)});
   companion.blueprint.emplace(companion.config, text);
@@ -68,12 +69,12 @@ void add_reward_model(const Config& run, size_t index, Blueprint::Text text, Com
     throw InputError(reward.place, fmt::format("{} has no tokenizer", reward.text), "Save its tokenizer beside it");
 }
 
+// Of the ids that both have.
 bool reads_same_tokens(const Blueprint& value, const Blueprint& policy) {
-  if (value.description().vocabulary < policy.description().vocabulary) return false;
   if (value.codec() == nullptr || policy.codec() == nullptr) return true;
-  const Tokenizer& tokenizer = policy.codec()->tokenizer;
-  for (TokenId id = 0; id < tokenizer.size(); ++id) {
-    if (tokenizer.token_of(id) != value.codec()->tokenizer.token_of(id)) return false;
+  const Tokenizer &theirs = policy.codec()->tokenizer, &own = value.codec()->tokenizer;
+  for (TokenId id = 0; id < std::min(own.size(), theirs.size()); ++id) {
+    if (own.token_of(id) != theirs.token_of(id)) return false;
   }
   return true;
 }
@@ -84,13 +85,24 @@ void add_value_model(const Blueprint& policy, Blueprint::Text text, Companions& 
   std::optional<std::string> name = run.trl.value_model;
   if (!name && reward != run.trl.rewards.end()) name = reward->text;
   const Place place = run.trl.value_model || !name ? run.place_of("trl.value_model") : reward->place;
-  Blueprint& value = *add(companions, Duty::value, name ? config_for(*name, place, run) : run, text).blueprint;
-  const ModelDescription& model = value.description();
-  if (!value.has_trained_scalar_head()) value.start_at_zero(value.table().at(model.names.head + ".weight"));
-  if (reads_same_tokens(value, policy)) return;
-  throw InputError(place,
-                   fmt::format("{} has other tokens than the policy, so it cannot be the value model", name.value()),
-                   "Set `trl.value_model` to a model with the policy's tokenizer, such as `base_model`");
+  Companion& value = add(companions, Duty::value, name ? config_for(*name, place, run) : run, text);
+  const auto lacks_rows = [&] { return value.blueprint->description().vocabulary < policy.description().vocabulary; };
+  const bool is_alike = reads_same_tokens(*value.blueprint, policy);
+  if (is_alike && lacks_rows() && policy.codec() != nullptr) {
+    // Its embedding grows for the policy's added tokens.
+    value.config.tokenizer_config = policy.tokenizer_folder();
+    value.config.tokens = run.tokens;
+    value.config.special_tokens = run.special_tokens;
+    value.blueprint.emplace(value.config, text);
+  }
+  if (!is_alike || lacks_rows()) {
+    throw InputError(place,
+                     fmt::format("{} has other tokens than the policy, so it cannot be the value model", name.value()),
+                     "Set `trl.value_model` to a model with the policy's tokenizer, such as `base_model`");
+  }
+  Blueprint& blueprint = *value.blueprint;
+  if (!blueprint.has_trained_scalar_head())
+    blueprint.start_at_zero(blueprint.table().at(blueprint.description().names.head + ".weight"));
 }
 
 // A model of the run, as one that may lend or borrow.
@@ -110,8 +122,11 @@ bool have_same_base(const Blueprint& one, const Blueprint& other) {
   std::error_code missing;
   const bool is_same = fs::equivalent(first.base_model, second.base_model, missing) ||
                        (first.base_model == second.base_model && first.revision_of_model == second.revision_of_model);
-  return is_same && first.reinit_weights == second.reinit_weights && one.overrides() == other.overrides() &&
-         one.description().vocabulary == other.description().vocabulary;
+  const int64_t stages = first.pipeline_parallel_size.value_or(1);
+  if (!is_same || first.reinit_weights != second.reinit_weights || one.overrides() != other.overrides()) return false;
+  // Added tokens may move a block to another stage. A pipeline that is too long is refused later.
+  return stages > std::ssize(one.description().blocks) ||
+         stage_units(one.description(), stages, stages - 1) == stage_units(other.description(), stages, stages - 1);
 }
 
 // A block's matrices are multiplied as one, so it borrows all that are not LoRA's, or none.
@@ -123,8 +138,9 @@ std::vector<ParameterId> lendable(const Holder& lender, const Holder& borrower) 
   for (ParameterId id = 0; id < own.size(); ++id) {
     const Parameter& row = own[id];
     const std::optional<ParameterId> lent = theirs.find(row.name);
-    if (lent && theirs[*lent].name == row.name && !theirs[*lent].is_borrowed &&
+    if (lent && theirs[*lent].name == row.name && theirs[*lent].shape == row.shape && !theirs[*lent].is_borrowed &&
         lender.keeps_base_value(theirs[*lent]) && borrower.keeps_base_value(row) &&
+        row.quantisation == theirs[*lent].quantisation &&
         (row.tied_name.empty() || row.tied_name == theirs[*lent].tied_name)) {
       ids.push_back(id);
     } else if (row.is_block_linear() || row.role == Role::bias) {

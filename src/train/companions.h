@@ -16,6 +16,8 @@ struct Companion {
   std::optional<Blueprint> blueprint;  // Always set.
   std::optional<size_t> lender;        // Of the frozen weights that it shares: 0 is the policy, and companions follow.
 
+  int64_t text_tokens = 0;  // The most that a reward model reads of a prompt and its completion.
+
   bool is_trained() const { return duty == Duty::value; }
   std::string name() const;
 };

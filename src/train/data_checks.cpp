@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/log.h"
+#include "data/scored_text.h"
 #include "ops/backend.h"
 #include "rewards/rules.h"
 
@@ -30,6 +31,16 @@ std::vector<const SampleSet*> all_samples(const PreparedData& data) {
   std::vector<const SampleSet*> sets = {&data.train};
   for (const EvaluationSet& set : data.evaluation) sets.push_back(&set.samples);
   return sets;
+}
+
+std::optional<Sample> find_longest(const PreparedData& data) {
+  std::optional<Sample> longest;
+  for (const SampleSet* samples : all_samples(data)) {
+    for (int64_t index = 0; index < samples->size(); ++index) {
+      if (!longest || samples->length(index) > std::ssize(longest->ids)) longest = (*samples)[index];
+    }
+  }
+  return longest;
 }
 
 void check_positions(const ModelDescription& model, const Config& config, const PreparedData& data) {
@@ -64,6 +75,25 @@ void check_prompts(const PreparedRun& run) {
                                  config.trl.max_completion_length, reader->config().base_model, model.max_positions),
                      "Lower `trl.max_completion_length`, or `sequence_len`, which limits the prompts");
   }
+}
+
+// Its tokenizer may be finer than the policy's, and a record may be far longer than what the policy was given of it.
+int64_t reward_text_tokens(const PreparedRun& run, const Blueprint& reward) {
+  const Config& config = run.blueprint->config();
+  int64_t prompt = config.sequence_len;
+  if (const std::optional<Sample> longest = find_longest(run.data)) {
+    try {
+      prompt =
+          std::min(prompt, 2 * std::ssize(encode_for_scoring(*reward.codec(), longest->record, "", longest->place)));
+    } catch (const InputError&) {
+      if (reward.codec()->chat) throw;
+      throw InputError(reward.config().place_of("base_model"),
+                       "the prompts are chats, and this reward model has no chat template",
+                       "Put the one that it was trained with into its folder, as chat_template.jinja");
+    }
+  }
+  const int64_t tokens = prompt + 2 * std::min<int64_t>(config.trl.max_completion_length, int64_t{1} << 30);
+  return reward.description().rotary ? tokens : std::min(tokens, reward.description().max_positions);
 }
 
 MixedInTexts prepare_mixed_in(const Blueprint& policy) {
@@ -108,11 +138,8 @@ std::string token_names(const std::set<int64_t>& ids, const TextCodec* codec) {
 }  // namespace
 
 int64_t longest_sample(const PreparedData& data) {
-  int64_t longest = 0;
-  for (const SampleSet* samples : all_samples(data)) {
-    for (int64_t index = 0; index < samples->size(); ++index) longest = std::max(longest, samples->length(index));
-  }
-  return longest;
+  const std::optional<Sample> longest = find_longest(data);
+  return longest ? std::ssize(longest->ids) : 0;
 }
 
 DataContext data_context(const Blueprint& blueprint) {
@@ -132,10 +159,18 @@ PreparedRun::PreparedRun(const Config& config, const Job& job, Purpose purpose, 
   job.one_rank_first([&] {
     const Blueprint::Text text = wanted == Data::wanted ? Blueprint::Text::wanted : Blueprint::Text::left_out;
     companions = find_companions(blueprint.emplace(config, text), purpose == Purpose::training, text);
-    if (wanted == Data::left_out) return;
-    data = prepare_data_for(*blueprint);
-    if (config.has_rollouts()) check_prompts(*this);
-    if (purpose == Purpose::training && config.trl.ptx_coef > 0) mixed_in = prepare_mixed_in(*blueprint);
+    for (const RewardConfig& reward : config.trl.rewards) {
+      if (reward.kind == RewardConfig::Kind::regex) make_reward_rule(reward);  // Only to check its pattern.
+    }
+    if (wanted == Data::wanted) {
+      data = prepare_data_for(*blueprint);
+      if (config.has_rollouts()) check_prompts(*this);
+      if (purpose == Purpose::training && config.trl.ptx_coef > 0) mixed_in = prepare_mixed_in(*blueprint);
+    }
+    for (Companion& companion : companions) {
+      if (companion.duty == Companion::Duty::reward)
+        companion.text_tokens = reward_text_tokens(*this, *companion.blueprint);
+    }
   });
 }
 

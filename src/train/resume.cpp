@@ -190,7 +190,8 @@ RunIdentity identify_run(const Blueprint& blueprint, const PreparedData& data, c
   }
   return {{{"model_config", Digest().add(nlohmann::json(blueprint.model_settings().json()).dump()).hex()},
            {"trained_parameters", trained_fingerprint(blueprint.table())},
-           {"optimizer", std::array{"adamw", "sgd", "muon"}[static_cast<size_t>(blueprint.config().optimizer)]},
+           {"optimizer",
+            std::array{"adamw", "sgd", "muon", "adamw_8bit"}[static_cast<size_t>(blueprint.config().optimizer)]},
            {objective_part, objective_name(blueprint.config())},
            {"tokenizer", blueprint.codec() != nullptr ? blueprint.codec()->tokenizer.fingerprint() : ""},
            {"chat_template", template_fingerprint(blueprint)},

@@ -6,6 +6,7 @@
 #include "checkpoint/checkpoint_folders.h"
 #include "checkpoint/staging.h"
 #include "config/load.h"
+#include "report/metrics.h"
 #include "train/job_setup.h"
 #include "train/output_dir.h"
 #include "train/resume.h"
@@ -52,6 +53,7 @@ void RunFolder::begin() const {
       set_mark(folder_, step, Mark::abandoned, step > resumed_->manifest.state.step);
     }
   }
+  if (!continues_here_ && fs::exists(folder_ / settings_file_name)) fs::remove(folder_ / completions_file_name);
   set_earlier_records_aside(folder_);
   // The settings repeat the run from its start, so they name no checkpoint.
   Config settings = config_;

@@ -68,7 +68,8 @@ int64_t bytes_of_checkpoints(const fs::path& output_dir) {
   int64_t bytes = 0;
   std::error_code ignored;
   for (const int64_t step : checkpoint_steps(output_dir)) {
-    for (const fs::directory_entry& file : fs::directory_iterator(checkpoint_path(output_dir, step), ignored)) {
+    for (const fs::directory_entry& file :
+         fs::recursive_directory_iterator(checkpoint_path(output_dir, step), ignored)) {
       if (file.is_regular_file(ignored)) bytes += static_cast<int64_t>(file.file_size());
     }
   }
@@ -83,7 +84,7 @@ DiskPlan plan_files(const Blueprint& blueprint) {
   DiskPlan disk{.export_bytes = text_bytes_per_token * blueprint.description().vocabulary};
   disk.checkpoint_bytes = disk.export_bytes;
   for (const Parameter& row : table.rows())
-    disk.checkpoint_bytes += row.trainable ? 4 * optimizer_slots(blueprint.config().optimizer, row) * row.size() : 0;
+    disk.checkpoint_bytes += row.trainable ? state_bytes_per_row(blueprint.config().optimizer, row) * row.shape[0] : 0;
   for (const auto& [name, id] : exported_parameters(blueprint, result_kind(blueprint))) {
     disk.export_bytes += element_bytes * table[id].size();
     disk.checkpoint_bytes += (table[id].trainable ? 4 : element_bytes) * table[id].size();
@@ -144,6 +145,11 @@ RunPlan start_plan(const PreparedRun& run, const Job& job, const std::optional<O
   Machine& machine = plan.machine;
   machine.rank_memory = config.memory_limit;
   other ? describe_other_machine(config, *other, plan) : describe_job(config, job, machine);
+  const BatchOptions texts{batch_options(config, machine.ranks, 1).sizes};
+  for (size_t index = 0; index < run.companions.size(); ++index) {
+    if (const int64_t tokens = run.companions[index].text_tokens; tokens > 0)
+      plan.work.companions[index].shapes = full_row_shapes(tokens, texts);
+  }
   if (machine.device == DeviceKind::cpu && !machine.rank_memory && !machine.host_memory) measure_free_memory(job, plan);
   return plan;
 }

@@ -200,3 +200,10 @@ def test_a_reward_model_is_no_language_model(job):
     assert "add `reward_model: true`" in job.refusal(**settings_of(job, "dpo")[0], base_model=base)
     shutil.copy(base / "config.json", job.model)
     assert "the weights lack `score.weight`" in job.refusal(**reward_settings(job))
+
+
+def test_a_pair_whose_prompt_is_misspelt_is_remarked_on(job):
+    write_policy(job.model)
+    records = [*pairs(2), {"promt": "a", "chosen": "red to", "rejected": "red seven"}]
+    remarks = job.run("preprocess", rl="dpo", datasets=job.dataset(records)).stderr
+    assert "no prompt field" in remarks and "data.jsonl:3" in remarks

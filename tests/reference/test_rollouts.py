@@ -28,7 +28,15 @@ from alignment import (
 from datasets import Dataset
 from parity import FRESH_LORA, assert_equal, assert_identical_runs, each_kernel_form, from_adapter
 from ppo import Ppo
-from tiny_models import END_OF_TEXT_ID, END_OF_TURN_ID, load_model, read_tensors, trainable, write_adapter
+from tiny_models import (
+    END_OF_TEXT_ID,
+    END_OF_TURN_ID,
+    TOKENIZER_SIZE,
+    load_model,
+    read_tensors,
+    trainable,
+    write_adapter,
+)
 from transformers import AutoTokenizer, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 RECORDS = prompts(6)
@@ -316,3 +324,42 @@ def test_what_a_rollout_cannot_do_is_refused_before_it_starts(job):
     ]:
         assert words in job.refusal(**settings_of(job, "grpo", GRPO | options))
     assert "`context_parallel_size`" in job.refusal(**settings_of(job, "ppo", PPO), context_parallel_size=2)
+    assert "(a" in job.run("plan", code=2, **settings_of(job, "grpo", GRPO | {"rewards": [{"regex": "(a"}]})).stderr
+
+
+def test_a_reward_model_reads_no_more_than_was_planned(job):
+    tokenizer = write_policy(job.model)
+    scorer = write_scorer(job.folder / "scorer", job.model, tokenizer)
+    long = {"datasets": job.dataset([{"prompt": "red blue " * 300}]), "excess_length_strategy": "truncate"}
+    settings = settings_of(job, "grpo", GRPO | {"rewards": [{"model": scorer}]}, max_steps=1, sequence_len=20, **long)
+    for line in completions(job.train(**settings)):
+        ids = tokenizer(line["prompt"] + line["completion"] + tokenizer.eos_token, return_tensors="pt")["input_ids"]
+        assert line["reward"] == pytest.approx(load_scorer(scorer)(ids[:, -(20 + 2 * 12) :]).logits.item(), abs=1e-5)
+
+    (scorer / "chat_template.jinja").unlink()
+    chats = job.dataset([{"prompt": [{"role": "user", "content": "a"}]}])
+    assert "this reward model has no chat template" in job.refusal(**settings | {"datasets": chats, "sequence_len": 40})
+
+
+def test_added_tokens_reach_the_value_model_and_leave_the_blocks_shared(job):
+    write_policy(job.model)
+    preferences = {"reward_model": True, "datasets": job.dataset(pairs(5))}
+    reward = job.train(**THREE_STEPS | FRESH_LORA | preferences).output
+    assert "is a reward model" in job.drover("generate", reward, "--prompt", "a", code=2).stderr
+    settings = settings_of(job, "ppo", PPO | {"rewards": [{"model": reward}]}, tokens=["<think>"], save_steps=1)
+    settings |= FRESH_LORA | {"lora_modules_to_save": ["embed_tokens", "lm_head"]}
+    blocks = sum(tensor.numel() for name, tensor in read_tensors(job.model).items() if "embed" not in name)
+    assert [model["shared_parameters"] for model in job.plan(**settings)["other_models"]] == [blocks] * 3
+    whole = job.train(**settings)
+    assert any(TOKENIZER_SIZE in line["completion_ids"] for line in completions(whole))
+    assert_identical_runs(job.train(**settings, resume_from_checkpoint=whole.output / "checkpoint-1"), whole)
+
+
+def test_an_evaluation_without_any_reward_is_never_the_best(job):
+    write_policy(job.model)
+    records = job.dataset([row | {"answer": None} for row in RECORDS])
+    options = GRPO | {"rewards": [{"exact_match": "answer"}]}
+    run = job.train(**settings_of(job, "grpo", options, datasets=records, test_datasets=records, max_steps=1))
+    assert "completions is null" in run.stderr and run.column("eval_loss") == [None]
+    job.train("--overwrite", output_dir=run.output, datasets=job.dataset(pairs(2)), rl="simpo")
+    assert not (run.output / "completions.jsonl").exists()

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/dropout.h"
+#include "kernels/quantised.h"
 #include "kernels/types.h"
 
 namespace drover::kernels::cpu {
@@ -95,5 +96,18 @@ double sum_of_squares(const float* values, int64_t count);
 // `working_copy` unless that is null.
 void adamw(const AdamWStep& step, int64_t count, float* weight, float* gradient, float* first_moment,
            float* second_moment, void* working_copy);
+
+// Of contiguous [rows, columns] weights, as kernels/quantised.h has them.
+struct ByteMoment {
+  uint8_t* codes = nullptr;
+  float* scales = nullptr;
+};
+
+// The same. The update uses the new moments before they are rounded.
+void adamw_8bit(const AdamWStep& step, int64_t rows, int64_t columns, float* weight, float* gradient,
+                const ByteMoment& first, const ByteMoment& second, void* working_copy);
+
+// `rows` has one for each of `out`'s, without gaps.
+void dequantise(Quantisation kind, const uint8_t* rows, const Matrix& out);
 
 }  // namespace drover::kernels::cpu

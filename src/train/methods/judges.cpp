@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "data/scored_text.h"
 #include "report/metrics.h"
 #include "train/passes.h"
@@ -52,8 +53,8 @@ void Judges::apply_rules(Rollout& rollout) const {
 }
 
 void Judges::apply_model(size_t index, Rollout& rollout) const {
-  const LoadedModel& model = *models_[index];
-  const ModelDescription& description = model.blueprint().description();
+  const LoadedModel& model = *models_[index].model;
+  const int64_t most_tokens = models_[index].text_tokens;
   SampleSet texts;
   for (const Rollout::Reply& reply : rollout.replies) {
     const Sample prompt = rollout.prompts[reply.prompt];
@@ -63,9 +64,7 @@ void Judges::apply_model(size_t index, Rollout& rollout) const {
     } catch (const InputError& error) {
       fail(error.what());
     }
-    // Learned positions have an end, and the reply is what matters most.
-    if (!description.rotary && std::ssize(ids) > description.max_positions)
-      ids.erase(ids.begin(), ids.end() - description.max_positions);
+    if (std::ssize(ids) > most_tokens) ids.erase(ids.begin(), ids.end() - most_tokens);  // The reply matters most.
     texts.add({ids, std::vector(ids.size(), not_trained), prompt.place});
   }
   const RankBatches own = share_rows(model, texts, rollout.rows.rows, Purpose::evaluation,
@@ -80,12 +79,14 @@ void Judges::judge(Rollout& rollout) const {
   policy_.job().now_doing("working out rewards");
   apply_rules(rollout);
   for (size_t index = 0; index < rewards_.size(); ++index) {
-    if (models_[index] != nullptr) apply_model(index, rollout);
+    if (models_[index].model != nullptr) apply_model(index, rollout);
     for (Rollout::Reply& reply : rollout.replies) {
       if (const std::optional<double> score = reply.scores[index])
         reply.reward = reply.reward.value_or(0) + rewards_[index].weight * *score;
     }
   }
+  if (std::ranges::none_of(rollout.replies, [](const Rollout::Reply& reply) { return reply.reward.has_value(); }))
+    log_warning(fmt::format("every score of {} completions is null", rollout.replies.size()));
 }
 
 }  // namespace drover

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rewards/rules.h"
+#include "train/companions.h"
 #include "train/methods/rollout.h"
 
 namespace drover {
@@ -11,13 +12,20 @@ class Judges {
   // Starts the commands, on each rank that leads its replies. Keeps the reference.
   explicit Judges(const LoadedModel& policy);
 
-  // `index` is its place in `trl.rewards`. Keeps the reference.
-  void add_model(size_t index, const LoadedModel& model) { models_[index] = &model; }
+  // Keeps the reference to `model`.
+  void add_model(const Companion& companion, const LoadedModel& model) {
+    models_[companion.reward] = {&model, companion.text_tokens};
+  }
 
   // All ranks call it, and all throw StepFailure if a reward fails on one.
   void judge(Rollout& rollout) const;
 
  private:
+  struct Scorer {
+    const LoadedModel* model = nullptr;
+    int64_t text_tokens = 0;
+  };
+
   void apply_rules(Rollout& rollout) const;
   void apply_model(size_t index, Rollout& rollout) const;
 
@@ -25,7 +33,7 @@ class Judges {
   const std::vector<RewardConfig>& rewards_;
   // Each reward has one of these two.
   std::vector<std::unique_ptr<RewardRule>> rules_;
-  std::vector<const LoadedModel*> models_;
+  std::vector<Scorer> models_;
 };
 
 }  // namespace drover

@@ -22,7 +22,7 @@ RolloutLearning::RolloutLearning(const MethodInputs& inputs) : Method(inputs), t
         *companion.blueprint, inputs.job, trains ? LoadedModel::Use::training : LoadedModel::Use::inference, inputs.fit,
         trains && resumed_value_ ? &*resumed_value_ : nullptr, company);
     if (companion.duty == Companion::Duty::reference) reference_ = &model;
-    if (companion.duty == Companion::Duty::reward) judges_.add_model(companion.reward, model);
+    if (companion.duty == Companion::Duty::reward) judges_.add_model(companion, model);
     if (companion.duty == Companion::Duty::value) value_ = &model;
   }
 }

@@ -1,6 +1,7 @@
 // What GRPO and PPO share: a step samples completions, has them judged, and then learns from them.
 #pragma once
 
+#include <cmath>
 #include <deque>
 
 #include "train/methods/judges.h"
@@ -18,6 +19,7 @@ class RolloutLearning : public Method {
   StepMetrics take_step(int64_t step, const StepRows& rows, double rate) final;
   // Gives each prompt one completion. The loss is the negated reward, so that lower is better as elsewhere.
   Measured measure(const SampleSet& samples, std::span<const Row> rows) final;
+  double loss_of(const Means& means) const final { return means["unrewarded"] == 1 ? NAN : means["loss"]; }
 
  protected:
   // What a step's updates add up to.

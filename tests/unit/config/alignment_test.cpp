@@ -131,6 +131,8 @@ TEST(Alignment, WhatCannotBeDoneIsRefusedByName) {
            {"reward_model: true\nz_loss: 0.1", "`z_loss` does not go with `reward_model`"},
            {"rl: kto\ntrain_on_inputs: true", "`train_on_inputs` does not go with `rl`"},
            {"rl: dpo\ndatasets: [{path: a, type: completion}]", "gives plain text"},
+           {"rl: ppo\ntrl: {rewards: [{regex: a}]}\ndatasets: [{path: a, type: llama3.ultra}]",
+            "`chat_template: llama3`"},
            {"datasets: [{path: a, type: chatml.intel}]", "`type: chatml.intel` is for alignment data"},
            {"datasets: [{path: a, field_chosen: b}]", "`field_chosen` is for alignment data"},
        }) {

@@ -56,7 +56,7 @@ TEST(Axolotl, WhatCannotBeDoneIsRefusedByName) {
            {"chat_template: gemma\ndatasets: [{path: a, chat_template: chatml}]", "differs from `gemma`"},
            {"datasets: [{path: a, data_files: {train: b}}]", "`data_files` cannot name splits"},
            {"chat_template: llama4", "`chat_template: llama4` is not supported"},
-           {"optimizer: paged_adamw_8bit", "`optimizer: paged_adamw_8bit` is not supported"},
+           {"optimizer: adafactor", "`optimizer: adafactor` is not supported"},
            {"processor_type: AutoProcessor", "multimodal training is not supported"},
        }) {
     EXPECT_THAT(refusal(text), HasSubstr(message));

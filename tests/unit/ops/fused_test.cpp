@@ -339,5 +339,52 @@ TEST(AdamW, UpdatesEveryTensor) {
   }
 }
 
+TEST(AdamW, KeepsMomentsInBytes) {
+  const kernels::AdamWStep step{0.1F, 0.9F, 0.99F, 0.1F, 0.01F, 1e-2F, 0.3F, 0.19F, 0.0199F, 0.7F};
+  for (const Shape shape : {Shape{3, 5}, {40, 32}, {300, 77}}) {
+    const auto after_step = [&](const Operations& ops) {
+      Tensors make;
+      const auto random = [&](at::ScalarType type) { return make.contiguous({shape.rows, shape.columns}, type); };
+      const auto codes = [&] {
+        return make.integers(shape.rows * shape.columns, 0, 255, at::kByte).view({shape.rows, -1});
+      };
+      const auto scales = [&] { return make.contiguous({shape.rows, (shape.columns + 31) / 32}).abs_(); };
+      const AdamWTensors tensors{random(fp32), random(fp32), codes(), codes(), random(bf16), scales(), scales()};
+      for (const at::Tensor& idle : {tensors.gradient, tensors.first_scales, tensors.second_scales}) idle[1].zero_();
+      ops.adamw_8bit(step, tensors);
+      return tensors;
+    };
+    const AdamWTensors expected = after_step(Operations());
+    on_each_target([&](const Operations& ops) {
+      const AdamWTensors actual = after_step(ops);
+      for (const auto part : {&AdamWTensors::master, &AdamWTensors::gradient, &AdamWTensors::weight,
+                              &AdamWTensors::first_scales, &AdamWTensors::second_scales}) {
+        EXPECT_TRUE(is_close(actual.*part, expected.*part, {}));
+      }
+      for (const auto part : {&AdamWTensors::first_moment, &AdamWTensors::second_moment}) {
+        const at::Tensor apart = (actual.*part).to(fp32).sub(expected.*part).abs();
+        EXPECT_LE(apart.max().item<float>(), 1);
+        EXPECT_LT(apart.mean().item<float>(), 1e-3);
+      }
+    });
+  }
+}
+
+TEST(Dequantise, ReadsRowsThatStartAnywhereInABlock) {
+  for (const auto kind : {kernels::Quantisation::nf4, kernels::Quantisation::int8}) {
+    for (const int64_t columns : {1, 63, 64, 333, 17000}) {
+      expect_forms_agree([&](const Operations& ops, Tensors& make) {
+        constexpr int64_t rows = 9;
+        const at::Tensor bytes =
+            make.integers(rows * quantised_row_bytes(kind, columns), 0, 256, at::kByte).view({rows, -1});
+        const int64_t floats = kind == kernels::Quantisation::nf4 ? 2 + kernels::Nf4Row(columns).groups : 1;
+        bytes.view(fp32).narrow(1, 0, floats).copy_(make.matrix(rows, floats));
+        if (floats > 1) bytes.view(at::kInt).select(1, 0).copy_(make.integers(rows, 0, kernels::nf4_group, at::kInt));
+        for (const at::ScalarType type : {fp32, bf16}) ops.dequantise(kind, bytes, make.blank(rows, columns, type));
+      });
+    }
+  }
+}
+
 }  // namespace
 }  // namespace drover::ops

@@ -48,6 +48,7 @@ Outcome run_step(const std::string& family, const std::string& settings, bool lo
     config.adapter = AdapterKind::lora;
     config.lora_target_linear = true;
     config.lora_dropout = 0.1;
+    config.load_in_4bit = config.optimizer == OptimizerKind::adamw_8bit;
   }
   const Job job;
   PreparedRun run(config, job, Purpose::training, PreparedRun::Data::left_out);
@@ -73,6 +74,7 @@ const std::vector<std::string> choices = {
     "optimizer: sgd, gradient_checkpointing: true",
     "offload_optimizer: true, activation_offloading: true",
     "offload_params: true, optimizer: muon",
+    "optimizer: adamw_8bit, gradient_checkpointing: true",
     "offload_params: true, offload_optimizer: true, activation_offloading: true, gradient_checkpointing: true",
 };
 

@@ -1,0 +1,29 @@
+// Encodes a frozen matrix while it is loaded, as kernels/quantised.h has it.
+#pragma once
+
+#include "checkpoint/initial_weights.h"
+
+namespace drover {
+
+class Quantiser {
+ public:
+  // NF4 reads the whole matrix for its scales, so that a weight gets the same value on whichever rank it lies. `table`
+  // is the whole model's. Keeps the references.
+  Quantiser(const InitialWeights& weights, const ParameterTable& table, ParameterId id);
+
+  // uint8 [rows, bytes], for these rows and columns of the whole.
+  at::Tensor encode(const Range& rows, const Range& columns) const;
+
+ private:
+  void measure_blocks(const ParameterTable& table);
+  void encode_nf4(const float* weights, int64_t first_element, int64_t count, uint8_t* out) const;
+
+  const InitialWeights& weights_;
+  const Parameter& parameter_;
+  ParameterId id_;
+  std::vector<float> block_scales_;
+  float mean_scale_ = 0;
+  std::vector<float> group_scales_;
+};
+
+}  // namespace drover
