@@ -53,6 +53,7 @@ format: test-env
 	$(TEST_ENV)/bin/ruff format .
 
 bench: bench-data
+	$(CMAKE) --build --preset $(PRESET) --target peak
 	$(PYTHON) bench/compare.py --drover "$(DROVER_BIN)/drover" $(ARGS)
 	$(PYTHON) bench/ranks.py --drover "$(DROVER_BIN)/drover" $(ARGS)
 	$(PYTHON) bench/alignment.py --drover "$(DROVER_BIN)/drover" $(ARGS)

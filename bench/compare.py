@@ -4,6 +4,7 @@
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from chats import made_up_problems, read_problems, write_chats
 from inputs import GPT2, KEEP_PAGES, LORA, MIXTRAL, SMOLLM2, cpu_field, cpu_has_bf16, local_model, random_rows
 from measure import Measurement, measure, print_row
 
@@ -21,22 +23,26 @@ WORKLOADS: dict[str, dict[str, Any]] = {
         "base_model": GPT2,
         "overrides_of_model_config": {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
     },
+    "smollm2-long": {"base_model": SMOLLM2, "micro_batch_size": 1, "sequence_len": 8192},
+    "smollm2-chats": {"base_model": SMOLLM2, "sample_packing": True, "sample_packing_sequentially": True},
     "mixtral-full": {"base_model": MIXTRAL},
 }
-ROWS_PER_STEP = 2
-COLUMNS = ("Workload", "Trainer", "Tokens/s", "Peak memory (MiB)", "To first step (s)", "First loss")
+COLUMNS = ("Workload", "Trainer", "Tokens/s", "Peak memory (MiB)", "To step 1 (s)", "First step (s)", "First loss")
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    usual = ["bf16", "fp32"] if cpu_has_bf16() else ["fp32"]  # PyTorch's emulated bf16 is no fair peer.
     parser.add_argument("--drover", type=Path, default="build/release/bin/drover", help="the program")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="what to run")
     parser.add_argument("--model", help="a folder or Hub id to run in place of each workload's model")
-    parser.add_argument("--precision", choices=["bf16", "fp32"], default="bf16", help="the compute type")
+    parser.add_argument("--precision", nargs="+", choices=["bf16", "fp32"], default=usual, help="the compute types")
+    parser.add_argument("--problems", type=Path, help="GSM8K's train.jsonl for the chats, in place of made-up text")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each trainer, taken in turn")
     parser.add_argument("--steps", type=int, default=4, help="steps of each run; the first is not in tokens/s")
-    parser.add_argument("--sequence-len", type=int, default=1024, help="tokens of each row")
+    parser.add_argument("--sequence-len", type=int, default=1024, help="tokens of each row but the long one")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="threads of each run")
-    parser.add_argument("--time-limit", type=float, default=300, help="seconds after which a run is stopped")
+    parser.add_argument("--time-limit", type=float, default=1800, help="seconds after which a run is stopped")
     options, _ = parser.parse_known_args()  # `make bench` gives all its scripts the same options.
     if options.steps < 2:
         parser.error("--steps must be at least 2")
@@ -55,16 +61,31 @@ def random_model(config: dict[str, Any], drover: Path, folder: Path) -> Path:
     return folder / "model"
 
 
+def chat_rows(model: Path, options: argparse.Namespace, folder: Path) -> list[dict[str, Any]]:
+    """Drover tokenizes and masks them for both trainers."""
+    problems = read_problems(options.problems) if options.problems else made_up_problems(model)
+    chats = write_chats(problems[: 20 * options.steps], 1, folder / "chats.jsonl")
+    settings = {"base_model": str(model), "datasets": [{"path": str(chats)}], "sequence_len": options.sequence_len}
+    (folder / "chats.yaml").write_text(json.dumps(settings | {"dataset_prepared_path": str(folder)}))
+    command = [options.drover.resolve(), "preprocess", folder / "chats.yaml", "--dump", folder / "dump.jsonl"]
+    subprocess.run(command, check=True, capture_output=True)
+    samples = map(json.loads, (folder / "dump.jsonl").read_text().splitlines())
+    lines = (json.dumps({field: sample[field] for field in ("input_ids", "labels")}) + "\n" for sample in samples)
+    (folder / "rows.jsonl").write_text("".join(lines))
+    return [{"path": str(folder / "rows.jsonl")}]
+
+
 def prepare(workload: str, options: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    """Writes seeded token ids into `folder`, and gives the settings that both trainers read."""
-    source = options.model or WORKLOADS[workload]["base_model"]
+    """Writes token ids into `folder`, and gives the settings that both trainers read."""
+    settings: dict[str, Any] = {"sequence_len": options.sequence_len, "micro_batch_size": 2} | WORKLOADS[workload]
+    source = options.model or settings["base_model"]
     model = local_model(source) if isinstance(source, str) else random_model(source, options.drover, folder)
-    return WORKLOADS[workload] | {
+    lengths = [settings["sequence_len"]] * settings["micro_batch_size"] * options.steps
+    is_chat = "sample_packing" in settings
+    return settings | {
         "base_model": str(model),
-        "datasets": random_rows(model, [options.sequence_len] * ROWS_PER_STEP * options.steps, folder),
+        "datasets": chat_rows(model, options, folder) if is_chat else random_rows(model, lengths, folder),
         "curriculum_sampling": True,
-        "sequence_len": options.sequence_len,
-        "micro_batch_size": ROWS_PER_STEP,
         "max_steps": options.steps,
         "optimizer": "adamw",
         "learning_rate": 1e-5,
@@ -75,56 +96,65 @@ def prepare(workload: str, options: argparse.Namespace, folder: Path) -> dict[st
     }
 
 
-def figures(run: Measurement) -> list[str]:
-    speed = f"{run.tokens_per_second:.1f}" if run.steps else f"slower than {run.tokens_per_second:.1f}"
-    return [
-        speed + (f" (time limit, steps done: {run.steps})" if run.stopped else ""),
-        ("at least " if run.stopped else "") + f"{run.peak_bytes / 2**20:.0f}",
-        "-" if run.first_step_seconds is None else f"{run.first_step_seconds:.1f}",
-        "-" if run.first_loss is None else f"{run.first_loss:.4f}",
-    ]
-
-
-def ratios(ours: Measurement, peer: Measurement) -> list[str]:
-    def ratio(first: float | None, second: float | None, digits: int = 2) -> str:
-        return "-" if first is None or second is None else f"{first / second:.{digits}f}x"
-
-    speed = ("" if peer.steps else "over ") + ratio(ours.tokens_per_second, peer.tokens_per_second)
-    memory = ("at most " if peer.stopped else "") + ratio(ours.peak_bytes, peer.peak_bytes)
-    return [
-        speed if ours.steps else "-",
-        "-" if ours.stopped else memory,
-        ratio(ours.first_step_seconds, peer.first_step_seconds),
-        ratio(ours.first_loss, peer.first_loss, digits=4),
-    ]
-
-
-def compare(workload: str, options: argparse.Namespace, emulated_bf16: bool, folder: Path) -> None:
-    settings = prepare(workload, options, folder)
-
-    def run(trainer: str, command: list[str], precision: str, time_limit: float) -> Measurement:
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            result = measure(command, settings | {"bf16": precision == "bf16"}, Path(scratch), time_limit)
-        print_row(workload, f"{trainer}, {precision}", *figures(result))
-        return result
-
-    ours = run("Drover", [str(options.drover.resolve()), "train"], options.precision, options.time_limit)
-    peer_command = [sys.executable, str(Path(__file__).with_name("peer.py"))]
-    peers = {}
-    time_limit = options.time_limit
-    if emulated_bf16:
-        peers["fp32"] = run("transformers", peer_command, "fp32", time_limit)
-        time_limit = min(time_limit, 1.5 * peers["fp32"].seconds)  # By then bf16 has shown itself the slower.
-    peers[options.precision] = run("transformers", peer_command, options.precision, time_limit)
-    best = "fp32" if emulated_bf16 else options.precision
-    tunings: dict[str, list[str]] = {"pages kept": []}
+def trainers(workload: str, options: argparse.Namespace) -> dict[str, list[str]]:
+    peer = [sys.executable, str(Path(__file__).with_name("peer.py"))]
+    commands = {
+        "Drover": [str(options.drover.resolve()), "train"],
+        "transformers": peer,
+        "transformers, pages kept": ["env", KEEP_PAGES, *peer],
+        "transformers, pages kept, compiled": ["env", KEEP_PAGES, *peer, "--compile"],
+    }
     if workload.startswith("mixtral"):
-        tunings["pages kept, eager experts"] = ["--experts", "eager"]
-    for name, flags in tunings.items():
-        command = ["env", KEEP_PAGES, *peer_command, *flags]
-        peers[f"{name}, {best}"] = run(f"transformers, {name}", command, best, options.time_limit)
-    for name, peer in peers.items():
-        print_row(workload, f"**Drover / transformers, {name}**", *ratios(ours, peer))
+        commands["transformers, pages kept, eager experts"] = ["env", KEEP_PAGES, *peer, "--experts", "eager"]
+    return commands
+
+
+def vector_peak(precision: str, options: argparse.Namespace) -> list[float]:
+    """GFLOP/s in the best short burst, and in the usual one."""
+    command = ["env", f"OMP_NUM_THREADS={options.threads}", str(options.drover.resolve().with_name("peak")), precision]
+    return list(map(float, subprocess.check_output(command).split()))
+
+
+def median(runs: list[Measurement], field: str) -> float:
+    values = [value for run in runs if (value := getattr(run, field)) is not None]
+    return float(statistics.median(values)) if values else float("nan")
+
+
+def figures(runs: list[Measurement]) -> list[str]:
+    speeds = [run.tokens_per_second for run in runs]
+    speed = f"{statistics.median(speeds):.1f}" + (f" ({min(speeds):.1f} to {max(speeds):.1f})" if runs[1:] else "")
+    return [
+        speed if all(run.steps > 1 for run in runs) else f"{speed}, stopped before a second step",
+        f"{median(runs, 'peak_bytes') / 2**20:.0f}",
+        *(f"{median(runs, field):.1f}" for field in ("start_seconds", "first_step_seconds")),
+        f"{median(runs, 'first_loss'):.4f}",
+    ]
+
+
+def compare(workload: str, precision: str, options: argparse.Namespace, folder: Path) -> str:
+    """Prints each trainer's figures, and returns a line about Drover's."""
+    settings = prepare(workload, options, folder) | {"bf16": precision == "bf16"}
+    commands = trainers(workload, options)
+    runs: dict[str, list[Measurement]] = {name: [] for name in commands}
+    peaks = []
+    for _ in range(options.rounds):
+        peaks.append(vector_peak(precision, options))
+        for name, command in commands.items():
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                runs[name].append(measure(command, settings, Path(scratch), options.time_limit))
+    label = f"{workload}, {precision}"
+    for name, results in runs.items():
+        print_row(label, name, *figures(results))
+
+    ours = runs.pop("Drover")
+    speed = median(ours, "tokens_per_second") / max(median(peer, "tokens_per_second") for peer in runs.values())
+    memory = median(ours, "peak_bytes") / min(median(peer, "peak_bytes") for peer in runs.values())
+    best, usual = max(peak[0] for peak in peaks), statistics.median(peak[1] for peak in peaks)
+    gflops = median(ours, "gflops")
+    return (
+        f"{label}: {speed:.2f}x the fastest peer, in {memory:.2f}x the leanest one's memory. {gflops:.0f} GFLOP/s is "
+        f"{gflops / best:.0%} of the peak of {best:.0f}; the median burst reached {usual:.0f}."
+    )
 
 
 def main() -> None:
@@ -134,19 +164,15 @@ def main() -> None:
     instructions = "with" if cpu_has_bf16() else "without"
     print(f"{cpu_field('model name')}, {instructions} bf16 instructions, {options.threads} threads.")
     print(f"Drover {drover.stdout.split()[-1]}, {libraries}.")
-    print(f"{options.steps} steps of {ROWS_PER_STEP} x {options.sequence_len} tokens.")
-    print("Tokens/s is the median of the steps after the first.")
-
-    emulated_bf16 = options.precision == "bf16" and not cpu_has_bf16()
-    if emulated_bf16:
-        print("PyTorch emulates bf16 on this CPU, so transformers also runs in fp32, which is its best here.")
-
-    print()
+    print(f"Medians of {options.rounds} runs of {options.steps} steps. The first is not in tokens/s.\n")
     print_row(*COLUMNS)
     print_row("---", "---", *["---:"] * (len(COLUMNS) - 2))
+    verdicts = []
     for workload in options.workloads:
-        with tempfile.TemporaryDirectory(prefix="drover-bench-") as folder:
-            compare(workload, options, emulated_bf16, Path(folder))
+        for precision in options.precision:
+            with tempfile.TemporaryDirectory(prefix="drover-bench-") as folder:
+                verdicts.append(compare(workload, precision, options, Path(folder)))
+    print("", *verdicts, sep="\n")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,8 @@ class Measurement:
     peak_bytes: int
     first_step_seconds: float | None
     first_loss: float | None
+    gflops: float | None = None  # Drover's own count.
+    start_seconds: float | None = None  # To the start of the first step.
 
 
 def finished_steps(metrics: Path) -> list[dict[str, Any]]:
@@ -67,8 +69,14 @@ def measure(command: list[str], settings: dict[str, Any], folder: Path, time_lim
         speed = statistics.median(step["tokens"] / step["step_time"] for step in steps[1:] or steps)
     else:
         speed = settings["micro_batch_size"] * settings["sequence_len"] / (elapsed - loading_seconds)
-    first_loss = steps[0]["loss"] if steps else None
-    return Measurement(len(steps), stopped, elapsed, speed, usage.ru_maxrss * 1024, first_step_seconds, first_loss)
+    peak = usage.ru_maxrss * 1024
+    if not steps:
+        return Measurement(0, stopped, elapsed, speed, peak, None, None)
+    gflops = statistics.median(1000 * step.get("tflops_per_device", 0) for step in steps[1:] or steps)
+    start_seconds = first_step_seconds and first_step_seconds - steps[0]["step_time"]
+    return Measurement(
+        len(steps), stopped, elapsed, speed, peak, first_step_seconds, steps[0]["loss"], gflops or None, start_seconds
+    )
 
 
 def print_row(*cells: str) -> None:

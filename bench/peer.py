@@ -46,7 +46,32 @@ def distribute(model: Any, wrapper: str) -> Any:
     return fully_shard(model, mesh=mesh)
 
 
-def train(settings: dict[str, Any], wrapper: str | None) -> None:
+def read_batches(settings: dict[str, Any]) -> list[tuple[dict[str, Any], int]]:
+    """Each micro-batch's inputs and real tokens. Samples are packed in order, and padding is a sample of its own."""
+    length = settings["sequence_len"]
+    rows: list[list[dict[str, list[int]]]] = [[]]
+    for sample in map(json.loads, Path(settings["datasets"][0]["path"]).read_text().splitlines()):
+        if sum(len(each["input_ids"]) for each in [*rows[-1], sample]) > length:
+            rows.append([])
+        rows[-1].append(sample)
+    batches = []
+    for first in range(0, len(rows), settings["micro_batch_size"]):
+        inputs: dict[str, list[list[int]]] = {"input_ids": [], "labels": [], "position_ids": []}
+        tokens = 0
+        for row in rows[first : first + settings["micro_batch_size"]]:
+            filled = sum(len(sample["input_ids"]) for sample in row)
+            tokens += filled
+            padded = [*row, {"input_ids": [0] * (length - filled), "labels": [-100] * (length - filled)}]
+            for field in ("input_ids", "labels"):
+                inputs[field].append([token for sample in padded for token in sample[field]])
+            inputs["position_ids"].append([place for sample in padded for place in range(len(sample["input_ids"]))])
+        if not settings.get("sample_packing"):
+            del inputs["position_ids"]  # Without them, attention needs no mask.
+        batches.append(({field: torch.tensor(values) for field, values in inputs.items()}, tokens))
+    return batches[: settings["max_steps"] * int(os.environ.get("WORLD_SIZE", 1))]
+
+
+def train(settings: dict[str, Any], wrapper: str | None, compiles: bool) -> None:
     """With a wrapper, each of torchrun's ranks takes one micro-batch of a step."""
     torch.set_num_threads(settings["threads"])
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -55,16 +80,16 @@ def train(settings: dict[str, Any], wrapper: str | None) -> None:
     optimizer = torch.optim.AdamW(
         parameters, lr=settings["learning_rate"], weight_decay=settings["weight_decay"], fused=True
     )
-    lines = Path(settings["datasets"][0]["path"]).read_text().splitlines()
-    batches = torch.tensor([json.loads(line)["input_ids"] for line in lines]).split(settings["micro_batch_size"])
+    batches = read_batches(settings)
+    forward = torch.compile(model) if compiles else model
 
     output = Path(settings["output_dir"])
     output.mkdir(exist_ok=True)
     with (output / "metrics.jsonl" if rank == 0 else Path(os.devnull)).open("w") as metrics:
-        for step, ids in enumerate(batches[rank::ranks], start=1):
+        for step, (inputs, tokens) in enumerate(batches[rank::ranks], start=1):
             start = time.perf_counter()
             with torch.autocast("cpu", dtype=torch.bfloat16, enabled=settings["bf16"]):
-                loss = model(input_ids=ids, labels=ids, use_cache=False).loss
+                loss = forward(**inputs, use_cache=False).loss
             loss.backward()
             torch.nn.utils.clip_grad_norm_(parameters, settings["max_grad_norm"])
             optimizer.step()
@@ -73,7 +98,7 @@ def train(settings: dict[str, Any], wrapper: str | None) -> None:
             if wrapper:
                 distributed.all_reduce(mean_loss)
             seconds = time.perf_counter() - start
-            line = {"step": step, "loss": mean_loss.item(), "tokens": ranks * ids.numel(), "step_time": seconds}
+            line = {"step": step, "loss": mean_loss.item(), "tokens": ranks * tokens, "step_time": seconds}
             print(json.dumps(line), file=metrics, flush=True)
     if wrapper:
         distributed.barrier()
@@ -85,9 +110,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config", type=Path)
     parser.add_argument("--wrapper", choices=["ddp", "fsdp"])
+    parser.add_argument("--compile", action="store_true", help="use torch.compile")
     parser.add_argument("--experts", help="an `experts_implementation` other than the default")
     options = parser.parse_args()
     config = yaml.safe_load(options.config.read_text())
     if options.experts:
         config["overrides_of_model_config"] = {"experts_implementation": options.experts}
-    train(config, options.wrapper)
+    train(config, options.wrapper, options.compile)

@@ -1,4 +1,4 @@
-# The first of three runs from a model to an aligned one. It is short, so the model barks only now and then.
+# The first of three runs from a model to an aligned one. The chats in sheepdog.jsonl are model-written.
 base_model: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: outputs/align-1-sft
 

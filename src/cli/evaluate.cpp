@@ -9,12 +9,12 @@
 #include "base/log.h"
 #include "cli/settings.h"
 #include "cli/verbs.h"
-#include "train/data_checks.h"
+#include "methods/method.h"
+#include "run/data_checks.h"
+#include "run/identity.h"
+#include "run/job_setup.h"
 #include "train/evaluation.h"
-#include "train/job_setup.h"
-#include "train/methods/method.h"
 #include "train/plan_report.h"
-#include "train/resume.h"
 
 namespace drover::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include "cli/settings.h"
 #include "cli/verbs.h"
 #include "generate/dialogue.h"
-#include "train/loaded_model.h"
+#include "run/loaded_model.h"
 
 namespace drover::cli {
 namespace {

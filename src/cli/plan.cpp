@@ -7,7 +7,7 @@
 #include "config/amounts.h"
 #include "data/batch_plan.h"
 #include "plan/layouts.h"
-#include "train/data_checks.h"
+#include "run/data_checks.h"
 #include "train/plan_report.h"
 
 namespace drover::cli {

@@ -12,7 +12,7 @@
 #include "data/summary.h"
 #include "data/training_rows.h"
 #include "ops/backend.h"
-#include "train/data_checks.h"
+#include "run/data_checks.h"
 
 namespace drover::cli {
 namespace {

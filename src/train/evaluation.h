@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/prepare.h"
-#include "train/methods/method.h"
+#include "methods/method.h"
 
 namespace drover {
 

@@ -11,8 +11,8 @@
 #include "base/log.h"
 #include "base/words.h"
 #include "plan/layouts.h"
+#include "run/loaded_model.h"
 #include "train/cadence.h"
-#include "train/loaded_model.h"
 
 namespace drover {
 namespace {

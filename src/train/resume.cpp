@@ -167,21 +167,6 @@ bool adopt_settings(const Checkpoint& checkpoint, Config& config) {
   return keeps_size;
 }
 
-std::string fingerprint_of(const std::vector<DataFingerprint>& files) {
-  Digest digest;
-  for (const DataFingerprint& file : files) digest.add_field(file.samples);
-  return digest.hex();
-}
-
-std::string trained_fingerprint(const ParameterTable& table) {
-  Digest digest;
-  digest.add_field(fmt::format("{}", table.lora().scale));
-  for (const Parameter& row : table.rows()) {
-    if (row.trainable) digest.add_field(fmt::format("{} {}", row.name, fmt::join(row.shape, "x")));
-  }
-  return digest.hex();
-}
-
 RunIdentity identify_run(const Blueprint& blueprint, const PreparedData& data, const TrainingRows& rows) {
   Digest evaluation;
   evaluation.add_field(std::to_string(blueprint.config().max_eval_tokens.value_or(0)));

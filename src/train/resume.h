@@ -5,6 +5,7 @@
 #include "checkpoint/manifest.h"
 #include "comm/group.h"
 #include "data/training_rows.h"
+#include "run/identity.h"
 
 namespace drover {
 
@@ -18,17 +19,8 @@ bool is_in_output_dir(const Checkpoint& checkpoint, const Config& config);
 // starts as the checkpoint's, which it does unless the pipeline has changed.
 bool adopt_settings(const Checkpoint& checkpoint, Config& config);
 
-std::string fingerprint_of(const std::vector<DataFingerprint>& files);
-
-std::string trained_fingerprint(const ParameterTable& table);
-
-// All of it but the frozen weights, whose files are opened later.
+// All of it but what a method adds, whose files are opened later.
 RunIdentity identify_run(const Blueprint& blueprint, const PreparedData& data, const TrainingRows& rows);
-// The parts that a method adds.
-constexpr const char* frozen_weights_part = "frozen_weights";
-constexpr const char* reference_part = "reference_model";
-constexpr const char* value_model_part = "value_model";
-constexpr const char* mixed_in_part = "ptx_data";
 
 // Throws InputError, naming each part of `identity` that differs from the checkpoint's.
 void check_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, const Config& config);

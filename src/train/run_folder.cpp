@@ -7,7 +7,7 @@
 #include "checkpoint/staging.h"
 #include "config/load.h"
 #include "report/metrics.h"
-#include "train/job_setup.h"
+#include "run/job_setup.h"
 #include "train/output_dir.h"
 #include "train/resume.h"
 

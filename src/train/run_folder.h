@@ -3,7 +3,7 @@
 #pragma once
 
 #include "checkpoint/manifest.h"
-#include "train/loaded_model.h"
+#include "run/loaded_model.h"
 #include "train/output_lock.h"
 
 namespace drover {

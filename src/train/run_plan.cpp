@@ -11,8 +11,8 @@
 #include "data/files/data_files.h"
 #include "data/stream.h"
 #include "plan/optimizer_state.h"
+#include "run/loaded_model.h"
 #include "train/cadence.h"
-#include "train/loaded_model.h"
 
 namespace drover {
 namespace {
@@ -139,7 +139,7 @@ RunPlan start_plan(const PreparedRun& run, const Job& job, const std::optional<O
     plan.work.companions.push_back({companion.name(), other_model.description(), other_model.table(),
                                     match_partition_rules(companion.config.partition_rules, other_model.table()),
                                     companion.is_trained(), companion.lender});
-    plan.work.data_bytes += tokenizer_bytes(other_model);
+    plan.work.data_bytes += tokenizer_bytes(other_model) / 2;  // The rest is for reading it, and is used again.
   }
   if (config.has_rollouts()) plan.work.longest_prompt = longest_sample(run.data);
   Machine& machine = plan.machine;

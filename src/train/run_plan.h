@@ -2,7 +2,7 @@
 #pragma once
 
 #include "plan/fit.h"
-#include "train/data_checks.h"
+#include "run/data_checks.h"
 
 namespace drover {
 

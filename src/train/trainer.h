@@ -2,10 +2,10 @@
 #pragma once
 
 #include "data/training_rows.h"
+#include "methods/method.h"
 #include "optim/rate_schedule.h"
 #include "train/cadence.h"
 #include "train/checkpoint_keeper.h"
-#include "train/methods/method.h"
 
 namespace drover {
 

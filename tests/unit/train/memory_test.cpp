@@ -4,9 +4,9 @@
 #include "config/load.h"
 #include "objectives/language_model.h"
 #include "optim/optimizer.h"
+#include "run/loaded_model.h"
 #include "store/allocator.h"
 #include "support/scratch.h"
-#include "train/loaded_model.h"
 #include "train/run_plan.h"
 
 namespace drover {

@@ -1,9 +1,9 @@
 // Gives a rollout its rewards, from rules, commands and reward models.
 #pragma once
 
+#include "methods/rollout.h"
 #include "rewards/rules.h"
-#include "train/companions.h"
-#include "train/methods/rollout.h"
+#include "run/companions.h"
 
 namespace drover {
 

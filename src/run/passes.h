@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "objectives/router_metrics.h"
-#include "train/rank_batches.h"
+#include "run/rank_batches.h"
 
 namespace drover {
 

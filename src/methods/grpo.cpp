@@ -1,9 +1,9 @@
 // GRPO: a completion is compared with the others for its prompt.
 #include <numeric>
 
+#include "methods/rollout_learning.h"
 #include "objectives/advantages.h"
 #include "objectives/policy.h"
-#include "train/methods/rollout_learning.h"
 
 namespace drover {
 namespace {

@@ -1,4 +1,4 @@
-#include "train/methods/judges.h"
+#include "methods/judges.h"
 
 #include <fmt/format.h>
 
@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "data/scored_text.h"
 #include "report/metrics.h"
-#include "train/passes.h"
+#include "run/passes.h"
 
 namespace drover {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <deque>
 
-#include "train/methods/judges.h"
-#include "train/methods/method.h"
+#include "methods/judges.h"
+#include "methods/method.h"
 
 namespace drover {
 

@@ -1,4 +1,4 @@
-#include "train/job_setup.h"
+#include "run/job_setup.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -4,8 +4,8 @@
 
 #include "data/training_rows.h"
 #include "report/metrics.h"
-#include "train/data_checks.h"
-#include "train/passes.h"
+#include "run/data_checks.h"
+#include "run/passes.h"
 
 namespace drover {
 

@@ -1,11 +1,11 @@
 // PPO: a value model, which learns beside the policy, says what each token could be expected to earn.
 #include <cmath>
 
+#include "methods/rollout_learning.h"
 #include "objectives/advantages.h"
 #include "objectives/language_model.h"
 #include "objectives/policy.h"
-#include "train/methods/rollout_learning.h"
-#include "train/resume.h"
+#include "run/identity.h"
 
 namespace drover {
 namespace {

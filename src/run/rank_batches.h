@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/micro_batch.h"
-#include "train/loaded_model.h"
+#include "run/loaded_model.h"
 
 namespace drover {
 

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "train/loaded_model.h"
+#include "run/loaded_model.h"
 
 namespace drover {
 

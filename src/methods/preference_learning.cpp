@@ -5,10 +5,10 @@
 
 #include "base/log.h"
 #include "base/progress.h"
+#include "methods/method.h"
+#include "methods/mismatches.h"
+#include "methods/reference_scores.h"
 #include "objectives/preference.h"
-#include "train/methods/method.h"
-#include "train/methods/mismatches.h"
-#include "train/methods/reference_scores.h"
 
 namespace drover {
 namespace {

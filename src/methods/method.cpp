@@ -1,6 +1,6 @@
-#include "train/methods/method.h"
+#include "methods/method.h"
 
-#include "train/resume.h"
+#include "run/identity.h"
 
 namespace drover {
 

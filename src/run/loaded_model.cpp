@@ -1,12 +1,12 @@
-#include "train/loaded_model.h"
+#include "run/loaded_model.h"
 
 #include <fmt/format.h>
 
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/words.h"
+#include "run/job_setup.h"
 #include "store/allocator.h"
-#include "train/job_setup.h"
 
 namespace drover {
 namespace {

@@ -1,4 +1,4 @@
-#include "train/data_checks.h"
+#include "run/data_checks.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -6,7 +6,7 @@
 #include "comm/job.h"
 #include "data/micro_batch.h"
 #include "data/prepare.h"
-#include "train/companions.h"
+#include "run/companions.h"
 
 namespace drover {
 

@@ -1,11 +1,11 @@
-#include "train/methods/reference_scores.h"
+#include "methods/reference_scores.h"
 
 #include <cstring>
 #include <numeric>
 
 #include "base/digest.h"
 #include "data/documents.h"
-#include "train/passes.h"
+#include "run/passes.h"
 
 namespace drover {
 namespace {

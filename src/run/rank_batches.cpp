@@ -1,4 +1,4 @@
-#include "train/rank_batches.h"
+#include "run/rank_batches.h"
 
 #include <algorithm>
 #include <cmath>

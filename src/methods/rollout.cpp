@@ -1,4 +1,4 @@
-#include "train/methods/rollout.h"
+#include "methods/rollout.h"
 
 #include "base/json.h"
 #include "data/scored_text.h"

@@ -1,6 +1,6 @@
 // Pretraining and fine-tuning.
+#include "methods/method.h"
 #include "objectives/language_model.h"
-#include "train/methods/method.h"
 
 namespace drover {
 namespace {

@@ -1,9 +1,9 @@
-#include "train/methods/rollout_learning.h"
+#include "methods/rollout_learning.h"
 
 #include <fmt/format.h>
 
 #include "objectives/advantages.h"
-#include "train/resume.h"
+#include "run/identity.h"
 
 namespace drover {
 namespace {

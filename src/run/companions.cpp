@@ -1,4 +1,4 @@
-#include "train/companions.h"
+#include "run/companions.h"
 
 #include <fmt/format.h>
 

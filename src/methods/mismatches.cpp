@@ -1,4 +1,4 @@
-#include "train/methods/mismatches.h"
+#include "methods/mismatches.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "train/passes.h"
+#include "run/passes.h"
 
 #include <fmt/format.h>
 

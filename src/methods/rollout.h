@@ -3,7 +3,7 @@
 
 #include "generate/generator.h"
 #include "objectives/means.h"
-#include "train/loaded_model.h"
+#include "run/loaded_model.h"
 
 namespace drover {
 

@@ -1,0 +1,1 @@
+drover_library(methods PUBLIC drover_generate drover_report drover_run)
