@@ -28,12 +28,26 @@ float largest_magnitude(const float* values, int64_t count) {
 }
 
 // Of the nearest value, or the lower of two.
-template <size_t count>
-uint8_t code_of(float value, const std::array<float, count>& values) {
+uint8_t scale_code(float value) {
+  const auto& values = kernels::nf4_scale_values;
   size_t code = 0;
-  for (size_t step = count / 2; step > 0; step /= 2)
+  for (size_t step = values.size() / 2; step > 0; step /= 2)
     code += step * static_cast<size_t>(value > (values[code + step - 1] + values[code + step]) / 2);
   return static_cast<uint8_t>(code);
+}
+
+// The same for a block of weights, as counts of the bounds below each, which compile to vector code.
+std::array<int32_t, nf4_block> nf4_codes(const float* weights, int64_t count, float factor) {
+  std::array<float, nf4_block> scaled{};
+  std::copy_n(weights, count, scaled.begin());
+  for (float& value : scaled) value *= factor;
+  std::array<int32_t, nf4_block> codes{};
+  for (size_t code = 1; code < kernels::nf4_values.size(); ++code) {
+    const float bound = (kernels::nf4_values[code - 1] + kernels::nf4_values[code]) / 2;
+#pragma omp simd
+    for (size_t index = 0; index < codes.size(); ++index) codes[index] += static_cast<int32_t>(scaled[index] > bound);
+  }
+  return codes;
 }
 
 void encode_int8(std::span<const float> whole_row, const Range& columns, uint8_t* out) {
@@ -86,12 +100,13 @@ void Quantiser::encode_nf4(const float* weights, int64_t first_element, int64_t 
   uint8_t* block_code = out + layout.block_codes;
   for (int64_t block = first_element / nf4_block, index = 0; index < count; ++block) {
     const float scale = block_scales_[block];
-    *block_code++ =
-        code_of((scale - mean_scale_) * inverse(group_scales_[block / blocks_in_group]), kernels::nf4_scale_values);
-    const float factor = inverse(scale);
-    for (const int64_t end = std::min(count, (block + 1) * nf4_block - first_element); index < end; ++index)
-      out[layout.codes + index / 2] |= code_of(weights[index] * factor, kernels::nf4_values)
-                                       << (index % 2 == 0 ? 4 : 0);
+    *block_code++ = scale_code((scale - mean_scale_) * inverse(group_scales_[block / blocks_in_group]));
+    const int64_t size = std::min(count, (block + 1) * nf4_block - first_element) - index;
+    const auto codes = nf4_codes(weights + index, size, inverse(scale));
+    for (const int32_t code : std::span(codes).first(size)) {
+      out[layout.codes + index / 2] |= code << (index % 2 == 0 ? 4 : 0);
+      ++index;
+    }
   }
 }
 
