@@ -138,8 +138,8 @@ def compare(workload: str, precision: str, options: argparse.Namespace, folder: 
     runs: dict[str, list[Measurement]] = {name: [] for name in commands}
     peaks = []
     for _ in range(options.rounds):
-        peaks.append(vector_peak(precision, options))
         for name, command in commands.items():
+            peaks.append(vector_peak(precision, options))
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 runs[name].append(measure(command, settings, Path(scratch), options.time_limit))
     label = f"{workload}, {precision}"
