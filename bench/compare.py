@@ -146,7 +146,11 @@ def compare(workload: str, precision: str, options: argparse.Namespace, folder: 
     for name, results in runs.items():
         print_row(label, name, *figures(results))
 
-    ours = runs.pop("Drover")
+    # A run that was stopped early has not shown its speed, nor all of its memory.
+    runs = {name: results for name, results in runs.items() if all(run.steps > 1 for run in results)}
+    ours = runs.pop("Drover", None)
+    if not ours or not runs:
+        return f"{label}: too few steps ended to compare. Raise --time-limit."
     speed = median(ours, "tokens_per_second") / max(median(peer, "tokens_per_second") for peer in runs.values())
     memory = median(ours, "peak_bytes") / min(median(peer, "peak_bytes") for peer in runs.values())
     best, usual = max(peak[0] for peak in peaks), statistics.median(peak[1] for peak in peaks)
