@@ -27,6 +27,13 @@ WORKLOADS: dict[str, dict[str, Any]] = {
     "smollm2-chats": {"base_model": SMOLLM2, "sample_packing": True, "sample_packing_sequentially": True},
     "mixtral-full": {"base_model": MIXTRAL},
 }
+PEER = [sys.executable, str(Path(__file__).with_name("peer.py"))]
+PEERS = {
+    "eager": PEER,
+    "tuned": ["env", KEEP_PAGES, *PEER],
+    "compiled": ["env", KEEP_PAGES, *PEER, "--compile"],
+    "eager-experts": ["env", KEEP_PAGES, *PEER, "--experts", "eager"],
+}
 COLUMNS = ("Workload", "Trainer", "Tokens/s", "Peak memory (MiB)", "To step 1 (s)", "First step (s)", "First loss")
 
 
@@ -35,6 +42,7 @@ def parse_options() -> argparse.Namespace:
     usual = ["bf16", "fp32"] if cpu_has_bf16() else ["fp32"]  # PyTorch's emulated bf16 is no fair peer.
     parser.add_argument("--drover", type=Path, default="build/release/bin/drover", help="the program")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="what to run")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="the forms of transformers")
     parser.add_argument("--model", help="a folder or Hub id to run in place of each workload's model")
     parser.add_argument("--precision", nargs="+", choices=["bf16", "fp32"], default=usual, help="the compute types")
     parser.add_argument("--problems", type=Path, help="GSM8K's train.jsonl for the chats, in place of made-up text")
@@ -81,6 +89,9 @@ def prepare(workload: str, options: argparse.Namespace, folder: Path) -> dict[st
     source = options.model or settings["base_model"]
     model = local_model(source) if isinstance(source, str) else random_model(source, options.drover, folder)
     lengths = [settings["sequence_len"]] * settings["micro_batch_size"] * options.steps
+    # Without recomputing, the peer needs over 20 GiB for the long row.
+    if settings["sequence_len"] > 4096 and os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 30 * 2**30:
+        settings["gradient_checkpointing"] = "auto"
     is_chat = "sample_packing" in settings
     return settings | {
         "base_model": str(model),
@@ -97,16 +108,10 @@ def prepare(workload: str, options: argparse.Namespace, folder: Path) -> dict[st
 
 
 def trainers(workload: str, options: argparse.Namespace) -> dict[str, list[str]]:
-    peer = [sys.executable, str(Path(__file__).with_name("peer.py"))]
-    commands = {
-        "Drover": [str(options.drover.resolve()), "train"],
-        "transformers": peer,
-        "transformers, pages kept": ["env", KEEP_PAGES, *peer],
-        "transformers, pages kept, compiled": ["env", KEEP_PAGES, *peer, "--compile"],
+    peers = [name for name in options.peers if name != "eager-experts" or workload.startswith("mixtral")]
+    return {"Drover": [str(options.drover.resolve()), "train"]} | {
+        f"transformers, {name}": PEERS[name] for name in peers
     }
-    if workload.startswith("mixtral"):
-        commands["transformers, pages kept, eager experts"] = ["env", KEEP_PAGES, *peer, "--experts", "eager"]
-    return commands
 
 
 def vector_peak(precision: str, options: argparse.Namespace) -> list[float]:
@@ -149,16 +154,18 @@ def compare(workload: str, precision: str, options: argparse.Namespace, folder: 
     # A run that was stopped early has not shown its speed, nor all of its memory.
     runs = {name: results for name, results in runs.items() if all(run.steps > 1 for run in results)}
     ours = runs.pop("Drover", None)
-    if not ours or not runs:
+    if not ours:
         return f"{label}: too few steps ended to compare. Raise --time-limit."
-    speed = median(ours, "tokens_per_second") / max(median(peer, "tokens_per_second") for peer in runs.values())
-    memory = median(ours, "peak_bytes") / min(median(peer, "peak_bytes") for peer in runs.values())
     best, usual = max(peak[0] for peak in peaks), statistics.median(peak[1] for peak in peaks)
     gflops = median(ours, "gflops")
-    return (
-        f"{label}: {speed:.2f}x the fastest peer, in {memory:.2f}x the leanest one's memory. {gflops:.0f} GFLOP/s is "
-        f"{gflops / best:.0%} of the peak of {best:.0f}; the median burst reached {usual:.0f}."
+    verdict = (
+        f"{label}: {gflops:.0f} GFLOP/s is {gflops / best:.0%} of the peak of {best:.0f}, whose median was {usual:.0f}."
     )
+    if not runs:
+        return verdict
+    speed = median(ours, "tokens_per_second") / max(median(peer, "tokens_per_second") for peer in runs.values())
+    memory = median(ours, "peak_bytes") / min(median(peer, "peak_bytes") for peer in runs.values())
+    return f"{verdict} It is {speed:.2f}x the fastest peer, in {memory:.2f}x the leanest one's memory."
 
 
 def main() -> None:

@@ -21,6 +21,8 @@ def load_model(settings: dict[str, Any]) -> Any:
         dtype=torch.bfloat16 if lora and settings["bf16"] else torch.float32,
         **settings.get("overrides_of_model_config", {}),
     )
+    if settings.get("gradient_checkpointing"):
+        model.gradient_checkpointing_enable()
     if lora:
         from peft import LoraConfig, get_peft_model  # Only a run that needs peft pays for its import.
 

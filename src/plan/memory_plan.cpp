@@ -74,10 +74,9 @@ int64_t muon_bytes(const Workload& work, const PlannedModel& whole, const ModelS
 }
 
 // Measured on x86-64 Linux, apart from the kernels' scratch, which follows from their code.
-int64_t program_bytes(const Workload& work, const Machine& machine, const Choices& choices, bool bf16) {
+int64_t program_bytes(const Workload& work, const Machine& machine, const Choices& choices) {
   constexpr int64_t code_and_libraries = 180 * mebibyte;
   constexpr int64_t for_each_thread = 4 * mebibyte;
-  constexpr int64_t widening_panels = 20 * mebibyte;
   constexpr int64_t for_each_batched_token = 20;
   // Its rows in the tables, and its entries in the files that are read and saved. Experts make these many.
   constexpr int64_t for_each_tensor = 5632;
@@ -92,8 +91,7 @@ int64_t program_bytes(const Workload& work, const Machine& machine, const Choice
                         for_each_batched_token * step_tokens + for_each_tensor * tensors;
   if (machine.device != DeviceKind::cpu) return bytes;
   const int64_t attention = 4 * (5 * machine.threads + 2) * batch.longest_document * work.model.head_size;
-  return bytes + machine.threads * for_each_thread +
-         std::max(attention, bf16 && !machine.fast_bf16 ? widening_panels : 0);
+  return bytes + machine.threads * for_each_thread + attention;
 }
 
 // The tensor-parallel rank with the most heads has about the most of everything.
@@ -234,7 +232,7 @@ MemoryPlan MemoryPlanner::plan_rank(Stage& stage, const Choices& choices, bool f
   plan.tensor_bytes = plan.device.total();
   const int64_t gaps = 16 * mebibyte + (plan.tensor_bytes - resident.total()) / 32;
   plan.stages = {{plan.tensor_bytes + gaps, plan.offloaded.total()}};
-  plan.program_bytes = program_bytes(work_, machine_, choices, element_bytes < 4);
+  plan.program_bytes = program_bytes(work_, machine_, choices);
   plan.device.workspace += gaps + (machine_.device == DeviceKind::cpu ? plan.program_bytes : gpu_runtime);
   return plan;
 }

@@ -40,16 +40,9 @@ dnnl::primitive_attr attributes_of(const ProductOptions& options) {
   return attributes;
 }
 
-void sgemm(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
-  if (options.bias) {
-    dropout_add(float_matrix(options.bias, out.rows, out.columns, 0), options.accumulate ? out : Matrix{}, {}, out);
-  }
-  const float keep = options.accumulate || options.bias ? 1 : 0;
-  const dnnl_status_t status =
-      dnnl_sgemm(options.transpose_a ? 'T' : 'N', options.transpose_b ? 'T' : 'N', out.rows, out.columns,
-                 options.transpose_a ? a.rows : a.columns, options.scale, static_cast<const float*>(a.data), a.stride,
-                 static_cast<const float*>(b.data), b.stride, keep, static_cast<float*>(out.data), out.stride);
-  dnnl::error::wrap_c_api(status, "oneDNN could not multiply two matrices");
+// Its primitive is up to twice as slow as packed_product with AVX2, and emulates bf16 where that is missing.
+bool is_fast_for(Element element) {
+  return element == Element::f32 ? !HWY_ARCH_X86 || target_has_avx512() : has_fast_bf16();
 }
 
 }  // namespace
@@ -59,7 +52,8 @@ bool has_fast_bf16() {
   return target_has_avx512() && (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
 }
 
-bool try_primitive_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
+bool try_onednn_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
+  if (!is_fast_for(a.element)) return false;
   if (a.stride < a.columns || b.stride < b.columns || out.stride < out.columns) return false;
   const Matrix bias = float_matrix(options.bias, 1, out.columns, out.columns);
   const dnnl::matmul::primitive_desc plan(engine(), layout_of(a, options.transpose_a),
@@ -67,8 +61,6 @@ bool try_primitive_product(const Matrix& a, const Matrix& b, const Matrix& out, 
                                           layout_of(out), attributes_of(options), /*allow_empty=*/true);
   if (!plan || std::string_view(plan.impl_info_str()).find("ref") != std::string_view::npos) return false;
 
-  // Apart from the shared scratch, which may hold the operands.
-  thread_local Scratch workspace;
   const auto workspace_bytes = static_cast<int64_t>(plan.scratchpad_desc().get_size());
   float scale = options.scale;
   std::unordered_map<int, dnnl::memory> arguments;
@@ -78,7 +70,7 @@ bool try_primitive_product(const Matrix& a, const Matrix& b, const Matrix& out, 
   pass(DNNL_ARG_SRC, plan.src_desc(), a.data);
   pass(DNNL_ARG_WEIGHTS, plan.weights_desc(), b.data);
   pass(DNNL_ARG_DST, plan.dst_desc(), out.data);
-  pass(DNNL_ARG_SCRATCHPAD, plan.scratchpad_desc(), workspace.floats(divide_up(workspace_bytes, sizeof(float))));
+  pass(DNNL_ARG_SCRATCHPAD, plan.scratchpad_desc(), scratch(divide_up(workspace_bytes, sizeof(float))));
   if (options.bias) pass(DNNL_ARG_BIAS, plan.bias_desc(), bias.data);
   if (scale != 1) {
     pass(DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, {{1}, dnnl::memory::data_type::f32, dnnl::memory::format_tag::a},
@@ -88,12 +80,6 @@ bool try_primitive_product(const Matrix& a, const Matrix& b, const Matrix& out, 
   dnnl::matmul(plan).execute(stream, arguments);
   stream.wait();
   return true;
-}
-
-void float_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
-  // With AVX2, sgemm is up to twice as fast as the primitive on the products of the backward pass.
-  const bool prefer_sgemm = HWY_ARCH_X86 && !target_has_avx512();
-  if (prefer_sgemm || !try_primitive_product(a, b, out, options)) sgemm(a, b, out, options);
 }
 
 }  // namespace drover::kernels::cpu

@@ -12,9 +12,9 @@ bool target_has_avx512();
 void few_rows_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options);
 
 // oneDNN's matmul primitive. Returns false, having done nothing, if that has no fast kernel for these operands.
-bool try_primitive_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options);
+bool try_onednn_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options);
 
-// The faster of oneDNN's two fp32 products. No matrix has a stride below its number of columns.
-void float_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options);
+// For any operands, on any processor.
+void packed_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options);
 
 }  // namespace drover::kernels::cpu

@@ -60,9 +60,9 @@ TEST(Product, TakesEmptyAndNarrowMatrices) {
   check_products({{0, 4, 4}, {4, 0, 4}, {20, 4, 0}, {1, 1, 1}, {20, 1, 9}, {20, 9, 1}}, {0, 7});
 }
 
-TEST(Product, CrossesTheEdgesOfPanelsAndThreads) {
+TEST(Product, CrossesTheEdgesOfBlocksAndThreads) {
   check_products({{2, 531, 70}, {531, 16, 67}, {19, 531, 67}, {19, 21, 531}}, {0, 7});
-  check_products({{2051, 65, 66}, {65, 1027, 66}, {65, 66, 1027}}, {7});
+  check_products({{2163, 65, 66}, {65, 1027, 66}, {65, 66, 1027}}, {7});
 }
 
 TEST(DropoutAdd, TakesAnyMixOfTypesAndWorksInPlace) {

@@ -1,0 +1,252 @@
+// Large products in fp32 arithmetic. A thread packs a block of `b` into its second cache, and runs rows of `a` past it.
+// Each sum is taken in an order that depends on the depth alone, so any thread may do any part.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/product_packed.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/product_paths.h"
+#include "kernels/cpu/product_shares.h"
+#include "kernels/cpu/tile_operands_inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace drover::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+// Four rows of three vectors of sums, a row of `b` and one element of `a` fill 16 registers, with the fewest loads.
+constexpr int64_t tile_rows = 4;
+constexpr int64_t widest_stripe = 3 * hn::MaxLanes(FloatTag());
+HWY_INLINE int64_t stripe_columns() { return 3 * lanes(); }
+
+// A block of `b` takes about 330 KiB. A transposed `a` is packed again for each block, so it gets wider ones.
+struct BlockSize {
+  int64_t depth, columns;
+};
+constexpr BlockSize deep_block{576, std::max<int64_t>(144, widest_stripe)};
+constexpr BlockSize wide_block{288, std::max<int64_t>(288, widest_stripe)};
+constexpr int64_t band_rows = ProductShares::band_rows;
+
+// The steps from one packed stripe or row to the next, with the room that `transpose` and `pack_along_rows` ask for.
+constexpr int64_t padded(int64_t depth) {
+  return round_up(depth, std::max<int64_t>(line_floats, hn::MaxLanes(FloatTag()))) + tile_rows;
+}
+
+// What one stretch of the depth does with its sums: out = scale * sums + earlier + bias.
+struct Destination {
+  Matrix out;
+  Matrix earlier;  // May have no data, or be `out`.
+  const float* bias = nullptr;
+  float scale = 1;
+};
+
+HWY_NOINLINE void write_tile(const float* sums, const Destination& to, int64_t first_row, int64_t first_column) {
+  const int64_t columns = std::min(stripe_columns(), to.out.columns - first_column);
+  for (int64_t row = first_row; row < std::min(first_row + tile_rows, to.out.rows); ++row, sums += stripe_columns()) {
+    const Row earlier(to.earlier, row, first_column);
+    const Row out(to.out, row, first_column);
+    for_each_vector(columns, [&](int64_t at, int64_t count) DROVER_INLINE {
+      Floats rest = earlier.exists() ? earlier.get(at, count) : zeros();
+      if (to.bias) rest = hn::Add(rest, load(to.bias + first_column + at, count));
+      out.set(at, count, hn::MulAdd(load(sums + at), splat(to.scale), rest));
+    });
+  }
+}
+
+// Four rows of `a`. Element (row, step) is data[row * stride + step], or where `stride` is 0, data[4 * step + row].
+struct Rows {
+  const float* data = nullptr;
+  int64_t stride = 0;
+  int64_t depth = 0;
+  int64_t first = 0;  // In the destination.
+};
+
+template <bool interleaved, int vectors>
+HWY_INLINE void multiply_tile(const Rows& a, const float* stripe, const Destination& to, int64_t column,
+                              bool is_direct) {
+  // Named one by one, since scalable vectors cannot form an array.
+  Floats s00, s01, s02, s10, s11, s12, s20, s21, s22, s30, s31, s32;
+  const auto for_each_sum = [&](const auto& visit) DROVER_INLINE {
+    const auto in_row = [&](int64_t row, Floats& sum0, Floats& sum1, Floats& sum2) DROVER_INLINE {
+      visit(row, 0, sum0);
+      if constexpr (vectors > 1) visit(row, lanes(), sum1);
+      if constexpr (vectors > 2) visit(row, 2 * lanes(), sum2);
+    };
+    in_row(0, s00, s01, s02), in_row(1, s10, s11, s12), in_row(2, s20, s21, s22), in_row(3, s30, s31, s32);
+  };
+  const int64_t out_stride = to.out.stride;
+  float* const out = is_direct ? static_cast<float*>(to.out.data) + a.first * out_stride + column : nullptr;
+  for_each_sum([&](int64_t row, int64_t at, Floats& sum) DROVER_INLINE {
+    sum = zeros();
+    if (is_direct) __builtin_prefetch(out + row * out_stride + at, 1);
+  });
+  const float* factors = a.data;
+  // Unrolled by hand, this loop makes GCC spill sums.
+#pragma GCC unroll 4
+  for (int64_t left = a.depth; left > 0; --left, stripe += stripe_columns(), factors += interleaved ? tile_rows : 1) {
+    for_each_sum([&](int64_t row, int64_t at, Floats& sum) DROVER_INLINE {
+      sum = hn::MulAdd(splat(factors[interleaved ? row : row * a.stride]), load(stripe + at), sum);
+    });
+  }
+  if (is_direct && column + vectors * lanes() <= to.out.columns) {
+    const Floats scale = splat(to.scale);
+    const bool adds = to.earlier.data != nullptr;
+    return for_each_sum([&](int64_t row, int64_t at, Floats& sum) DROVER_INLINE {
+      float* const place = out + row * out_stride + at;
+      store(hn::MulAdd(sum, scale, adds ? load(place) : zeros()), place);
+    });
+  }
+  float sums[tile_rows * widest_stripe];
+  for_each_sum([&](int64_t row, int64_t at, Floats& sum)
+                   DROVER_INLINE { store(sum, sums + row * stripe_columns() + at); });
+  write_tile(sums, to, a.first, column);
+}
+
+template <bool interleaved>
+HWY_NOINLINE void multiply_rows(const Rows a, const float* block, const Destination& to) {
+  const bool is_direct = to.out.element == Element::f32 && (!to.earlier.data || to.earlier.data == to.out.data) &&
+                         !to.bias && a.first + tile_rows <= to.out.rows;
+  int64_t column = 0;
+  for (; to.out.columns - column > 2 * lanes(); column += stripe_columns()) {
+    multiply_tile<interleaved, 3>(a, block + column * padded(a.depth), to, column, is_direct);
+  }
+  if (column < to.out.columns)
+    multiply_tile<interleaved, 2>(a, block + column * padded(a.depth), to, column, is_direct);
+}
+
+Matrix operand_block(const Matrix& matrix, bool transposed, int64_t row, int64_t rows, int64_t column,
+                     int64_t columns) {
+  return transposed ? block_of(matrix, column, columns, row, rows) : block_of(matrix, row, rows, column, columns);
+}
+
+// Into stripes of [padded_depth, stripe_columns], the last of which is filled up with zeros.
+void pack_block(const Matrix& b, bool transposed, float* block, float* staging) {
+  const int64_t width = stripe_columns();
+  const int64_t padded_depth = padded(transposed ? b.columns : b.rows);
+  if (transposed) {
+    for (int64_t column = 0; column < b.rows; column += width) {
+      const int64_t columns = std::min(width, b.rows - column);
+      pack_along_rows(block_of(b, column, columns, 0, b.columns), false, staging, padded_depth);
+      std::fill(staging + columns * padded_depth, staging + width * padded_depth, 0.0F);
+      transpose(staging, padded_depth, width, b.columns, block + column * padded_depth, width);
+    }
+    return;
+  }
+  for (int64_t step = 0; step < b.rows; ++step) {
+    prefetch_later_row(b, step);
+    const Row row(b, step);
+    for (int64_t column = 0; column < b.columns; column += width) {
+      float* const to = block + column * padded_depth + step * width;
+      if (column + width <= b.columns) {
+        for (int64_t at = 0; at < width; at += lanes()) store(row.get(column + at, lanes()), to + at);
+        continue;
+      }
+      for (int64_t at = 0; at < width; at += lanes()) {
+        const int64_t count = std::min(b.columns - column - at, lanes());
+        store(count > 0 ? row.get(column + at, count) : zeros(), to + at);
+      }
+    }
+  }
+}
+
+// Each four columns of `a` into [padded_depth, 4].
+template <class Stored>
+void interleave(const Matrix a, float* band) {
+  const auto widen = [&](const Stored* from, float* to) DROVER_INLINE {
+    float four[tile_rows];
+#pragma GCC unroll 4
+    for (int64_t index = 0; index < tile_rows; ++index) four[index] = hwy::ConvertScalarTo<float>(from[index]);
+    std::memcpy(to, four, sizeof(four));
+  };
+  const int64_t padded_depth = padded(a.rows);
+  const int64_t whole = a.columns / tile_rows * tile_rows;
+  for (int64_t step = 0; step < a.rows; ++step, band += tile_rows) {
+    prefetch_later_row(a, step);
+    const Stored* const row = static_cast<const Stored*>(a.data) + step * a.stride;
+    for (int64_t at = 0; at < whole; at += tile_rows) widen(row + at, band + at * padded_depth);
+    if (whole == a.columns) continue;
+    Stored rest[tile_rows];
+    copy_and_pad(row + whole, a.columns - whole, rest, tile_rows);
+    widen(rest, band + whole * padded_depth);
+  }
+}
+
+// `a` is one stretch of the depth, for all rows of the destination.
+void multiply_block(const Matrix& a, const float* block, float* band, const Destination& to) {
+  const int64_t padded_depth = padded(a.columns);
+  for (int64_t row = 0; row < a.rows; row += tile_rows) {
+    // The processor's own prefetching takes over once it has seen the start of a row.
+    for (int64_t next = row + tile_rows; next < std::min(row + 2 * tile_rows, a.rows); ++next) {
+      for (int64_t at = 0; at < std::min(a.columns, 6 * line_floats); at += line_floats)
+        __builtin_prefetch(block_of(a, next, 1, at, 1).data, 0, 2);
+    }
+    const Matrix rows = block_of(a, row, std::min(tile_rows, a.rows - row), 0, a.columns);
+    if (a.element == Element::f32 && rows.rows == tile_rows) {
+      multiply_rows<false>({static_cast<const float*>(rows.data), a.stride, a.columns, row}, block, to);
+      continue;
+    }
+    copy_block(rows, float_matrix(band, rows.rows, rows.columns, padded_depth));
+    std::fill(band + rows.rows * padded_depth, band + tile_rows * padded_depth, 0.0F);
+    multiply_rows<false>({band, padded_depth, a.columns, row}, block, to);
+  }
+}
+
+void multiply_block_transposed(const Matrix& a, const float* block, float* band, const Destination& to) {
+  for (int64_t row = 0; row < a.columns; row += band_rows) {
+    const int64_t rows = std::min(band_rows, a.columns - row);
+    (a.element == Element::f32 ? interleave<float> : interleave<hwy::bfloat16_t>)(block_of(a, 0, a.rows, row, rows),
+                                                                                  band);
+    for (int64_t done = 0; done < rows; done += tile_rows) {
+      multiply_rows<true>({band + done * padded(a.rows), 0, a.rows, row + done}, block, to);
+    }
+  }
+}
+
+void multiply(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
+  const int64_t depth = options.transpose_a ? a.rows : a.columns;
+  const auto [most_depth, most_columns] = options.transpose_a ? wide_block : deep_block;
+  const int64_t block_floats = round_up(padded(most_depth) * most_columns, line_floats);
+  const int64_t band_floats = round_up(padded(most_depth) * std::max(band_rows, widest_stripe), line_floats);
+  const int64_t depth_step = divide_up(depth, divide_up(depth, most_depth));
+  const int threads = threads_for(out.rows * out.columns, divide_up(depth, line_floats));
+  ProductShares shares(out.rows, out.columns, stripe_columns(), most_columns, threads);
+  // Sums are rounded to bf16 only once.
+  const bool keeps_sums = out.element != Element::f32 && depth > depth_step;
+  const int64_t floats = block_floats + band_floats + (keeps_sums ? ProductShares::most_rows * most_columns : 0);
+  float* const memory = scratch(threads * floats);
+  for_each_part(threads, threads, [&](int thread, int64_t, int64_t) HWY_ATTR {
+    float* const block = memory + thread * floats;
+    float* const band = block + block_floats;
+    while (const std::optional<ProductShare> share = shares.take()) {
+      const auto [row, rows, column, columns] = *share;
+      const Matrix target = block_of(out, row, rows, column, columns);
+      const Matrix sums = keeps_sums ? float_matrix(band + band_floats, rows, columns, most_columns) : target;
+      Destination to{sums, options.accumulate ? target : Matrix{}, options.bias ? options.bias + column : nullptr,
+                     options.scale};
+      for (int64_t done = 0; done < depth; done += depth_step) {
+        const int64_t more = std::min(depth_step, depth - done);
+        if (done + more == depth) to.out = target;
+        pack_block(operand_block(b, options.transpose_b, done, more, column, columns), options.transpose_b, block,
+                   band);
+        (options.transpose_a ? multiply_block_transposed : multiply_block)(
+            operand_block(a, options.transpose_a, row, rows, done, more), block, band, to);
+        to.earlier = sums;
+        to.bias = nullptr;
+      }
+    }
+  });
+}
+
+}  // namespace
+}  // namespace drover::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace drover::kernels::cpu {
+
+HWY_EXPORT(multiply);
+
+void packed_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
+  HWY_DYNAMIC_DISPATCH(multiply)(a, b, out, options);
+}
+
+}  // namespace drover::kernels::cpu
+#endif
