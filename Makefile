@@ -1,10 +1,14 @@
 # Environments and caches live under the user's cache folder, named by their content, so that clones share them.
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/drover
-environment = $(CACHE)/envs/$(1)-$(firstword $(shell cksum < $(2)))
-BUILD_ENV := $(call environment,build,environment.yml)
-TEST_ENV := $(call environment,test,tests/environment.yml)
+environment = $(CACHE)/envs/$(1)-$(firstword $(shell scripts/merge-env.sh $(2) | cksum))
 
 PRESET ?= release
+BUILD_SPEC := environment.yml $(if $(filter cuda,$(PRESET)),environment-cuda.yml)
+TEST_SPEC ?= tests/environment.yml
+BUILD_ENV := $(call environment,$(if $(filter cuda,$(PRESET)),cuda,build),$(BUILD_SPEC))
+TEST_ENV := $(call environment,test,$(TEST_SPEC))
+# TORCH is a LibTorch in place of the environment's, and OPTIONS are for CMake, such as -DDROVER_WITH_MPI=OFF.
+CMAKE_OPTIONS := $(strip $(if $(TORCH),-DDROVER_TORCH=$(abspath $(TORCH))) $(OPTIONS))
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 # Each worker holds PyTorch and a model, so more would only cost memory.
 TEST_JOBS ?= 2
@@ -13,14 +17,23 @@ CMAKE := $(BUILD_ENV)/bin/cmake
 PYTHON := $(TEST_ENV)/bin/python
 
 export DROVER_ENV := $(BUILD_ENV)
+# CUDA's packages then install on a machine without a GPU.
+export CONDA_OVERRIDE_CUDA ?= 13.0
 export DROVER_BIN := $(CURDIR)/$(BUILD_DIR)/bin
 export CCACHE_DIR ?= $(CACHE)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: build demo test fuzz lint format bench bench-data bench-memory docs configure build-env test-env
+.PHONY: build cuda rocm demo test test-gpu fuzz lint format bench bench-data bench-memory docs configure build-env test-env
 
 build: configure
 	$(CMAKE) --build --preset $(PRESET) --parallel $(JOBS)
+
+cuda:
+	$(MAKE) --no-print-directory build PRESET=cuda
+
+rocm:
+	$(if $(TORCH),,$(error Name the `torch` folder of a PyTorch for ROCm, 2.11 or later: make rocm TORCH=DIR))
+	$(MAKE) --no-print-directory build PRESET=rocm
 
 demo: build
 	@examples/demo.sh "$(DROVER_BIN)/drover"
@@ -30,6 +43,23 @@ test: build test-env
 	$(BUILD_ENV)/bin/ctest --preset $(PRESET)
 	$(PYTHON) -m pytest --numprocesses $(TEST_JOBS) $(ARGS)
 
+GPU_TESTS := training families adapters quantised precision experts muon generate preferences rollouts checkpoints \
+  layouts alignment_layouts
+# The benchmark's peer needs a PyTorch for the GPU. With PRESET=rocm, PEER_PYTHON names one that has transformers.
+PEER_SPEC := tests/environment.yml tests/environment-cuda.yml
+PEER_PYTHON ?= $(call environment,test,$(PEER_SPEC))/bin/python
+
+ifeq ($(PRESET),release)
+test-gpu:
+	$(MAKE) --no-print-directory test-gpu PRESET=cuda
+else
+test-gpu: build test-env
+	"$(DROVER_BIN)/drover" doctor --device $(PRESET)
+	$(PYTHON) -m pytest --numprocesses $(TEST_JOBS) --on-gpu $(GPU_TESTS:%=tests/reference/test_%.py) $(ARGS)
+	$(if $(filter cuda,$(PRESET)),$(MAKE) --no-print-directory test-env TEST_SPEC="$(PEER_SPEC)")
+	$(PEER_PYTHON) bench/compare.py --drover "$(DROVER_BIN)/drover" --gpu --precision bf16 --peers eager compiled --steps 12
+endif
+
 FUZZ_SECONDS ?= 600
 FUZZERS ?= $(patsubst tests/fuzz/%_fuzzer.cpp,%,$(wildcard tests/fuzz/*_fuzzer.cpp))
 
@@ -38,7 +68,7 @@ fuzz: test-env
 	$(CMAKE) --build --preset fuzz --parallel $(JOBS) --target $(FUZZERS:%=%_fuzzer)
 	@for name in $(FUZZERS); do tests/fuzz/run.sh build/fuzz $$name $(FUZZ_SECONDS) $(ARGS) || exit; done
 
-CXX_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h' -o -name '*.cu')
 
 lint: configure test-env
 	@$(TEST_ENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)
@@ -68,16 +98,17 @@ bench-memory: build test-env
 docs: build
 	"$(DROVER_BIN)/drover" config --reference > docs/config.md
 
-# A build folder that was configured for another environment starts afresh.
+# A build folder that was configured for another environment, or with other options, starts afresh.
 configure: build-env
-	@if [ "$$(cat $(BUILD_DIR)/.environment 2>/dev/null)" != "$(BUILD_ENV)" ]; then \
-	  PATH="$(BUILD_ENV)/bin:$$PATH" $(CMAKE) --preset $(PRESET) --fresh && echo "$(BUILD_ENV)" > $(BUILD_DIR)/.environment; \
+	@if [ "$$(cat $(BUILD_DIR)/.environment 2>/dev/null)" != "$(strip $(BUILD_ENV) $(CMAKE_OPTIONS))" ]; then \
+	  PATH="$(BUILD_ENV)/bin:$$PATH" $(CMAKE) --preset $(PRESET) --fresh $(CMAKE_OPTIONS) && \
+	    echo "$(strip $(BUILD_ENV) $(CMAKE_OPTIONS))" > $(BUILD_DIR)/.environment; \
 	else \
 	  $(BUILD_ENV)/bin/ninja -C $(BUILD_DIR) --quiet build.ninja; \
 	fi
 
 build-env:
-	@scripts/ensure-env.sh environment.yml "$(BUILD_ENV)"
+	@scripts/ensure-env.sh "$(BUILD_ENV)" $(BUILD_SPEC)
 
 test-env:
-	@scripts/ensure-env.sh tests/environment.yml "$(TEST_ENV)"
+	@scripts/ensure-env.sh "$(TEST_ENV)" $(TEST_SPEC)

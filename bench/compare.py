@@ -45,6 +45,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="the forms of transformers")
     parser.add_argument("--model", help="a folder or Hub id to run in place of each workload's model")
     parser.add_argument("--precision", nargs="+", choices=["bf16", "fp32"], default=usual, help="the compute types")
+    parser.add_argument("--gpu", action="store_true", help="run on the first GPU, and report its memory")
     parser.add_argument("--problems", type=Path, help="GSM8K's train.jsonl for the chats, in place of made-up text")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each trainer, taken in turn")
     parser.add_argument("--steps", type=int, default=4, help="steps of each run; the first is not in tokens/s")
@@ -104,6 +105,7 @@ def prepare(workload: str, options: argparse.Namespace, folder: Path) -> dict[st
         "weight_decay": 0.0,
         "max_grad_norm": 1.0,
         "threads": options.threads,
+        "device": "auto" if options.gpu else "cpu",
     }
 
 
@@ -144,7 +146,7 @@ def compare(workload: str, precision: str, options: argparse.Namespace, folder: 
     peaks = []
     for _ in range(options.rounds):
         for name, command in commands.items():
-            peaks.append(vector_peak(precision, options))
+            peaks += [] if options.gpu else [vector_peak(precision, options)]
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 runs[name].append(measure(command, settings, Path(scratch), options.time_limit))
     label = f"{workload}, {precision}"
@@ -156,11 +158,11 @@ def compare(workload: str, precision: str, options: argparse.Namespace, folder: 
     ours = runs.pop("Drover", None)
     if not ours:
         return f"{label}: too few steps ended to compare. Raise --time-limit."
-    best, usual = max(peak[0] for peak in peaks), statistics.median(peak[1] for peak in peaks)
     gflops = median(ours, "gflops")
-    verdict = (
-        f"{label}: {gflops:.0f} GFLOP/s is {gflops / best:.0%} of the peak of {best:.0f}, whose median was {usual:.0f}."
-    )
+    verdict = f"{label}: {gflops:.0f} GFLOP/s."
+    if peaks:
+        best, usual = max(peak[0] for peak in peaks), statistics.median(peak[1] for peak in peaks)
+        verdict += f" That is {gflops / best:.0%} of the peak of {best:.0f}, whose median was {usual:.0f}."
     if not runs:
         return verdict
     speed = median(ours, "tokens_per_second") / max(median(peer, "tokens_per_second") for peer in runs.values())

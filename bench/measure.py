@@ -69,7 +69,7 @@ def measure(command: list[str], settings: dict[str, Any], folder: Path, time_lim
         speed = statistics.median(step["tokens"] / step["step_time"] for step in steps[1:] or steps)
     else:
         speed = settings["micro_batch_size"] * settings["sequence_len"] / (elapsed - loading_seconds)
-    peak = usage.ru_maxrss * 1024
+    peak = steps[-1]["peak_memory_bytes"] if steps and settings.get("device") == "auto" else usage.ru_maxrss * 1024
     if not steps:
         return Measurement(0, stopped, elapsed, speed, peak, None, None)
     gflops = statistics.median(1000 * step.get("tflops_per_device", 0) for step in steps[1:] or steps)

@@ -77,7 +77,8 @@ def train(settings: dict[str, Any], wrapper: str | None, compiles: bool) -> None
     """With a wrapper, each of torchrun's ranks takes one micro-batch of a step."""
     torch.set_num_threads(settings["threads"])
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    model = distribute(load_model(settings), wrapper) if wrapper else load_model(settings)
+    device = "cuda" if settings.get("device") == "auto" else "cpu"
+    model = distribute(load_model(settings), wrapper) if wrapper else load_model(settings).to(device)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(
         parameters, lr=settings["learning_rate"], weight_decay=settings["weight_decay"], fused=True
@@ -90,8 +91,8 @@ def train(settings: dict[str, Any], wrapper: str | None, compiles: bool) -> None
     with (output / "metrics.jsonl" if rank == 0 else Path(os.devnull)).open("w") as metrics:
         for step, (inputs, tokens) in enumerate(batches[rank::ranks], start=1):
             start = time.perf_counter()
-            with torch.autocast("cpu", dtype=torch.bfloat16, enabled=settings["bf16"]):
-                loss = forward(**inputs, use_cache=False).loss
+            with torch.autocast(device, dtype=torch.bfloat16, enabled=settings["bf16"]):
+                loss = forward(**{name: values.to(device) for name, values in inputs.items()}, use_cache=False).loss
             loss.backward()
             torch.nn.utils.clip_grad_norm_(parameters, settings["max_grad_norm"])
             optimizer.step()
@@ -99,8 +100,10 @@ def train(settings: dict[str, Any], wrapper: str | None, compiles: bool) -> None
             mean_loss = loss.detach() / ranks
             if wrapper:
                 distributed.all_reduce(mean_loss)
-            seconds = time.perf_counter() - start
-            line = {"step": step, "loss": mean_loss.item(), "tokens": ranks * tokens, "step_time": seconds}
+            line = {"step": step, "loss": mean_loss.item(), "tokens": ranks * tokens}
+            line["step_time"] = time.perf_counter() - start
+            if device == "cuda":
+                line["peak_memory_bytes"] = torch.cuda.max_memory_reserved()
             print(json.dumps(line), file=metrics, flush=True)
     if wrapper:
         distributed.barrier()

@@ -1,11 +1,14 @@
-add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Werror;-Wno-missing-field-initializers;-fno-semantic-interposition>"
+                    "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;--expt-relaxed-constexpr>")
 
-# drover_library(NAME [PUBLIC libraries...] [PRIVATE libraries...])
+# drover_library(NAME [WITHOUT sources...] [PUBLIC libraries...] [PRIVATE libraries...])
 # Makes the target drover_NAME from the sources of the current folder.
 function(drover_library name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp *.h)
+  cmake_parse_arguments(given "" "" "WITHOUT;PUBLIC;PRIVATE" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp *.h)
+  list(REMOVE_ITEM sources ${given_WITHOUT})
   add_library(drover_${name} STATIC ${sources})
   set_target_properties(drover_${name} PROPERTIES LINKER_LANGUAGE CXX)
   target_include_directories(drover_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(drover_${name} ${ARGN})
+  target_link_libraries(drover_${name} PUBLIC ${given_PUBLIC} PRIVATE ${given_PRIVATE})
 endfunction()

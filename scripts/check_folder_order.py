@@ -8,7 +8,7 @@ from pathlib import Path
 from includes import ROOT, includes_of
 
 SUFFIXES = {".cpp", ".h", ".cu", ".cuh"}
-FIRST_FOLDER_WITH_TORCH = "comm"
+FIRST_FOLDER_WITH_TORCH = "kernels/gpu"
 TORCH_PREFIXES = ("ATen/", "c10/", "torch/")
 # Each of these adds many seconds to the compilation of a file.
 TORCH_UMBRELLAS = {

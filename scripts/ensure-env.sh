@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Usage: ensure-env.sh SPEC PREFIX
-# Creates the conda environment that SPEC describes at PREFIX. An interrupted attempt is started again.
+# Usage: ensure-env.sh PREFIX SPEC [CHANGES]
+# Creates the conda environment that merge-env.sh prints at PREFIX. An interrupted attempt is started again.
 set -euo pipefail
-spec=$1
-prefix=$2
+prefix=$1
+shift
 
 for candidate in micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}"; do
   if [ -n "$candidate" ] && installer=$(command -v "$candidate"); then break; fi
@@ -25,7 +25,9 @@ if command -v flock >/dev/null; then
 fi
 [ -e "$prefix/.complete" ] && exit 0
 
-echo "Installing $spec into $prefix" >&2
+echo "Installing $* into $prefix" >&2
+spec=$prefix.yml
+"$(dirname "$0")/merge-env.sh" "$@" > "$spec"
 rm -rf "$prefix"
 case $(basename "$installer") in
   micromamba) "$installer" create --yes --quiet --prefix "$prefix" --file "$spec" ;;

@@ -29,6 +29,13 @@ foreach(probe IN LISTS probes)
   add_dependencies(tests ${program})
 endforeach()
 
+# The program with a stand-in for a GPU, whose gpu_runtime() the linker finds first.
+file(GLOB sources CONFIGURE_DEPENDS stand_in_gpu/*.cpp)
+add_executable(drover_on_stand_in ${sources})
+target_compile_options(drover_on_stand_in PRIVATE -O1)
+target_link_libraries(drover_on_stand_in PRIVATE drover_cli)
+add_dependencies(tests drover_on_stand_in)
+
 add_library(faults MODULE probes/faults.cpp)
 set_target_properties(faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})

@@ -3,10 +3,25 @@
 import os
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
+MODE = SimpleNamespace(on_gpu=False, stand_in=False, plain_kernels=False)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--on-gpu", action="store_true", help="let Drover see the GPUs, and compare by tolerance")
+    parser.addoption("--stand-in", action="store_true", help="run every training on the stand-in for a GPU")
+    parser.addoption("--plain-kernels", action="store_true", help="make `fused_kernels: false` the default")
+
+
+def pytest_configure(config):
+    for name in vars(MODE):
+        setattr(MODE, name, config.getoption(name))
+    if not MODE.on_gpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +42,7 @@ class Drover:
         self.programs = programs
         self.folder = folder
         self.started = []
+        self.program = programs / ("drover_on_stand_in" if MODE.stand_in else "drover")
 
     def start(self, *words, env=None, launcher=(), **options):
         hub_home = os.environ.get(
@@ -34,7 +50,7 @@ class Drover:
         )
         caches = {"HF_HOME": str(hub_home), "XDG_CACHE_HOME": str(self.folder / "cache")}
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = list(map(str, [*launcher, self.programs / "drover", *words]))
+        command = list(map(str, [*launcher, self.program, *words]))
         environment = os.environ | caches | (env or {})
         self.started.append(subprocess.Popen(command, cwd=self.folder, env=environment, text=True, **pipes, **options))
         return self.started[-1]
@@ -43,6 +59,8 @@ class Drover:
         """Waits for it, and checks the exit code unless that is None."""
         process = self.start(*words, **options)
         stdout, stderr = process.communicate(stdin)
+        if MODE.on_gpu and "each rank needs a GPU of its own" in stderr:
+            pytest.skip("there are too few GPUs")
         assert code in (process.returncode, None), stderr
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
@@ -54,6 +72,18 @@ def drover(programs, tmp_path):
     for process in runner.started:
         with process:
             process.kill()
+
+
+@pytest.fixture
+def stand_in(drover, monkeypatch):
+    """Has the test run on tests/stand_in_gpu. Calling it sets that one's variables."""
+    drover.program = drover.programs / "drover_on_stand_in"
+
+    def set_variables(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(f"STAND_IN_{name.upper()}", str(value))
+
+    return set_variables
 
 
 @pytest.fixture

@@ -37,11 +37,15 @@ void add_plan_flags(CLI::App& app, Arguments& arguments) {
   app.add_option("--nproc", arguments.nproc, "Plan for this many ranks on each host")
       ->check(CLI::Range(int64_t{1}, most));
   app.add_option("--nnodes", arguments.nnodes, "Plan for this many hosts")->check(CLI::Range(int64_t{1}, most));
-  app.add_option("--device", arguments.device, "Plan for this kind of device")
-      ->transform(CLI::IsMember({"auto", "cpu", "cuda", "rocm"}, CLI::ignore_case));
+  app.add_option("--device", arguments.device, "Plan for this kind of device, which need not be here");
   app.add_option("--host-memory-limit,--host_memory_limit", arguments.host_memory_limit,
                  "The memory of each host. --memory-limit is that of each rank")
       ->type_name("SIZE");
+}
+
+void add_doctor_flags(CLI::App& app, Arguments& arguments) {
+  add_json(app, arguments);
+  app.add_option("--device", arguments.device, "Check this kind of device. Unset: the GPUs, or without any the CPU");
 }
 
 void add_export_flags(CLI::App& app, Arguments& arguments) {
@@ -88,11 +92,12 @@ constexpr auto verbs = std::to_array<Verb>({
     {"merge-lora", "CONFIG", "Write the model with its adapter merged in to output_dir/merged", add_overwrite,
      run_merge_lora},
     {"export", "CHECKPOINT", "Turn a checkpoint into a Hugging Face folder", add_export_flags, run_export, false},
+    {"doctor", "", "Report the devices and libraries, and check each device", add_doctor_flags, run_doctor, false},
 });
 
 void check(const Arguments& arguments, const Verb& verb, const std::vector<std::string>& words) {
   const std::string usage = fmt::format("Write `drover {} {} [--key value]...`", verb.name, verb.target);
-  if (arguments.target.empty() && !arguments.reference)
+  if (arguments.target.empty() && !verb.target.empty() && !arguments.reference)
     throw InputError({}, fmt::format("{} is missing", verb.target), usage);
   if (!arguments.keys.empty() &&
       std::ranges::find(words, arguments.keys.front()) < std::ranges::find(words, arguments.target)) {
@@ -128,7 +133,7 @@ std::optional<Arguments> parse(const Verb& verb, const std::vector<std::string>&
   Arguments arguments;
   CLI::App app(std::string(verb.summary), fmt::format("drover {}", verb.name));
   app.allow_extras(verb.takes_keys);
-  app.add_option(std::string(verb.target), arguments.target);
+  if (!verb.target.empty()) app.add_option(std::string(verb.target), arguments.target);
   verb.add_flags(app, arguments);
   if (verb.runs_on_ranks()) add_nproc(app, arguments);
   try {

@@ -11,13 +11,13 @@ namespace drover::cli {
 
 struct Verb {
   std::string_view name;
-  std::string_view target;
+  std::string_view target;  // Empty if it takes none.
   std::string_view summary;
   void (*add_flags)(CLI::App&, Arguments&);
   void (*run)(const Arguments&);
   bool takes_keys = true;
 
-  bool runs_on_ranks() const { return run == run_train || run == run_evaluate; }
+  bool runs_on_ranks() const { return run == run_train || run == run_evaluate || run == run_doctor; }
 };
 
 std::string overview();

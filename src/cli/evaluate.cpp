@@ -67,9 +67,12 @@ void run_evaluate(const Arguments& arguments) {
   const RunPlan plan = plan_evaluation(run, job);
   require_fit(plan);
   log_plan(plan);
-  const std::unique_ptr<Method> method = make_method({.run = run, .job = job, .fit = plan.fit});
-  method->load();
-  const Evaluation evaluation = evaluate(*method, sets).value();
+  Evaluation evaluation;
+  explain_gpu_exhaustion(plan, [&] {
+    const std::unique_ptr<Method> method = make_method({.run = run, .job = job, .fit = plan.fit});
+    method->load();
+    evaluation = evaluate(*method, sets).value();
+  });
   if (!job.world().leads()) return;
   if (!std::isfinite(evaluation.loss))
     throw RunError(fmt::format("The loss is {}. Check the model's weights.", evaluation.loss));

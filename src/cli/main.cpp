@@ -26,6 +26,7 @@ double configured_timeout(const Verb& verb, const std::vector<std::string>& word
     const bool asks_for_help = std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0;
     if (asks_for_help) return *Config().ddp_timeout;
     const Arguments arguments = parse(verb, words).value();
+    if (arguments.target.empty()) return *Config().ddp_timeout;
     return *load_config(arguments.target, arguments.keys).config.ddp_timeout;
   } catch (const InputError&) {
     return *Config().ddp_timeout;
@@ -38,8 +39,8 @@ int run_verb(const std::vector<std::string>& words, bool is_own_rank, Job& job) 
   const LaunchEnvironment launch = read_launch_environment();
   if (!verb.runs_on_ranks() && launch.rank != 0) return 0;
   const std::vector<std::string> rest(words.begin() + 1, words.end());
-  if (verb.runs_on_ranks() && launch.launcher == LaunchEnvironment::Launcher::mpi) {
-    job.join(launch.rank, configured_timeout(verb, rest));
+  if (verb.runs_on_ranks() && launch.can_join()) {
+    job.join(launch, configured_timeout(verb, rest));
   }
   std::optional<Arguments> arguments = parse(verb, rest);
   if (!arguments) return 0;
@@ -96,7 +97,9 @@ Outcome attempt(const std::vector<std::string>& words, Job& job) {
   } catch (const StoppedBySignal& stop) {
     return {stopped_by_signal + stop.signal(), stop.what()};
   } catch (const AnotherRankEnded& error) {
-    return {MpiSession::gave_up, error.what()};
+    return {Session::gave_up, error.what()};
+  } catch (const c10::OutOfMemoryError& error) {
+    return {run_failed, error.what_without_backtrace()};
   } catch (const std::bad_alloc&) {
     return {run_failed, "Out of memory. Free some, or set a lower `memory_limit`."};
   } catch (const std::exception& error) {

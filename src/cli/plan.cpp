@@ -6,6 +6,7 @@
 #include "cli/verbs.h"
 #include "config/amounts.h"
 #include "data/batch_plan.h"
+#include "ops/backend.h"
 #include "plan/layouts.h"
 #include "run/data_checks.h"
 #include "train/plan_report.h"
@@ -18,8 +19,8 @@ std::optional<OtherMachine> other_machine(const Arguments& arguments, const Conf
   const int64_t hosts = arguments.nnodes.value_or(1);
   OtherMachine machine{.ranks_per_host = arguments.nproc.value_or(divide_rounding_up(written_ranks(config), hosts)),
                        .hosts = hosts};
-  if (arguments.device == "cuda") machine.device = DeviceKind::cuda;
-  if (arguments.device == "rocm") machine.device = DeviceKind::rocm;
+  if (!ops::has_device(config))
+    machine.device = config.device == DeviceChoice::cuda ? DeviceKind::cuda : DeviceKind::rocm;
   if (const std::optional<std::string>& limit = arguments.host_memory_limit) {
     machine.host_memory = config::parse_bytes(*limit);
     if (!machine.host_memory) {
@@ -27,8 +28,8 @@ std::optional<OtherMachine> other_machine(const Arguments& arguments, const Conf
     }
   }
   const bool limit_is_a_flag = config.memory_limit && config.place_of("memory_limit").line == 0;
-  machine.has_these_disks = machine.device == DeviceKind::cpu && arguments.nproc.value_or(1) * hosts == 1 &&
-                            !machine.host_memory && !limit_is_a_flag;
+  machine.has_these_disks =
+      !machine.device && arguments.nproc.value_or(1) * hosts == 1 && !machine.host_memory && !limit_is_a_flag;
   return machine.has_these_disks && machine.ranks_per_host == 1 ? std::nullopt : std::optional(machine);
 }
 
@@ -69,7 +70,9 @@ RunPlan make_plan(const Config& config, const PlanRequest& request) {
 }  // namespace
 
 void run_plan(const Arguments& arguments) {
-  Config config = load_settings(arguments.target, arguments.keys);
+  std::vector<std::string> keys = arguments.keys;
+  if (arguments.device) keys.push_back("--device=" + *arguments.device);
+  Config config = load_settings(arguments.target, keys);
   const PlanRequest request{
       .machine = other_machine(arguments, config),
       .replaces_checkpoints = config.auto_resume_from_checkpoints || config.resume_from_checkpoint.has_value()};

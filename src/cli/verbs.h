@@ -46,5 +46,6 @@ void run_evaluate(const Arguments& arguments);
 void run_generate(const Arguments& arguments);
 void run_merge_lora(const Arguments& arguments);
 void run_export(const Arguments& arguments);
+void run_doctor(const Arguments& arguments);
 
 }  // namespace drover::cli

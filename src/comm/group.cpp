@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "comm/gpu_link.h"
 #include "plan/mesh.h"
 
 namespace drover {
@@ -15,6 +16,9 @@ namespace {
 constexpr int tags_in_a_channel = 32767 / Group::channels;
 
 at::Tensor bytes_of(void* data, size_t size) { return at::from_blob(data, {static_cast<int64_t>(size)}, at::kByte); }
+
+bool is_on_gpu(const std::vector<at::Tensor>& tensors) { return !tensors.empty() && !tensors.front().is_cpu(); }
+bool is_on_gpu(const std::vector<Parcel>& parcels) { return !parcels.empty() && !parcels.front().tensor.is_cpu(); }
 
 // Through copies, since an exchange that is given up may still write to its tensors.
 void gather_bytes(const Group& group, const std::vector<at::Tensor>& places) {
@@ -43,7 +47,18 @@ std::vector<int64_t> Group::others() const {
   return peers;
 }
 
+const GpuLink& Group::gpu_link() const {
+  TORCH_CHECK(gpu_link_ != nullptr, "a Group without a link was given tensors on a GPU");
+  return *gpu_link_;
+}
+
 Pending Group::exchange(std::vector<Parcel> sends, std::vector<Parcel> receives, Pending after) const {
+  if (is_on_gpu(sends) || is_on_gpu(receives)) {
+    GpuLink::Work work;
+    for (const Parcel& parcel : sends) work.calls.push_back({Collective::Kind::send, parcel.tensor, parcel.peer});
+    for (const Parcel& parcel : receives) work.calls.push_back({Collective::Kind::receive, parcel.tensor, parcel.peer});
+    return Pending(gpu_link().start(std::move(work), std::move(after.exchange_), starts_when_awaited_));
+  }
   for (int direction = 0; std::vector<Parcel>* parcels : {&sends, &receives}) {
     std::erase_if(*parcels, [](const Parcel& parcel) { return parcel.tensor.numel() == 0; });
     for (Parcel& parcel : *parcels) {
@@ -61,6 +76,8 @@ Pending Group::exchange(std::vector<Parcel> sends, std::vector<Parcel> receives,
 }
 
 Pending Group::all_gather(const Parts& parts, Pending after) const {
+  if (size() > 1 && is_on_gpu(parts.front()))
+    return Pending(gpu_link().start(gathering(parts), std::move(after.exchange_), starts_when_awaited_));
   std::vector<Parcel> sends, receives;
   for (const int64_t peer : others()) {
     for (const at::Tensor& own : parts[rank_]) sends.push_back({peer, own});
@@ -70,6 +87,9 @@ Pending Group::all_gather(const Parts& parts, Pending after) const {
 }
 
 Pending Group::reduce_scatter(const Parts& parts, const std::vector<at::Tensor>& sums, Pending after) const {
+  if (size() > 1 && is_on_gpu(sums))
+    return Pending(
+        gpu_link().start(scattered_summing(parts, sums, rank_), std::move(after.exchange_), starts_when_awaited_));
   std::vector<Parcel> sends, receives;
   for (const int64_t peer : others()) {
     for (const at::Tensor& theirs : parts[peer]) sends.push_back({peer, theirs, true});
@@ -80,6 +100,11 @@ Pending Group::reduce_scatter(const Parts& parts, const std::vector<at::Tensor>&
 
 Pending Group::all_reduce(const std::vector<at::Tensor>& tensors, Pending after) const {
   if (size() == 1) return after;
+  if (is_on_gpu(tensors)) {
+    GpuLink::Work work;
+    for (const at::Tensor& tensor : tensors) work.calls.push_back({Collective::Kind::all_reduce, tensor});
+    return Pending(gpu_link().start(std::move(work), std::move(after.exchange_), starts_when_awaited_));
+  }
   Parts parts(size());
   for (int64_t member = 0; member < size(); ++member) {
     for (const at::Tensor& tensor : tensors) {

@@ -1,5 +1,5 @@
-// Some ranks, and the collectives among them. All must make the same calls in the same order. Sums are fp32 and in a
-// fixed order, so a layout repeats its bits. A group of one needs no transport, and its calls cost nothing.
+// Some ranks, and the collectives among them. All must make the same calls in the same order. Sums are fp32, and on
+// CPUs in a fixed order, so a layout repeats its bits. A group of one needs no transport, and its calls cost nothing.
 #pragma once
 
 #include <string>
@@ -7,6 +7,8 @@
 #include "comm/transport.h"
 
 namespace drover {
+
+class GpuLink;
 
 // Work in the background. Its tensors must not be used until it has been waited for.
 class Pending {
@@ -37,12 +39,20 @@ class Group {
   int64_t rank() const { return rank_; }  // Within the group.
   bool leads() const { return rank_ == 0; }
 
+  const std::vector<int64_t>& members() const { return members_; }
+
+  // Tensors on a GPU need one. Job::on_gpus sets it.
+  void set_gpu_link(std::shared_ptr<GpuLink> link) { gpu_link_ = std::move(link); }
+  // For members that come to a collective far apart in time: a GPU that waited in it might hold up what the others
+  // need.
+  void start_on_gpus_when_awaited() { starts_when_awaited_ = true; }
+
   // Peers are ranks within the group, and never this one.
   Pending exchange(std::vector<Parcel> sends, std::vector<Parcel> receives, Pending after = {}) const;
 
   // Each fills in the others' parts with what their owners have.
   Pending all_gather(const Parts& parts, Pending after = {}) const;
-  // Each adds to `sums` what the others have for its part.
+  // Each adds to `sums` what the others have for its part. Its own part of `parts` may be overwritten.
   Pending reduce_scatter(const Parts& parts, const std::vector<at::Tensor>& sums, Pending after = {}) const;
   // In place. All get the same bits.
   Pending all_reduce(const std::vector<at::Tensor>& tensors, Pending after = {}) const;
@@ -60,7 +70,11 @@ class Group {
   // Starts after this rank, so that the members do not all turn to the same one first.
   std::vector<int64_t> others() const;
 
+  const GpuLink& gpu_link() const;
+
   Transport* transport_ = nullptr;
+  std::shared_ptr<GpuLink> gpu_link_;
+  bool starts_when_awaited_ = false;
   std::vector<int64_t> members_ = {0};
   int64_t rank_ = 0;
   int channel_ = 0;

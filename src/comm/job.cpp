@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/stop_signals.h"
 #include "base/words.h"
+#include "comm/gpu_link.h"
 #include "comm/launcher.h"
 
 namespace drover {
@@ -38,17 +39,35 @@ std::jthread watch_the_start(int64_t rank, double timeout, RankStatus& status) {
 
 }  // namespace
 
-void Job::join(int64_t rank, double timeout) {
+void Job::join(const LaunchEnvironment& launch, double timeout) {
+  const int64_t rank = launch.rank;
   handle_stop_signals();
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // Ranks would survive an mpirun that is killed.
   if (RankStatus* shared = attach_to_launcher(rank)) status_ = shared;
   if (rank != 0) silence_log();
   const std::jthread watch = watch_the_start(rank, timeout, *status_);
-  session_ = start_mpi(*status_, timeout, has_own_launcher());
+  uses_store_ = launch.store.has_value();
+  session_ = start_session(uses_store_ ? join_through_store(launch) : join_through_mpi(), *status_, timeout,
+                           has_own_launcher());
   std::vector<int64_t> everyone(session_->size());
   std::iota(everyone.begin(), everyone.end(), 0);
   world_ = {session_, std::move(everyone), session_->rank(), 0};
   host_ = group(session_->ranks_on_this_host(), 1);
+}
+
+Group Job::on_gpus(Group group, int lane) const {
+  if (group.size() == 1) return group;
+  std::shared_ptr<GpuLink>& link = gpu_links_[{group.members(), lane}];
+  if (!link) {
+    now_doing("connecting the GPUs");
+    const GpuRuntime& runtime = *gpu_runtime();
+    const std::string id = group.from_leader(group.leads() ? runtime.new_communicator_id() : "");
+    link = std::make_shared<GpuLink>(runtime.join(id, static_cast<int>(group.rank()), static_cast<int>(group.size())));
+    session_->add_watch(
+        {[link] { return link->failure(); }, [this] { finish(Session::gave_up, [](const std::string&) {}); }});
+  }
+  group.set_gpu_link(link);
+  return group;
 }
 
 void Job::now_doing(std::string_view operation) const {
@@ -63,11 +82,12 @@ void Job::one_rank_first(const std::function<void()>& work) const {
   if (!host_.leads()) work();
 }
 
-int Job::finish(int code, const std::function<void(const std::string&)>& report) {
+int Job::finish(int code, const std::function<void(const std::string&)>& report) const {
   if (session_ == nullptr) {
     if (code != 0) report("");
     return code;
   }
+  const std::scoped_lock only_one(finishing_);  // The session's thread may end the job too.
   now_doing("ending");
   const std::vector<int> outcomes = session_->share_outcome(code);
   const auto first = std::ranges::find_if(outcomes, [](int outcome) { return outcome > 0; });

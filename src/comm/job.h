@@ -2,9 +2,11 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <mutex>
 
 #include "comm/group.h"
-#include "comm/mpi_session.h"
+#include "comm/session.h"
 
 namespace drover {
 
@@ -14,9 +16,9 @@ class Job {
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
-  // Joins the MPI job in which this process has that rank. From then on only rank 0 logs. A rank that is silent for
+  // Joins the job that its launcher started. From then on only rank 0 logs. A rank that is silent for
   // `timeout` seconds ends the job.
-  void join(int64_t rank, double timeout);
+  void join(const LaunchEnvironment& launch, double timeout);
 
   const Group& world() const { return world_; }
   const Group& host() const { return host_; }
@@ -24,6 +26,10 @@ class Job {
   Group group(std::vector<int64_t> members, int channel) const {
     return {session_, std::move(members), world_.rank(), channel};
   }
+  // The same group, which also takes tensors on the GPU in use. All its members call this. Groups with the same members
+  // and `lane` share a stream, on which their work is done in order.
+  Group on_gpus(Group group, int lane) const;
+  bool uses_store() const { return uses_store_; }
   bool has_own_launcher() const { return status_ != &own_status_; }
 
   // For the message about a rank that is lost.
@@ -36,15 +42,18 @@ class Job {
 
   // Meets the other ranks. Of those that failed, the lowest calls `report`, with its name unless it is rank 0.
   // Returns the job's exit code; where ranks were left in mid-exchange, it exits with it.
-  // `code` is MpiSession::gave_up after AnotherRankEnded.
-  int finish(int code, const std::function<void(const std::string& who)>& report);
+  // `code` is Session::gave_up after AnotherRankEnded.
+  int finish(int code, const std::function<void(const std::string& who)>& report) const;
 
  private:
-  MpiSession* session_ = nullptr;
+  Session* session_ = nullptr;
   RankStatus own_status_;
   RankStatus* status_ = &own_status_;
   Group world_;
   Group host_;
+  bool uses_store_ = false;
+  mutable std::map<std::pair<std::vector<int64_t>, int>, std::shared_ptr<GpuLink>> gpu_links_;
+  mutable std::mutex finishing_;
 };
 
 }  // namespace drover

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <unistd.h>
+
+#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <cstring>
@@ -23,6 +26,21 @@ std::optional<int64_t> number_from(std::initializer_list<const char*> variables)
   return std::nullopt;
 }
 
+std::optional<StoreAddress> store_address() {
+  const char* host = std::getenv("MASTER_ADDR");
+  const int64_t port = number_from({"MASTER_PORT"}).value_or(0);
+  if (host == nullptr || *host == 0 || port <= 0 || port > UINT16_MAX) return std::nullopt;
+  const char* is_served = std::getenv("TORCHELASTIC_USE_AGENT_STORE");
+  return StoreAddress{host, static_cast<uint16_t>(port), is_served != nullptr && is_served == std::string_view("True"),
+                      number_from({"TORCHELASTIC_RESTART_COUNT"}).value_or(0)};
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return fmt::format("{} {}", name.data(), number_from({"GROUP_RANK"}).value_or(0));
+}
+
 }  // namespace
 
 LaunchEnvironment read_launch_environment() {
@@ -32,7 +50,8 @@ LaunchEnvironment read_launch_environment() {
   const std::optional<int64_t> torch_rank = number_from({"RANK"});
   const std::optional<int64_t> mpi_rank = number_from({"PMIX_RANK"});
   if (torch_ranks > 1 && torch_rank && !(mpi_rank && ranks == torch_ranks)) {
-    return {Launcher::torchrun, *torch_rank, torch_ranks, number_from({"LOCAL_WORLD_SIZE"})};
+    const bool is_sound = *torch_rank >= 0 && torch_rank < torch_ranks;
+    return {Launcher::torchrun, *torch_rank, torch_ranks, is_sound ? store_address() : std::nullopt, host_name()};
   }
   if (mpi_rank && ranks != 1) return {Launcher::mpi, *mpi_rank, ranks};
   if (ranks > 1) return {Launcher::without_pmix, number_from({"PMI_RANK", "SLURM_PROCID"}).value_or(0), ranks};
@@ -40,7 +59,7 @@ LaunchEnvironment read_launch_environment() {
 }
 
 void require_usable_launcher(const LaunchEnvironment& environment, const std::string& command) {
-  if (environment.launcher == Launcher::none || environment.launcher == Launcher::mpi) return;
+  if (environment.launcher == Launcher::none || environment.can_join()) return;
   const int64_t ranks = environment.ranks.value();
   const std::string with_mpirun = fmt::format("`mpirun -n {} --bind-to none {}`", ranks, command);
   if (environment.launcher == Launcher::without_pmix) {
@@ -49,9 +68,8 @@ void require_usable_launcher(const LaunchEnvironment& environment, const std::st
         fmt::format("Run `srun --mpi=pmix {}`, or with Open MPI's launcher {}", command, with_mpirun));
   }
   throw InputError(
-      {}, fmt::format("torchrun starts no MPI job, so its {} processes would be separate runs", ranks),
-      "Run " + (environment.ranks_per_host.value_or(ranks) == ranks ? fmt::format("`{} --nproc {}`", command, ranks)
-                                                                    : with_mpirun));
+      {}, fmt::format("WORLD_SIZE is {}, and RANK, MASTER_ADDR or MASTER_PORT is missing or out of range", ranks),
+      fmt::format("Run `torchrun --no-python {}`, or unset WORLD_SIZE", command));
 }
 
 }  // namespace drover

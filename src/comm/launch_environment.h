@@ -7,6 +7,14 @@
 
 namespace drover {
 
+// Of the TCPStore in which torchrun's ranks meet.
+struct StoreAddress {
+  std::string host;
+  uint16_t port = 0;
+  bool is_served = false;  // By torchrun itself. Otherwise rank 0 serves it.
+  int64_t attempt = 0;     // A job that is started again finds the same store.
+};
+
 struct LaunchEnvironment {
   enum class Launcher {
     none,  // Or one that started a single process.
@@ -18,7 +26,11 @@ struct LaunchEnvironment {
   Launcher launcher = Launcher::none;
   int64_t rank = 0;
   std::optional<int64_t> ranks;
-  std::optional<int64_t> ranks_per_host;
+  // Under torchrun.
+  std::optional<StoreAddress> store;
+  std::string host;
+
+  bool can_join() const { return launcher == Launcher::mpi || store; }
 };
 
 LaunchEnvironment read_launch_environment();

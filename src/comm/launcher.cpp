@@ -21,6 +21,7 @@
 #include "base/progress.h"
 #include "base/stop_signals.h"
 #include "comm/launcher_link.h"
+#include "comm/wire.h"
 
 namespace drover {
 namespace {
@@ -42,7 +43,7 @@ sigset_t stop_signals() {
 // It inherits the stop signals blocked, so that one sent to every process does not make it kill the ranks. It ends when
 // they do. What it prints goes to `output`.
 pid_t start_mpirun(int64_t ranks, const std::vector<std::string>& arguments, const std::string& link, int output) {
-  std::vector<std::string> words = {DROVER_MPIRUN,
+  std::vector<std::string> words = {mpirun_path(),
                                     "--allow-run-as-root",
                                     "--host",
                                     fmt::format("localhost:{}", ranks),

@@ -14,13 +14,6 @@ void* MpiLibrary::find(const char* name) const {
   throw RunError(fmt::format("Open MPI cannot be loaded ({}). Run `make build` again.", ::dlerror()));
 }
 
-bool MpiLibrary::is_complete(MPI_Request& request) const {
-  int complete = 0;
-  test(&request, &complete, MPI_STATUS_IGNORE);
-  if (complete != 0) request = nullptr;
-  return complete != 0;
-}
-
 const MpiLibrary& mpi() {
   static const MpiLibrary library;
   return library;

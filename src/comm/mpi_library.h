@@ -32,9 +32,6 @@ class MpiLibrary {
   MPI_Comm world = symbol<MPI_Comm>("ompi_mpi_comm_world");
   MPI_Datatype byte = symbol<MPI_Datatype>("ompi_mpi_byte");
   MPI_Info no_info = symbol<MPI_Info>("ompi_mpi_info_null");
-
-  // Sets `request` to null once it is.
-  bool is_complete(MPI_Request& request) const;
 };
 
 const MpiLibrary& mpi();

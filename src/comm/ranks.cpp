@@ -2,7 +2,7 @@
 
 namespace drover {
 
-Ranks ranks_on(const Job& job, const Mesh& mesh, const ModelDescription& model) {
+Ranks ranks_on(const Job& job, const Mesh& mesh, const ModelDescription& model, at::Device device) {
   const Axes here = mesh.coordinates(job.world().rank());
   // The ranks that differ from this one only along `axes`. There are more groups than channels, so those that can share
   // no two ranks take the same one.
@@ -22,18 +22,32 @@ Ranks ranks_on(const Job& job, const Mesh& mesh, const ModelDescription& model) 
   };
   const auto all = [](const Axes&) { return true; };
   const Range sharers = head_share(model, mesh.size.tensor, here.tensor).sharers;
-  return {.world = job.world(),
-          .pipeline = along({&Axes::pipeline}, 2, all),
-          .shard = along({&Axes::shard}, 2, all),
-          .context = along({&Axes::context}, 2, all),
-          .tensor = along({&Axes::tensor}, 2, all),
-          .replicas = along({&Axes::replicate, &Axes::context}, 3, all),
-          .key_value_sharers = along({&Axes::tensor}, 3, [&](const Axes& at) { return sharers.contains(at.tensor); }),
-          .ends = along({&Axes::pipeline}, 3,
-                        [&](const Axes& at) { return at.pipeline == 0 || at.pipeline == mesh.size.pipeline - 1; }),
-          .experts = along({&Axes::replicate, &Axes::shard}, 4, has_other_experts),
-          .expert_shard = along({&Axes::shard}, 4, has_same_experts),
-          .expert_replicas = along({&Axes::replicate, &Axes::context}, 4, has_same_experts)};
+  Ranks ranks{
+      .world = job.world(),
+      .pipeline = along({&Axes::pipeline}, 2, all),
+      .shard = along({&Axes::shard}, 2, all),
+      .context = along({&Axes::context}, 2, all),
+      .tensor = along({&Axes::tensor}, 2, all),
+      .replicas = along({&Axes::replicate, &Axes::context}, 3, all),
+      .key_value_sharers = along({&Axes::tensor}, 3, [&](const Axes& at) { return sharers.contains(at.tensor); }),
+      .ends = along({&Axes::pipeline}, 3,
+                    [&](const Axes& at) { return at.pipeline == 0 || at.pipeline == mesh.size.pipeline - 1; }),
+      .experts = along({&Axes::replicate, &Axes::shard}, 4, has_other_experts),
+      .expert_shard = along({&Axes::shard}, 4, has_same_experts),
+      .expert_replicas = along({&Axes::replicate, &Axes::context}, 4, has_same_experts)};
+  ranks.stage_links.fill(ranks.pipeline);
+  if (device.is_cpu()) return ranks;
+
+  int lane = 0;
+  const auto link = [&](std::initializer_list<Group*> groups) {
+    for (Group* group : groups) *group = job.on_gpus(*group, lane++);
+  };
+  link({&ranks.world, &ranks.pipeline, &ranks.shard, &ranks.context, &ranks.tensor, &ranks.replicas,
+        &ranks.key_value_sharers, &ranks.ends});
+  for (Group& group : ranks.stage_links) link({&group});
+  if (mesh.expert > 1) link({&ranks.experts, &ranks.expert_shard, &ranks.expert_replicas});
+  ranks.ends.start_on_gpus_when_awaited();
+  return ranks;
 }
 
 }  // namespace drover

@@ -12,9 +12,9 @@ namespace drover {
 struct Parcel {
   int64_t peer = 0;
   at::Tensor tensor;
-  bool adds =
-      false;    // It is fp32, and is added to the receiver's tensor, in the order of the list. Both sides set this.
-  int tag = 0;  // Pairs it with its other side; a Group fills it in.
+  bool adds = false;  // It is fp32, and is added to the receiver's tensor, in the order of the list. Both sides set
+                      // this. Not on GPUs.
+  int tag = 0;        // Pairs it with its other side; a Group fills it in.
 };
 
 class Exchange {

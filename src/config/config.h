@@ -39,6 +39,7 @@ enum class MuonScale { spectral, unit_rms };
 enum class SchedulerKind { cosine, linear, constant, constant_with_warmup, warmup_stable_decay };
 enum class DecayKind { cosine, linear, one_minus_sqrt };
 enum class AdapterKind { none, lora };
+enum class DeviceChoice { automatic, cpu, cuda, rocm };
 enum class SaveStrategy { automatic, no, steps, epoch, best };
 enum class SaveDtype { base, float32, float16, bfloat16 };
 
@@ -186,6 +187,7 @@ struct Config {
   SpecialTokens special_tokens;
   std::vector<std::string> tokens;
   std::vector<std::string> unfrozen_parameters;
+  bool resize_token_embeddings_to_32x = false;
 
   // Data
   std::vector<DatasetConfig> datasets;
@@ -282,7 +284,11 @@ struct Config {
   bool load_in_8bit = false;
 
   // Precision
-  Toggle bf16 = Toggle::automatic;
+  DeviceChoice device = DeviceChoice::automatic;
+  Toggle bf16 = Toggle::automatic;  // Loading leaves it off with fp16.
+  bool fp16 = false;
+  bool fp8 = false;
+  Toggle tf32 = Toggle::off;
   std::optional<int64_t> threads;
   bool fused_kernels = true;
 
@@ -318,6 +324,8 @@ struct Config {
   std::optional<std::string> resume_from_checkpoint;  // A folder, or newest_checkpoint.
   bool auto_resume_from_checkpoints = false;
   std::vector<std::string> mended_data_files;
+  std::optional<std::string> hub_model_id;
+  bool hub_private_repo = true;
 
   // Watching
   int64_t logging_steps = 1;
@@ -329,6 +337,13 @@ struct Config {
   std::optional<double> target_eval_loss;
   std::optional<int64_t> early_stopping_patience;
   bool load_best_model_at_end = false;
+  bool use_tensorboard = false;
+  std::optional<std::string> wandb_project;
+  std::optional<std::string> wandb_entity;
+  std::optional<std::string> wandb_name;
+  std::optional<std::string> wandb_run_id;
+  std::optional<std::string> wandb_mode;
+  std::optional<int64_t> profile_step;
 
   std::string file;                                  // The config file.
   std::map<std::string, Place, std::less<>> places;  // The top-level keys that the user set, by line or by flag.

@@ -227,10 +227,18 @@ Table adapter_keys(Draft& c) {
 
 Table precision_keys(Draft& c) {
   return {
-      {"device", one_of({"auto", "cpu"}, {"cuda* rocm* tpu* mps gpu xpu", "Use `cpu`"}), "Both mean the CPU."},
+      {"device",
+       choice(
+           c.device, {"auto", "cpu", "cuda", "rocm"},
+           {"cuda* rocm* tpu* mps gpu xpu", "Use `cpu`, `cuda` or `rocm`, and choose GPUs with CUDA_VISIBLE_DEVICES"}),
+       "`auto` gives each rank a GPU where there are any."},
       {"bf16 bfloat16", choice(c.bf16, {"auto", "true 1", "false 0"}),
-       "Compute in bf16 over fp32 master weights. `auto` does so on a CPU with bf16 instructions. `false` is fp32 "
+       "Compute in bf16 over fp32 master weights. `auto` does so on a device with bf16 instructions. `false` is fp32 "
        "throughout."},
+      {"fp16 float16", truth(c.fp16), "Compute in fp16 over fp32 master weights, with a loss scale that adapts."},
+      {"fp8", truth(c.fp8), "Multiply the blocks' matrices in fp8, with a scale for each operand. A CPU emulates it."},
+      {"tf32", choice(c.tf32, {"auto", "true 1", "false 0"}),
+       "Let a GPU multiply fp32 matrices with 10 bits of mantissa. `auto` does so where it can."},
       {"threads", whole(c.threads, 1), "CPU threads of each rank. Unset: the cores, shared out among ranks."},
       {"fused_kernels", truth(c.fused_kernels), "`false` runs the plain ATen form of each operation."},
   };
@@ -257,7 +265,8 @@ Table memory_keys(Draft& c) {
        "Offload what the forward pass keeps for the backward pass."},
       {"offload_optimizer", choice(c.offload_optimizer, toggle), "Offload the optimizer's state and master weights."},
       {"offload_params", choice(c.offload_params, toggle), "Offload the weights and their gradients."},
-      {"offload_dir", text(c.offload_dir), "Where offloaded tensors go. Unset: `output_dir`."},
+      {"offload_dir", text(c.offload_dir),
+       "Where a CPU offloads to, since a GPU takes host memory. Unset: `output_dir`."},
   };
 }
 

@@ -17,6 +17,7 @@ struct Sharding {
   bool offloads_params = false;
   bool recomputes = false;
   std::optional<bool> uses_bf16;
+  bool uses_fp16 = false;
   std::string offload_dir;
 };
 

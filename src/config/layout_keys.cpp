@@ -69,7 +69,7 @@ Table layout_keys(Draft& c) {
        "Axolotl's FSDP settings. They set `zero_stage`, hybrid sharding, offloading and recomputing."},
       {"fsdp", sharding_field("list of text", c, read_fsdp), "Axolotl's older list of FSDP options."},
       {"deepspeed", sharding_field("file or mapping", c, read_deepspeed),
-       "Its ZeRO stage, offloading and `bf16` are applied. Axolotl's stock file names work without the file."},
+       "Its ZeRO stage, offloading, `bf16` and `fp16` are applied. Axolotl's stock file names work without the file."},
       {"partition_rules", rule_list(c.partition_rules),
        "Each is `{match: REGEX, placement: shard or replicate}` over whole tensor names. The first that matches wins."},
       {"ddp_timeout", timeout(c.ddp_timeout), "A rank that shows no sign of life for this long ends the job."},
@@ -97,6 +97,7 @@ void resolve_layout(Draft& c, Findings& findings) {
     }
     turn_on(sharding.uses_bf16 == true, "bf16", c.bf16);
     if (sharding.uses_bf16 == false && std::exchange(c.bf16, Toggle::off) == Toggle::on) contradict("bf16");
+    if (sharding.uses_fp16 && !std::exchange(c.fp16, true) && c.is_set("fp16")) contradict("fp16");
     if (!sharding.offload_dir.empty()) {
       if (c.offload_dir.value_or(sharding.offload_dir) != sharding.offload_dir) contradict("offload_dir");
       c.offload_dir = sharding.offload_dir;

@@ -27,5 +27,6 @@ std::string config_to_json(const Config& config);
 // The keys as text for --help, and as the page docs/config.md.
 std::string config_help();
 std::string config_reference();
+std::vector<std::string> config_key_names();  // Of the top-level keys that are applied.
 
 }  // namespace drover

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include <utility>
+
 #include "base/files.h"
 
 namespace drover::config {
@@ -230,6 +232,13 @@ void resolve_paths(Draft& c) {
   }
 }
 
+void resolve_precision(Draft& draft, Findings& findings) {
+  if (draft.fp16 && std::exchange(draft.bf16, Toggle::off) == Toggle::on)
+    refuse_both(draft, "fp16", "bf16", "Choose one of them", findings);
+  if (draft.tf32 == Toggle::on && draft.device == DeviceChoice::cpu)
+    note_overridden(draft, "tf32", "device: cpu", findings);
+}
+
 }  // namespace
 
 void refuse_both(const Config& config, std::string_view key, std::string_view other, std::string_view remedy,
@@ -256,6 +265,7 @@ void resolve(Draft& draft, Findings& findings) {
   resolve_alignment(draft, findings);
   resolve_memory(draft, findings);
   resolve_layout(draft, findings);
+  resolve_precision(draft, findings);
   resolve_saving(draft, findings);
   resolve_evaluation(draft, findings);
   check_uses_of_evaluation(draft, findings);

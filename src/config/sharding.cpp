@@ -105,8 +105,7 @@ Sharding read_deepspeed_settings(const Value& settings, const Place& place, Find
     } else if (member.key == "bf16") {
       sharding.uses_bf16 = parse_truth(member_text(member, "enabled"));
     } else if (member.key == "fp16") {
-      if (is_enabled)
-        findings.refuse(member.place, "DeepSpeed's `fp16` is not supported by this version", "Use `bf16`");
+      sharding.uses_fp16 = is_enabled;
     } else if (!own_keys.contains(member.key)) {
       tuning.push_back(member.key);
     } else if (!defers(member)) {

@@ -40,7 +40,6 @@ Table noted_keys() {
             "the model's own files decide"),
       noted("tokenizer_use_mistral_common", "`tokenizer.json` and the chat template are used"),
       noted("trust_remote_code", "no code from a model is ever run"),
-      noted("tf32", "a CPU has no TF32"),
       noted("fsdp_version fsdp_final_state_dict_type ddp local_rank heads_k_stride ring_attn_func "
             "ddp_find_unused_parameters ddp_bucket_cap_mb ddp_broadcast_buffers accelerator_config "
             "fp8_enable_fsdp_float8_all_gather",
@@ -99,7 +98,6 @@ Table refused_keys() {
               "Remove it: the embedding grows just enough for new tokens"),
       refused("rope_scaling", "Move it under `overrides_of_model_config`"),
       refused("base_model_config", "Remove it, and change values in `overrides_of_model_config`"),
-      refused("fp16 float16 fp8", "Remove it, and use `bf16: auto`"),
       refused("float32", "Use `bf16: false`"),
       refused("gpu_memory_limit max_memory", "Use `memory_limit`"),
       refused("nproc nnodes", "Remove it, and start ranks with `--nproc N`, `mpirun` or `srun`", "1"),

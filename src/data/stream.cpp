@@ -33,6 +33,7 @@ Stream::Stream(const DataContext& context, const std::optional<fs::path>& checkp
         "Undo the change, or start a new run from its weights in another `output_dir`");
   }
   state_.lanes.resize(entries.size());
+  ahead_.resize(entries.size());
   for (size_t lane = 0; lane < entries.size(); ++lane) {
     DatasetType& type = state_.lanes[lane].type;
     sources_.push_back(open_row_source(context, entries[lane], training_row_options(config_),
@@ -55,7 +56,12 @@ void Stream::refill(size_t lane) {
   }
   state.buffer = {};
   state.next_row = 0;
-  RowWindow window = sources_[lane]->next(state.cursor);
+  RowWindow window;
+  if (ahead_[lane].valid()) {
+    std::tie(window, state.cursor) = ahead_[lane].get();
+  } else {
+    window = sources_[lane]->next(state.cursor);
+  }
   window.tally.log(config_, &tally_);
   tally_.add(window.tally);
   state.buffer = std::move(window.set);
@@ -70,6 +76,20 @@ const RowSet& Stream::upcoming_step() {
     ++state.rows_given;
   }
   return state_.upcoming;
+}
+
+void Stream::look_ahead(int64_t rows) {
+  double all_weights = 0;
+  for (const auto& source : sources_) all_weights += source->entry().weight;
+  for (size_t lane = 0; lane < sources_.size(); ++lane) {
+    const StreamState::Lane& state = state_.lanes[lane];
+    const double needed = static_cast<double>(rows) * sources_[lane]->entry().weight / all_weights;
+    if (ahead_[lane].valid() || needed <= static_cast<double>(std::ssize(state.buffer.rows) - state.next_row)) continue;
+    ahead_[lane] = std::async(std::launch::async, [source = sources_[lane].get(), cursor = state.cursor]() mutable {
+      RowWindow window = source->next(cursor);
+      return std::pair(std::move(window), cursor);
+    });
+  }
 }
 
 std::vector<DataFile> Stream::files() const {

@@ -2,6 +2,7 @@
 // alone, so every rank makes the same ones.
 #pragma once
 
+#include <future>
 #include <memory>
 #include <vector>
 
@@ -16,6 +17,8 @@ class Stream {
 
   // The same rows until finish_step(). If it throws, the stream can still be saved, and goes on from where it was.
   const RowSet& upcoming_step();
+  // Starts to make, on other threads, the windows that will be needed among the next `rows` after those.
+  void look_ahead(int64_t rows);
   void finish_step() { state_.upcoming = {}; }
   void save(const fs::path& folder) const { write_stream_state(state_, folder); }
 
@@ -33,6 +36,8 @@ class Stream {
   std::vector<std::unique_ptr<RowSource>> sources_;
   StreamState state_;
   Tally tally_;
+  // For each dataset, its next window and the cursor after it, if they are being made. No checkpoint has them.
+  std::vector<std::future<std::pair<RowWindow, StreamCursor>>> ahead_;
 };
 
 // What the config's stream keeps between steps, and so adds to a checkpoint, for text of about four bytes a token.

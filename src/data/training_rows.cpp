@@ -59,6 +59,11 @@ StepRows TrainingRows::of_step(int64_t step) {
   return {upcoming.samples, upcoming.rows};
 }
 
+void TrainingRows::look_past(int64_t step) {
+  constexpr int64_t most_steps = 1 << 20;
+  if (stream_) stream_->look_ahead(std::min(steps() - step, most_steps) * config_.global_batch_size);
+}
+
 void TrainingRows::finish_step() {
   if (stream_) stream_->finish_step();
 }

@@ -35,6 +35,8 @@ class TrainingRows {
   // `step` is the one after the last that was finished. Valid until finish_step(). A stream throws for bad data or a
   // failed download, and can then still be saved.
   StepRows of_step(int64_t step);
+  // Lets a stream prepare, during `step`, what the later ones need.
+  void look_past(int64_t step);
   void finish_step();
   // Adds to a checkpoint what the step alone does not tell.
   void save(const fs::path& folder) const;

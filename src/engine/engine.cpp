@@ -46,19 +46,20 @@ void run_on_unit(Action action, const Unit& unit, Tape& tape, InFlight& batch) {
 class StageLinks {
  public:
   void carry_out(Action action, const Decoder& decoder, InFlight& batch) {
-    const Group& stages = batch.pass.ranks.pipeline;
+    const Ranks& ranks = batch.pass.ranks;
+    const int64_t own = ranks.pipeline.rank();
     const bool with_next = action == Action::send || action == Action::receive_gradient;
-    const int64_t peer = stages.rank() + (with_next ? 1 : -1);
+    const int64_t peer = own + (with_next ? 1 : -1);
     const bool receives = action == Action::receive || action == Action::receive_gradient;
     if (receives) batch.stream = decoder.empty_stream(batch.pass);
     std::vector<Parcel> parcels = {{peer, batch.stream}};
     if (const Routing* routing = batch.pass.routing.get())
       parcels.push_back({peer, with_next == receives ? routing->probabilities_grad : routing->tally});
-    if (receives) return stages.exchange({}, std::move(parcels)).wait();
+    if (receives) return ranks.stage_link(peer, own).exchange({}, std::move(parcels)).wait();
     batch.stream.reset();
     Pending& sending = sending_[with_next ? 1 : 0];
     sending.wait();
-    sending = stages.exchange(std::move(parcels), {});
+    sending = ranks.stage_link(own, peer).exchange(std::move(parcels), {});
   }
 
   void finish() { std::ranges::for_each(sending_, &Pending::wait); }

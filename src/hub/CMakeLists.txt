@@ -1,1 +1,5 @@
-drover_library(hub PUBLIC drover_base PRIVATE CURL::libcurl)
+if(DROVER_WITH_CURL)
+  drover_library(hub WITHOUT without_curl.cpp PUBLIC drover_base PRIVATE CURL::libcurl)
+else()
+  drover_library(hub WITHOUT curl.cpp PUBLIC drover_base)
+endif()

@@ -5,8 +5,8 @@
 
 namespace drover::kernels {
 
-// How elements are stored. Arithmetic is always fp32, and a store to bf16 rounds to nearest even.
-enum class Element { f32, bf16 };
+// How elements are stored. Arithmetic is always fp32, and a store rounds to nearest even. Only GPUs take f16.
+enum class Element { f32, bf16, f16 };
 
 // A matrix whose rows are contiguous and `stride` elements apart. No alignment is promised.
 struct Matrix {
@@ -24,12 +24,29 @@ struct PastKeys {
   int32_t first_own = 0;
   int32_t own = 0;
 
-  int32_t count() const { return shared + own; }
-  int32_t first_seen(int64_t window) const { return window > 0 && window < count() ? count() - window : 0; }
-  int32_t row(int32_t index) const { return index < shared ? first_shared + index : first_own + index - shared; }
+  constexpr int32_t count() const { return shared + own; }
+  constexpr int32_t first_seen(int64_t window) const { return window > 0 && window < count() ? count() - window : 0; }
+  constexpr int32_t row(int32_t index) const {
+    return index < shared ? first_shared + index : first_own + index - shared;
+  }
 };
 
 enum class Activation { silu, gelu, gelu_tanh, relu, relu_squared };
+
+// A row holds columns / width groups, each normalised alone: one for a whole row, or one for each head.
+struct Norm {
+  int64_t width = 0;
+  float epsilon = 0;
+  bool subtract_mean = false;     // LayerNorm; otherwise RMSNorm.
+  const float* weight = nullptr;  // [width]
+  const float* bias = nullptr;    // [width], or null.
+};
+
+// Of contiguous [rows, columns] weights, as kernels/quantised.h has them.
+struct ByteMoment {
+  uint8_t* codes = nullptr;
+  float* scales = nullptr;
+};
 
 struct LossOptions {
   float label_smoothing = 0;

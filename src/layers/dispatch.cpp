@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "layers/upload.h"
+#include "ops/upload.h"
 
 namespace drover {
 

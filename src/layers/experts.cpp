@@ -13,19 +13,51 @@ class Experts::Taken {
 
   at::Tensor forward(const std::vector<Linear>& linears, const at::Tensor& x) {
     at::Tensor out = pass_.empty(x, linears.front().outputs());
-    for (const auto& [expert, rows] : takers_) linears[expert].forward(pass_for(rows), part(x, rows), part(out, rows));
+    const bool is_multiplied = multiply_at_once(linears, x, true, out);
+    for (const auto& [expert, rows] : takers_) {
+      if (is_multiplied) {
+        linears[expert].add_adapters(pass_for(rows), part(x, rows), part(out, rows));
+      } else {
+        linears[expert].forward(pass_for(rows), part(x, rows), part(out, rows));
+      }
+    }
     return out;
   }
 
   at::Tensor backward(const std::vector<Linear>& linears, const at::Tensor& x, const at::Tensor& out_grad) {
     at::Tensor x_grad = pass_.empty(x, x.size(1));
-    for (const auto& [expert, rows] : takers_)
-      linears[expert].backward(pass_for(rows), part(x, rows), part(out_grad, rows), part(x_grad, rows));
+    const bool is_multiplied = multiply_at_once(linears, out_grad, false, x_grad);
+    for (const auto& [expert, rows] : takers_) {
+      if (is_multiplied) {
+        linears[expert].finish_backward(pass_for(rows), part(x, rows), part(out_grad, rows), part(x_grad, rows));
+      } else {
+        linears[expert].backward(pass_for(rows), part(x, rows), part(out_grad, rows), part(x_grad, rows));
+      }
+    }
     return x_grad;
   }
 
  private:
   static at::Tensor part(const at::Tensor& x, const Range& rows) { return x.narrow(0, rows.first, rows.count); }
+
+  // Returns false, having done nothing, where each expert's layer must do its own product.
+  bool multiply_at_once(const std::vector<Linear>& linears, const at::Tensor& x, bool transposed,
+                        const at::Tensor& out) const {
+    if (takers_.empty() || pass_.ops.multiplies_in_fp8) return false;
+    std::vector<at::Tensor> matrices;
+    std::vector<int32_t> ends;
+    for (const auto& [taker, rows] : takers_) {
+      // Idle experts in between take no rows, which leaves the matrices evenly spaced.
+      for (int64_t expert = takers_.front().expert + std::ssize(matrices); expert <= taker; ++expert) {
+        const at::Tensor matrix = linears[expert].bare_matrix(pass_);
+        if (!matrix.defined()) return false;
+        matrices.push_back(transposed ? matrix.t() : matrix);
+        ends.push_back(static_cast<int32_t>(expert == taker ? rows.end() : rows.first));
+      }
+    }
+    pass_.ops.grouped_product(x, matrices, ends, out);
+    return true;
+  }
 
   const Pass& pass_for(const Range& rows) {
     if (dropout_keys_.defined()) pass_.dropout_keys = part(dropout_keys_, rows);

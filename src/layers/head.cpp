@@ -52,12 +52,13 @@ HeadResult Head::cross_entropy(const Pass& pass, const at::Tensor& x, const Targ
     const at::Tensor normalised = norm_.forward(pass, inputs);
     const at::Tensor scores = project(pass, normalised, targets.temperature);
     const at::Tensor losses = chunk(result.losses);
-    const at::Tensor weights = targets.weigh ? x.new_ones(losses.sizes()) : chunk(targets.weights);
+    const at::Tensor weights = targets.weigh ? x.new_ones(losses.sizes()) : pass.scaled(chunk(targets.weights));
     const at::Tensor scores_grad =
         score(pass, scores, {.tokens = chunk(targets.tokens), .weights = weights, .temperature = targets.temperature},
               options, losses, with_gradient);
     // A row's weight is a factor of both products, so it can be applied to their small sides.
-    const at::Tensor late = targets.weigh ? targets.weigh({first, losses.size(0)}, losses).unsqueeze(1) : at::Tensor();
+    const at::Tensor late =
+        targets.weigh ? pass.scaled(targets.weigh({first, losses.size(0)}, losses)).unsqueeze(1) : at::Tensor();
     if (!with_gradient) continue;
 
     const float scale = 1 / targets.temperature;

@@ -30,13 +30,12 @@ Linear::Linear(const ParameterTable& table, const std::vector<std::string>& modu
 
 // Quantised parts are decoded for each product, and never kept.
 at::Tensor Linear::matrix(const Pass& pass, const at::Tensor& x) const {
-  const auto is_plain = [](const Part& part) { return part.quantisation == kernels::Quantisation::none; };
-  if (std::ranges::all_of(parts_, is_plain)) return pass.store.stacked_weight(weights_);
+  if (is_stored_plainly()) return pass.store.stacked_weight(weights_);
   at::Tensor whole = x.new_empty({outputs(), x.size(1)}, pass.store.compute_options());
   for (size_t index = 0; const Part& part : parts_) {
     const at::Tensor stored = pass.store.weight(weights_[index++]);
     const at::Tensor rows = whole.narrow(0, part.first_column, part.columns);
-    if (is_plain(part)) {
+    if (part.is_plain()) {
       rows.copy_(stored);
     } else {
       pass.ops.dequantise(part.quantisation, stored, rows);
@@ -52,10 +51,18 @@ at::Tensor Linear::forward(const Pass& pass, const at::Tensor& x) const {
 }
 
 void Linear::forward(const Pass& pass, const at::Tensor& x, const at::Tensor& out) const {
-  const Store& store = pass.store;
   const bool adds_bias = !biases_.empty() && (!gives_partial_sums_ || pass.ranks.tensor.leads());
-  const at::Tensor bias = adds_bias ? store.stacked_weight(biases_) : at::Tensor();
-  pass.ops.product(x, matrix(pass, x).t(), out, {.scale = scale_, .bias = bias});
+  const at::Tensor bias = adds_bias ? pass.store.stacked_weight(biases_) : at::Tensor();
+  pass.ops.layer_product(x, ops::Operand::values, matrix(pass, x).t(), out, {.scale = scale_, .bias = bias});
+  add_adapters(pass, x, out);
+}
+
+at::Tensor Linear::bare_matrix(const Pass& pass) const {
+  return is_stored_plainly() && biases_.empty() && scale_ == 1 ? pass.store.stacked_weight(weights_) : at::Tensor();
+}
+
+void Linear::add_adapters(const Pass& pass, const at::Tensor& x, const at::Tensor& out) const {
+  const Store& store = pass.store;
   for (const Part& part : parts_) {
     if (!part.adapter) continue;
     const at::Tensor low_rank =
@@ -73,13 +80,18 @@ at::Tensor Linear::backward(const Pass& pass, const at::Tensor& x, const at::Ten
 
 void Linear::backward(const Pass& pass, const at::Tensor& x, const at::Tensor& out_grad,
                       const at::Tensor& x_grad) const {
+  pass.ops.layer_product(out_grad, ops::Operand::gradient, matrix(pass, x), x_grad, {.scale = scale_});
+  finish_backward(pass, x, out_grad, x_grad);
+}
+
+void Linear::finish_backward(const Pass& pass, const at::Tensor& x, const at::Tensor& out_grad,
+                             const at::Tensor& x_grad) const {
   const Store& store = pass.store;
-  pass.ops.product(out_grad, matrix(pass, x), x_grad, {.scale = scale_});
   for (size_t index = 0; index < parts_.size(); ++index) {
     const Part& part = parts_[index];
     const at::Tensor part_grad = part.of(out_grad);
     if (const at::Tensor gradient = store.gradient(weights_[index]); gradient.defined()) {
-      pass.ops.product(part_grad.t(), x, gradient, {.accumulate = true, .scale = scale_});
+      pass.ops.layer_product(part_grad.t(), ops::Operand::gradient, x, gradient, {.accumulate = true, .scale = scale_});
     }
     if (!biases_.empty() && store.gradient(biases_[index]).defined()) {
       pass.ops.add_column_sums(part_grad, store.gradient(biases_[index]));

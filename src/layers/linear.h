@@ -17,6 +17,13 @@ class Linear {
   at::Tensor backward(const Pass& pass, const at::Tensor& x, const at::Tensor& out_grad) const;
   void backward(const Pass& pass, const at::Tensor& x, const at::Tensor& out_grad, const at::Tensor& x_grad) const;
 
+  // For a caller that multiplies several layers' matrices at once: [out, in], or undefined if there is more to the base
+  // product than that. The next two then do the rest of each pass.
+  at::Tensor bare_matrix(const Pass& pass) const;
+  void add_adapters(const Pass& pass, const at::Tensor& x, const at::Tensor& out) const;
+  void finish_backward(const Pass& pass, const at::Tensor& x, const at::Tensor& out_grad,
+                       const at::Tensor& x_grad) const;
+
   int64_t outputs() const { return parts_.back().first_column + parts_.back().columns; }
 
  private:
@@ -32,9 +39,11 @@ class Linear {
     kernels::Quantisation quantisation;
     std::optional<Adapter> adapter;
 
+    bool is_plain() const { return quantisation == kernels::Quantisation::none; }
     at::Tensor of(const at::Tensor& out) const { return out.narrow(1, first_column, columns); }
   };
 
+  bool is_stored_plainly() const { return std::ranges::all_of(parts_, &Part::is_plain); }
   at::Tensor matrix(const Pass& pass, const at::Tensor& x) const;
   void adapter_backward(const Pass& pass, const Adapter& adapter, const at::Tensor& x, const at::Tensor& out_grad,
                         const at::Tensor& x_grad) const;

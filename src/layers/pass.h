@@ -67,6 +67,11 @@ struct Pass {
     return sum;
   }
 
+  // What a backward pass starts from, for a gradient of the objective.
+  at::Tensor scaled(const at::Tensor& gradient) const {
+    return store.gradient_scale() == 1 ? gradient : gradient.mul(store.gradient_scale());
+  }
+
   ops::Dropout dropout(const DropoutSite& site) const {
     return dropout_keys.defined()
                ? ops::Dropout{site.probability, site.id, dropout_keys, site.first_head, site.first_column}

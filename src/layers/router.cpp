@@ -1,7 +1,7 @@
 #include "layers/router.h"
 
 #include "layers/routing.h"
-#include "layers/upload.h"
+#include "ops/upload.h"
 
 namespace drover {
 namespace {

@@ -18,7 +18,7 @@ class ScalarHead {
   // Returns the gradient of `x`.
   at::Tensor backward(const Pass& pass, const at::Tensor& x, const at::Tensor& rows, const at::Tensor& out_grad) const {
     const at::Tensor inputs = x.index_select(0, rows);
-    const at::Tensor column = out_grad.to(at::kFloat).unsqueeze(1);
+    const at::Tensor column = pass.scaled(out_grad).to(at::kFloat).unsqueeze(1);
     if (const at::Tensor gradient = pass.store.gradient(weight_); gradient.defined())
       gradient.add_(normalised(pass, inputs).mul_(column).sum(0));
     const at::Tensor inputs_grad = column.mul(pass.store.weight(weight_));

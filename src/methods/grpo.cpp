@@ -24,7 +24,7 @@ class Grpo final : public RolloutLearning {
       const Learner::Gradient gradient = learner_->find_gradient(own, std::nullopt, loss);
       Means means = loss.means();
       const double value = means.take("loss") * weight;
-      require_finite(name_update(step, update), value + gradient.balancing_loss, gradient.norm);
+      learner_->require_usable(name_update(step, update), value + gradient.balancing_loss, gradient);
       learner_->apply(gradient, (step - 1) * updates + update + 1, rate);
       tally.add_update(own, gradient, value);
       tally.means.add(means);

@@ -53,7 +53,7 @@ class Method {
     const Learner::Gradient gradient = learner_->find_gradient(own, dropout, loss);
     means.add(loss.means());
     StepMetrics metrics = metrics_of(own, gradient, means);
-    require_finite("Step " + std::to_string(step), metrics.loss, gradient.norm);
+    learner_->require_usable("Step " + std::to_string(step), metrics.loss, gradient);
     learner_->apply(gradient, step, rate);
     return metrics;
   }

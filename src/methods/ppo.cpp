@@ -152,8 +152,9 @@ class Ppo final : public RolloutLearning {
     Means value_means = value.means();
     const double value_loss = value_means.take("value_loss");
     const double loss = actor_loss + trl_.vf_coef * value_loss + value_gradient.balancing_loss;
-    require_finite(name_update(step, update), loss + gradient.balancing_loss,
-                   std::hypot(gradient.norm, value_gradient.norm));
+    learner_->require_usable(name_update(step, update), actor_loss + gradient.balancing_loss, gradient);
+    value_learner_->require_usable(name_update(step, update), value_loss + value_gradient.balancing_loss,
+                                   value_gradient);
 
     learner_->apply(gradient, number, rate);
     // The value model's rate follows the same schedule, unless that is 0 throughout.

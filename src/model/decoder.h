@@ -4,8 +4,8 @@
 #include "data/micro_batch.h"
 #include "layers/head.h"
 #include "layers/scalar_head.h"
-#include "layers/upload.h"
 #include "model/units.h"
+#include "ops/upload.h"
 
 namespace drover {
 

@@ -27,7 +27,7 @@ at::Tensor WithBalancing::add_loss(const Pass& pass, const MicroBatch& batch, co
     const at::Tensor picks = routing->row_picks().clone();
     pass.ranks.context.all_reduce({picks}).wait();
     const at::Tensor gradient = decoder_.upload(row_scales).unsqueeze(1).mul(picks);
-    routing->probabilities_grad.copy_(gradient.mul(model_.experts.balancing));
+    routing->probabilities_grad.copy_(pass.scaled(gradient.mul(model_.experts.balancing)));
     if (pass.ranks.tensor.leads()) {
       loss_.add_(gradient.mul(routing->row_probabilities()).sum());
       block_picks_.add_(routing->block_picks());

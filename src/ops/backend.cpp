@@ -4,12 +4,79 @@
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
 
+#include "base/files.h"
 #include "base/log.h"
 #include "kernels/cpu/kernels.h"
 #include "ops/cpu_operations.h"
+#include "ops/gpu_operations.h"
 #include "store/allocator.h"
 
 namespace drover::ops {
+namespace {
+
+const GpuRuntime* runtime_for(const Config& config) {
+  if (config.device == DeviceChoice::cpu) return nullptr;
+  const GpuRuntime* runtime = gpu_runtime();
+  if (runtime == nullptr || runtime->count() == 0) return nullptr;
+  const DeviceChoice own = runtime->kind() == DeviceKind::cuda ? DeviceChoice::cuda : DeviceChoice::rocm;
+  return config.device == DeviceChoice::automatic || config.device == own ? runtime : nullptr;
+}
+
+InputError missing_device(const Config& config) {
+  const DeviceKind wanted = config.device == DeviceChoice::cuda ? DeviceKind::cuda : DeviceKind::rocm;
+  const std::string problem = fmt::format("`device` is `{}`, and ", name_of(wanted));
+  if (gpu_runtime() != nullptr && gpu_runtime()->kind() == wanted) {
+    return {config.place_of("device"), problem + "no such GPU is visible",
+            "Check the driver and CUDA_VISIBLE_DEVICES with `drover doctor`, or use `device: cpu`"};
+  }
+  return {config.place_of("device"), problem + "this build of Drover is not for such GPUs",
+          fmt::format("Build it with `make {0}` and run build/{0}/bin/drover, or use `device: cpu`", name_of(wanted))};
+}
+
+void require_formats(const Config& config, const GpuProperties& gpu) {
+  const auto require = [&](const char* key, bool is_asked, bool is_there, const char* remedy) {
+    if (is_asked && !is_there)
+      throw InputError(config.place_of(key), fmt::format("the GPU, {}, has no `{}`", gpu.name, key), remedy);
+  };
+  require("bf16", config.bf16 == Toggle::on, gpu.bf16, "Use `fp16: true` in its place");
+  require("tf32", config.tf32 == Toggle::on, gpu.tf32, "Remove it");
+  require("fp8", config.fp8, gpu.fp8, "Remove it");
+}
+
+Backend start_cpu(const Config& config, const Machine& machine) {
+  if (machine.precision(config) == Precision::bf16 && !machine.fast_bf16)
+    log_note("this CPU has no bf16 instructions, or this build no oneDNN, so `bf16` saves memory here but no time");
+  if (config.fp16 || config.fp8)
+    log_note(fmt::format("a CPU emulates `{}`, which is slow", config.fp8 ? "fp8" : "fp16"));
+  if (config.device == DeviceChoice::automatic) {
+    if (config.tf32 == Toggle::on) log_note("`tf32` has no effect on a CPU");
+    if (std::error_code ignored; gpu_runtime() == nullptr && fs::exists("/dev/nvidia0", ignored))
+      log_note("this machine has a GPU, and this build is for CPUs. `make cuda` builds one that uses it");
+  }
+  const bool fuses = machine.fuses(config);
+  return {.operations = fuses ? make_cpu_operations() : std::make_unique<Operations>(),
+          .summary =
+              fmt::format("CPU, {} threads, {}, {} kernels", at::get_num_threads(), name_of(machine.precision(config)),
+                          fuses ? kernels::cpu::simd_targets().front() : "plain ATen")};
+}
+
+Backend start_gpu(const Config& config, const Machine& machine, const GpuRuntime& runtime) {
+  const GpuProperties gpu = runtime.properties(runtime.current().index());
+  const bool tf32 = config.tf32 != Toggle::off && gpu.tf32;
+  at::Context& context = at::globalContext();
+  context.setAllowTF32CuBLAS(tf32);
+  context.setAllowBF16ReductionCuBLAS(false);
+  context.setAllowFP16ReductionCuBLAS(false);
+  return {
+      .device = runtime.current(),
+      .operations = config.fused_kernels ? make_gpu_operations(runtime) : std::make_unique<Operations>(),
+      .summary = fmt::format("{}, {}{}, {} kernels", gpu.name, name_of(machine.precision(config)), tf32 ? ", tf32" : "",
+                             !config.fused_kernels   ? "plain ATen"
+                             : runtime.has_kernels() ? "fused"
+                                                     : "ATen's")};
+}
+
+}  // namespace
 
 void apply_thread_count(const Config& config) {
   // LibTorch, oneDNN and our own code share one OpenMP pool.
@@ -21,8 +88,25 @@ void share_cores(int64_t ranks) {
   at::set_num_threads(static_cast<int>(std::max<int64_t>(1, at::get_num_threads() / ranks)));
 }
 
-Machine local_machine(const Config& config) {
+bool has_device(const Config& config) {
+  return config.device == DeviceChoice::automatic || config.device == DeviceChoice::cpu ||
+         runtime_for(config) != nullptr;
+}
+
+Machine local_cpu(const Config& config) {
   return {.fast_bf16 = kernels::cpu::has_fast_bf16(), .threads = config.threads.value_or(at::get_num_threads())};
+}
+
+Machine local_machine(const Config& config) {
+  if (!has_device(config)) throw missing_device(config);
+  Machine machine = local_cpu(config);
+  if (const GpuRuntime* runtime = runtime_for(config)) {
+    const GpuProperties gpu = runtime->properties(runtime->current().index());
+    require_formats(config, gpu);
+    machine.device = runtime->kind();
+    machine.fast_bf16 = gpu.bf16;
+  }
+  return machine;
 }
 
 Backend start_backend(const Config& config) {
@@ -31,16 +115,12 @@ Backend start_backend(const Config& config) {
   // Only one of the two oneDNNs in the process may run; kernels/cpu/CMakeLists.txt says why.
   at::globalContext().setUserEnabledMkldnn(false);
   const Machine machine = local_machine(config);
-  const bool bf16 = machine.computes_in_bf16(config);
-  if (bf16 && !machine.fast_bf16) {
-    log_note("this CPU has no bf16 instructions, so `bf16` saves memory here but no time");
-  }
-
-  Backend backend;
-  backend.compute_type = bf16 ? at::kBFloat16 : at::kFloat;
-  backend.operations = config.fused_kernels ? make_cpu_operations() : std::make_unique<Operations>();
-  backend.summary = fmt::format("CPU, {} threads, {}, {} kernels", at::get_num_threads(), bf16 ? "bf16" : "fp32",
-                                config.fused_kernels ? kernels::cpu::simd_targets().front() : "plain ATen");
+  Backend backend =
+      machine.device == DeviceKind::cpu ? start_cpu(config, machine) : start_gpu(config, machine, *gpu_runtime());
+  backend.compute_type =
+      std::array{at::kFloat, at::kBFloat16, at::kHalf}[static_cast<size_t>(machine.precision(config))];
+  backend.operations->multiplies_in_fp8 = config.fp8;
+  if (config.fp8) backend.summary += ", fp8 products";
   return backend;
 }
 

@@ -20,8 +20,12 @@ struct Backend {
 // Also sets the process's threads and allocator.
 Backend start_backend(const Config& config);
 
-// The device, precision and threads that start_backend would choose here, with no limits.
+// False if `device` names a kind of GPU that this build or this machine lacks.
+bool has_device(const Config& config);
+// The device, precision and threads that start_backend would choose here, with no limits. It takes the GPU in use.
+// Throws InputError if the device, or a number format that the config asks for, is missing.
 Machine local_machine(const Config& config);
+Machine local_cpu(const Config& config);
 
 // Unless the user set a number, leaves this process its part of the cores that it shares with `ranks` - 1 others.
 void share_cores(int64_t ranks);

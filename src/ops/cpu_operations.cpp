@@ -2,46 +2,18 @@
 #include "ops/cpu_operations.h"
 
 #include "kernels/cpu/kernels.h"
+#include "ops/raw_views.h"
 
 namespace drover::ops {
 namespace {
 
 namespace cpu = kernels::cpu;
 
-bool has_contiguous_rows(const at::Tensor& x) { return x.size(1) == 1 || x.stride(1) == 1; }
-
-kernels::Matrix matrix(const at::Tensor& x) {
-  if (!x.defined()) return {};
-  TORCH_CHECK(x.dim() == 2 && has_contiguous_rows(x), "a CPU kernel was given strides ", x.strides());
-  TORCH_CHECK(x.scalar_type() == at::kFloat || x.scalar_type() == at::kBFloat16, "a CPU kernel was given ", x.dtype());
-  // The stride of a single row is arbitrary.
-  return {x.data_ptr(), x.scalar_type() == at::kFloat ? kernels::Element::f32 : kernels::Element::bf16, x.size(0),
-          x.size(1), x.size(0) == 1 ? x.size(1) : x.stride(0)};
-}
-
-template <typename Element = float>
-Element* elements(const at::Tensor& x) {
-  if (!x.defined()) return nullptr;
-  TORCH_CHECK(x.is_contiguous(), "a CPU kernel was given strides ", x.strides());
-  return x.data_ptr<Element>();
-}
-
-kernels::Dropout raw(const Dropout& dropout) {
-  return {dropout.probability, dropout.site, elements<int32_t>(dropout.token_keys), dropout.first_head,
-          dropout.first_column};
-}
-
-cpu::Norm raw(const Norm& norm) {
-  return {norm.weight.size(0), norm.epsilon, norm.subtract_mean, elements(norm.weight), elements(norm.bias)};
-}
+using ops::raw;
 
 cpu::Attention raw(const Attention& attention) {
   return {matrix(attention.q), matrix(attention.k),       matrix(attention.v),    attention.head_size, attention.scale,
           attention.window,    attention.document_starts, raw(attention.dropout), attention.cap};
-}
-
-void* working_copy(const AdamWTensors& tensors) {
-  return tensors.weight.is_same(tensors.master) ? nullptr : elements<at::BFloat16>(tensors.weight);
 }
 
 class CpuOperations final : public Operations {
@@ -121,14 +93,13 @@ class CpuOperations final : public Operations {
 
   void adamw(const kernels::AdamWStep& step, const AdamWTensors& tensors) const override {
     cpu::adamw(step, tensors.master.numel(), elements(tensors.master), elements(tensors.gradient),
-               elements(tensors.first_moment), elements(tensors.second_moment), working_copy(tensors));
+               elements(tensors.first_moment), elements(tensors.second_moment), working_copy(tensors).data);
   }
 
   void adamw_8bit(const kernels::AdamWStep& step, const AdamWTensors& tensors) const override {
     cpu::adamw_8bit(step, tensors.master.size(0), tensors.master.size(1), elements(tensors.master),
-                    elements(tensors.gradient),
-                    {elements<uint8_t>(tensors.first_moment), elements(tensors.first_scales)},
-                    {elements<uint8_t>(tensors.second_moment), elements(tensors.second_scales)}, working_copy(tensors));
+                    elements(tensors.gradient), byte_moment(tensors.first_moment, tensors.first_scales),
+                    byte_moment(tensors.second_moment, tensors.second_scales), working_copy(tensors).data);
   }
 };
 

@@ -3,7 +3,7 @@
 // This class holds the plain ATen forms, which run on any device and are the reference. A device's subclass overrides
 // those that it has a fused form for. kernels/cpu/kernels.h gives the exact arithmetic of each.
 //
-// Matrices are [tokens, features], fp32 or bf16, and may be column slices of a wider one. Results are written to
+// Matrices are [tokens, features], fp32, bf16 or fp16, and may be column slices of a wider one. Results are written to
 // tensors that the caller gives. Gradients of weights are fp32, are added to, and are skipped if undefined.
 #pragma once
 
@@ -59,6 +59,13 @@ struct AdamWTensors {
   at::Tensor first_scales, second_scales;
 };
 
+enum class Operand { values, gradient };
+
+// values x scale, which is an fp32 scalar.
+struct Fp8Matrix {
+  at::Tensor values, scale;
+};
+
 class Operations {
  public:
   virtual ~Operations() = default;
@@ -66,6 +73,14 @@ class Operations {
   // out = scale * a b + bias. `a` and `b` may be transposed views.
   virtual void product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& out,
                        const ProductOptions& options) const;
+  // The same for a block's linear layer, which rounds both operands to fp8 if `multiplies_in_fp8`.
+  void layer_product(const at::Tensor& a, Operand kind_of_a, const at::Tensor& b, const at::Tensor& out,
+                     const ProductOptions& options) const;
+  virtual void scaled_product(const Fp8Matrix& a, const Fp8Matrix& b, const at::Tensor& out,
+                              const ProductOptions& options) const;
+  // Rows of `a` and `out` up to each of `ends` go with one of `matrices`.
+  virtual void grouped_product(const at::Tensor& a, const std::vector<at::Tensor>& matrices,
+                               const std::vector<int32_t>& ends, const at::Tensor& out) const;
   // `rows` is uint8, as kernels/quantised.h has them.
   virtual void dequantise(kernels::Quantisation kind, const at::Tensor& rows, const at::Tensor& out) const;
   // out = dropout(x) + residual, which may be undefined.
@@ -106,6 +121,8 @@ class Operations {
   // Also zeroes the gradient and refreshes the weight.
   virtual void adamw(const kernels::AdamWStep& step, const AdamWTensors& tensors) const;
   virtual void adamw_8bit(const kernels::AdamWStep& step, const AdamWTensors& tensors) const;
+
+  bool multiplies_in_fp8 = false;
 };
 
 // 0 for the elements that dropout removes and 1 / (1 - p) for the rest: fp32 [heads, tokens, columns], for the columns

@@ -1,4 +1,4 @@
-// The plain forms of products, dropout, norms, rotary positions and activations. They compute in fp32.
+// The plain forms of dropout, norms, rotary positions and activations. They compute in fp32.
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
@@ -68,14 +68,6 @@ at::Tensor dropout_factors(const Dropout& dropout, int64_t heads, int64_t first_
       at::arange(first_column, first_column + columns, tokens.options()) * int64_t{kernels::dropout_column_step};
   const at::Tensor draws = dropout_mix(rows.unsqueeze(2) + steps).bitwise_right_shift(8);
   return fp32(draws >= int64_t{kernels::dropout_threshold(dropout.probability)}) * (1 / (1 - dropout.probability));
-}
-
-void Operations::product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& out,
-                         const ProductOptions& options) const {
-  const at::Tensor sums = fp32(out);
-  sums.addmm_(fp32(a), fp32(b), options.accumulate ? 1 : 0, options.scale);
-  if (options.bias.defined()) sums.add_(options.bias);
-  out.copy_(sums);
 }
 
 void Operations::dropout_add(const at::Tensor& x, const at::Tensor& residual, const Dropout& dropout,

@@ -34,13 +34,14 @@ double Optimizer::sum_of_squares() const {
   const at::Tensor total = at::zeros({}, context_.store.compute_options().dtype(at::kDouble));
   context_.store.for_each_gradient(
       [&](const at::Tensor& gradient) { context_.operations.add_sum_of_squares(gradient, total); });
-  return total.item<double>();
+  return total.item<double>() / std::pow(context_.store.gradient_scale(), 2);
 }
 
 void Optimizer::update(int64_t step, double learning_rate, double norm) const {
   const Config& config = context_.config;
   // The 1e-6 is torch.nn.utils.clip_grad_norm_'s.
-  const double clip = config.max_grad_norm > 0 ? std::min(1.0, config.max_grad_norm / (norm + 1e-6)) : 1;
+  const double clip = (config.max_grad_norm > 0 ? std::min(1.0, config.max_grad_norm / (norm + 1e-6)) : 1) /
+                      context_.store.gradient_scale();
   const bool has_own_rate = config.muon_learning_rate && config.learning_rate > 0;
   muon_.update(has_own_rate ? learning_rate / *config.learning_rate * *config.muon_learning_rate : learning_rate, clip);
   context_.store.update(elementwise_, [&](const TrainedPiece& part) {
@@ -60,5 +61,7 @@ void Optimizer::update(int64_t step, double learning_rate, double norm) const {
   });
   context_.store.finish_update();
 }
+
+void Optimizer::discard_gradients() const { context_.store.discard_gradients(); }
 
 }  // namespace drover

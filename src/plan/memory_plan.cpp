@@ -12,7 +12,6 @@ namespace drover {
 namespace {
 
 constexpr int64_t mebibyte = int64_t{1} << 20;
-constexpr int64_t gpu_runtime = 1024 * mebibyte;  // An allowance on the device and on the host; not measured.
 
 void add(Breakdown& sum, const Breakdown& more, int64_t times = 1) {
   sum.weights += times * more.weights;
@@ -42,7 +41,8 @@ std::vector<UnitStore> stored_bytes(const Workload& work, const ModelShare& shar
 
 // Loading and saving hold a piece in two forms. The update has three pieces of what is offloaded under way.
 int64_t streaming_bytes(const Workload& work, const ParameterTable& table, const Choices& choices,
-                        int64_t element_bytes) {
+                        const Arithmetic& arithmetic) {
+  const int64_t element_bytes = arithmetic.element_bytes;
   const int64_t most = 2 * 4 * largest_run_of_pieces(table, 1, false);
   if (!work.trains()) return most;
   const OptimizerKind kind = work.config.optimizer;
@@ -50,13 +50,15 @@ int64_t streaming_bytes(const Workload& work, const ParameterTable& table, const
   int64_t bytes_per_block = choices.offload_params ? (element_bytes + 4) * usual.size() : 0;
   if (choices.offload_optimizer)
     bytes_per_block += state_bytes_per_row(kind, usual) + (element_bytes < 4 ? 4 * usual.size() : 0);
-  const bool decodes_plainly = kind == OptimizerKind::adamw_8bit && !work.config.fused_kernels;
+  const bool decodes_plainly = kind == OptimizerKind::adamw_8bit && !arithmetic.fused;
   return std::max(most, bytes_per_block * largest_run_of_pieces(table, 3, true) / usual.size() +
                             (decodes_plainly ? 20 * largest_run_of_pieces(table, 1, true) : 0));
 }
 
 // A rank holds one whole matrix, beside either the iteration's tensors or another rank's pieces.
-int64_t muon_bytes(const Workload& work, const PlannedModel& whole, const ModelShare& share, int64_t element_bytes) {
+int64_t muon_bytes(const Workload& work, const PlannedModel& whole, const ModelShare& share,
+                   const Arithmetic& arithmetic) {
+  const int64_t element_bytes = arithmetic.element_bytes;
   int64_t most = 0;
   for (const Parameter& row : whole.table.rows()) {
     if (!whole.is_trained || !row.trainable || !takes_muon(work.config.optimizer, row) ||
@@ -66,7 +68,7 @@ int64_t muon_bytes(const Workload& work, const PlannedModel& whole, const ModelS
     for (const Range& part : logical_matrices(whole.model, row)) {
       const int64_t rows = part.count * row.row_groups, side = std::min(rows, row.shape[1]);
       const int64_t iterating = 2 * element_bytes * (rows * row.shape[1] + side * side);
-      beside = std::max(beside, iterating * (work.config.fused_kernels || element_bytes == 4 ? 1 : 3));
+      beside = std::max(beside, iterating * (arithmetic.fused || element_bytes == 4 ? 1 : 3));
     }
     most = std::max(most, 4 * row.size() + beside);
   }
@@ -125,7 +127,8 @@ int64_t generating_bytes(const Workload& work, const ModelShare& share, const Ch
 
 void add_to_host(const MemoryPlan& rank, int64_t ranks, const Machine& machine, MemoryPlan& plan) {
   add(plan.host,
-      machine.device == DeviceKind::cpu ? rank.device : Breakdown{.workspace = rank.program_bytes + gpu_runtime},
+      machine.device == DeviceKind::cpu ? rank.device
+                                        : Breakdown{.workspace = rank.program_bytes + gpu_allowance::on_host},
       ranks);
   if (machine.offloads_to_disk()) {
     plan.disk_bytes += ranks * rank.offloaded.total();
@@ -179,13 +182,17 @@ MemoryPlanner::Stage& MemoryPlanner::stage_of(const Mesh& mesh, int64_t index) {
     if (share.mesh == mesh && share.at.pipeline == index) return *known;
   }
   Stage& stage = *stages_.emplace_back(std::make_unique<Stage>());
-  const Arithmetic arithmetic{machine_.computes_in_bf16(work_.config) ? 2 : 4, work_.config.fused_kernels};
+  const Config& config = work_.config;
+  // ROCm has ATen's products and attention, and the plain forms of the rest.
+  const Arithmetic arithmetic{machine_.precision(config) == Precision::fp32 ? 4 : 2,
+                              machine_.fuses(config) && machine_.device != DeviceKind::rocm,
+                              machine_.device != DeviceKind::cpu, config.fp8};
   for (const PlannedModel& whole : models_) {
     const Axes at{index, 0, 0, 0, widest_rank(whole.model, mesh.size.tensor)};
     Held& held = stage.models.emplace_back(share_of(whole.model, whole.table, whole.rules.is_sharded, mesh, at),
                                            arithmetic, whole.is_trained, whole.shapes);
     held.stored = stored_bytes(work_, held.share, held.is_trained, arithmetic.element_bytes);
-    held.muon_bytes = muon_bytes(work_, whole, held.share, arithmetic.element_bytes);
+    held.muon_bytes = muon_bytes(work_, whole, held.share, arithmetic);
     for (size_t unit = 0; whole.lender && unit < held.stored.size(); ++unit)
       held.stored[unit].fetched.weights += stage.models[*whole.lender].stored[unit].fetched.weights;
   }
@@ -194,7 +201,7 @@ MemoryPlanner::Stage& MemoryPlanner::stage_of(const Mesh& mesh, int64_t index) {
 
 void MemoryPlanner::walk_through(Held& held, const Choices& choices, MemoryWalk& walk) const {
   const ModelShare& share = held.share;
-  walk.add_moment(streaming_bytes(work_, share.table, choices, held.arithmetic.element_bytes) + held.muon_bytes);
+  walk.add_moment(streaming_bytes(work_, share.table, choices, held.arithmetic) + held.muon_bytes);
   // Once the pipeline is full, each further micro-batch repeats the last.
   const int64_t followed =
       std::min(choices.micro_batches(work_.config.global_batch_size), share.mesh.size.pipeline - share.at.pipeline + 1);
@@ -230,10 +237,14 @@ MemoryPlan MemoryPlanner::plan_rank(Stage& stage, const Choices& choices, bool f
   }
 
   plan.tensor_bytes = plan.device.total();
-  const int64_t gaps = 16 * mebibyte + (plan.tensor_bytes - resident.total()) / 32;
+  const bool on_cpu = machine_.device == DeviceKind::cpu;
+  const int64_t gaps =
+      16 * mebibyte + (plan.tensor_bytes - resident.total()) / (on_cpu ? 32 : gpu_allowance::gaps_one_in);
   plan.stages = {{plan.tensor_bytes + gaps, plan.offloaded.total()}};
   plan.program_bytes = program_bytes(work_, machine_, choices);
-  plan.device.workspace += gaps + (machine_.device == DeviceKind::cpu ? plan.program_bytes : gpu_runtime);
+  plan.allowed_bytes =
+      on_cpu ? 0 : gaps + gpu_allowance::context + (machine_.ranks > 1 ? gpu_allowance::collectives : 0);
+  plan.device.workspace += on_cpu ? gaps + plan.program_bytes : plan.allowed_bytes;
   return plan;
 }
 

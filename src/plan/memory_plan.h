@@ -25,10 +25,19 @@ struct Breakdown {
   }
 };
 
+// What a GPU takes beside tensors. These are allowances, not measurements.
+namespace gpu_allowance {
+constexpr int64_t context = int64_t{1} << 30;      // With the kernels' code and cuBLAS's workspaces.
+constexpr int64_t collectives = int64_t{1} << 30;  // NCCL's buffers, with several ranks.
+constexpr int64_t gaps_one_in = 16;                // The allocator's, as a share of the tensors that come and go.
+constexpr int64_t on_host = int64_t{1} << 30;      // The runtime's libraries.
+}  // namespace gpu_allowance
+
 // Of the largest rank, unless stated.
 struct MemoryPlan {
   int64_t tensor_bytes = 0;   // The most that its tensors take at once.
   int64_t program_bytes = 0;  // Code, kernels' scratch and data, which are part of a workspace below.
+  int64_t allowed_bytes = 0;  // On a GPU, the allowances, which are part of its workspace.
   Breakdown device;           // At its peak, as the system would report it.
   Breakdown offloaded;        // The most that the lower tier holds.
   Breakdown host;             // Of all the ranks of a host. On a CPU it includes `device`.

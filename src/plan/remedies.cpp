@@ -85,7 +85,7 @@ std::string shorten_rows(Workload& work, const Machine& machine) {
 // Those that keep the run's numbers come first.
 std::vector<Change> changes_for(const Machine& machine) {
   const auto use_bf16 = [&machine](Workload& work) {
-    if (machine.computes_in_bf16(work.config)) return "";
+    if (machine.precision(work.config) != Precision::fp32) return "";
     work.config.bf16 = Toggle::on;
     return "`bf16: true`";
   };

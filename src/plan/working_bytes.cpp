@@ -56,16 +56,16 @@ class Counter {
     constexpr int64_t bytes_per_target = 32;  // Its row, token, weights and loss.
     const int64_t both = bytes_per_target * batch_.targets + inputs + inputs / 4 * arithmetic_.element_bytes + logits;
     const int64_t plain_extra = plain(std::max(logits, widened(model_.vocabulary * (model_.width + chunk))));
-    const int64_t deriving = std::max(inputs + (is_bf16() ? logits / 2 : 0), model_.logit_cap > 0 ? logits : 0);
+    const int64_t deriving = std::max(inputs + (is_narrow() ? logits / 2 : 0), model_.logit_cap > 0 ? logits : 0);
     return {0, both + plain_extra, both + plain_extra + stream() + deriving};
   }
 
  private:
-  bool is_bf16() const { return arithmetic_.element_bytes == 2; }
+  bool is_narrow() const { return arithmetic_.element_bytes == 2; }
   int64_t narrow(int64_t columns) const { return arithmetic_.element_bytes * batch_.tokens * columns; }
   int64_t plain(int64_t bytes) const { return arithmetic_.fused ? 0 : bytes; }
   // The plain forms compute on fp32 copies, and draw dropout masks in several int64 tensors.
-  int64_t widened(int64_t elements) const { return is_bf16() ? plain(4 * elements) : 0; }
+  int64_t widened(int64_t elements) const { return is_narrow() ? plain(4 * elements) : 0; }
   int64_t plain_dropout(int64_t columns, float chance) const { return plain(wide(columns) * (chance > 0 ? 11 : 2)); }
 
   // x + dropout(layer(norm(x))), for a layer whose figures include its result.
@@ -77,7 +77,7 @@ class Counter {
       return {layer.saved + result, std::max(normalised + layer.forward, adding),
               normalised + std::max(normalised + layer.backward - result, plain(4 * stream()))};
     }
-    const int64_t dropped = is_bf16() || model_.residual_dropout > 0 ? normalised : 0;
+    const int64_t dropped = is_narrow() || model_.residual_dropout > 0 ? normalised : 0;
     // Tensor-parallel ranks sum a layer's result in fp32, which then stands in its place.
     const int64_t adding =
         (mesh_.tensor > 1 ? stream() : normalised) + stream() + plain_dropout(model_.width, model_.residual_dropout);
@@ -109,7 +109,8 @@ class Counter {
       decoding = std::max(decoding, plain(per_element * rows_per_piece(weight.shape[0], inputs) * inputs));
       if (const auto a = table_.find(lora_a_name(module))) rank = table_[*a].shape[0];
     }
-    const int64_t copies = widened(inputs * outputs + batch_.tokens * (inputs + outputs));
+    const int64_t elements = inputs * outputs + batch_.tokens * (inputs + outputs);
+    const int64_t copies = arithmetic_.fp8 ? (arithmetic_.on_gpu ? 6 : 9) * elements : widened(elements);
     const float chance = rank > 0 ? table_.lora().dropout : 0;
     const int64_t dropped = chance > 0 ? narrow(inputs) : 0;
     const int64_t rest = narrow(rank) + std::max(copies, chance > 0 ? plain_dropout(inputs, chance) : 0);
@@ -129,7 +130,13 @@ class Counter {
 
     constexpr int64_t queries_per_band = 128;
     const int64_t band = 4 * model_.heads * batch_.longest_document * (queries_per_band + model_.head_size);
-    const int64_t scores = plain(band * (model_.attention_dropout > 0 ? 10 : 3) + 3 * wide(model_.query_width()));
+    const int64_t banded = band * (model_.attention_dropout > 0 ? 10 : 3) + 3 * wide(model_.query_width());
+    // ATen's forms have neither our dropout nor a cap. They copy their operands and results, with keys for each head.
+    const bool is_banded =
+        !arithmetic_.fused || (arithmetic_.on_gpu && (model_.attention_dropout > 0 || model_.attention_cap > 0));
+    const int64_t scores = is_banded            ? banded
+                           : arithmetic_.on_gpu ? 7 * narrow(model_.query_width()) + wide(model_.query_width())
+                                                : 0;
     // Context-parallel ranks hold their own heads of all tokens, and a copy of what they send.
     const int64_t heads = divide_rounding_up(model_.heads, mesh_.context);
     const int64_t key_heads = divide_rounding_up(heads * model_.key_value_heads, model_.heads);
@@ -190,7 +197,8 @@ class Counter {
     const int64_t backward = std::max(
         {tokens + 2 * activated + output.backward, 2 * activated + plain(24 * elements) + widened(3 * elements),
          2 * tokens + input.backward, summing, stream() + wide(3 * experts.count) - 2 * activated});
-    return {saved, saved + lists + forward, lists + backward};
+    const int64_t grouping = arithmetic_.on_gpu ? std::max(2 * activated, tokens) : 0;  // The product's own result.
+    return {saved, saved + lists + forward + grouping, lists + backward + grouping};
   }
 
   const ModelDescription& model_;

@@ -9,6 +9,8 @@ namespace drover {
 struct Arithmetic {
   int64_t element_bytes = 4;  // Of matrices, and of the activations inside a block.
   bool fused = true;          // The plain forms' temporaries are only estimated.
+  bool on_gpu = false;        // So are those of ATen's attention there,
+  bool fp8 = false;           // and the operands' copies.
 };
 
 struct UnitBytes {

@@ -2,6 +2,7 @@
 // step.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "config/config.h"
@@ -48,6 +49,12 @@ struct Workload {
 };
 
 enum class DeviceKind { cpu, cuda, rocm };
+enum class Precision { fp32, bf16, fp16 };  // Of matrices, and of the activations inside a block.
+
+inline const char* name_of(DeviceKind device) { return std::array{"cpu", "cuda", "rocm"}[static_cast<size_t>(device)]; }
+inline const char* name_of(Precision precision) {
+  return std::array{"fp32", "bf16", "fp16"}[static_cast<size_t>(precision)];
+}
 
 // An unset limit is no limit.
 struct Machine {
@@ -63,9 +70,13 @@ struct Machine {
   bool offload_dir_is_memory = false;
 
   bool offloads_to_disk() const { return device == DeviceKind::cpu && !offload_dir_is_memory; }
-  bool computes_in_bf16(const Config& config) const {
-    return config.bf16 == Toggle::automatic ? fast_bf16 : config.bf16 == Toggle::on;
+  Precision precision(const Config& config) const {
+    if (config.fp16) return Precision::fp16;
+    return (config.bf16 == Toggle::automatic ? fast_bf16 : config.bf16 == Toggle::on) ? Precision::bf16
+                                                                                      : Precision::fp32;
   }
+  // The CPU's kernels have no fp16.
+  bool fuses(const Config& config) const { return config.fused_kernels && !(device == DeviceKind::cpu && config.fp16); }
 };
 
 struct Choices {

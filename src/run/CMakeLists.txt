@@ -1,1 +1,1 @@
-drover_library(run PUBLIC drover_checkpoint drover_objectives drover_optim drover_rewards)
+drover_library(run PUBLIC drover_checkpoint drover_objectives drover_optim drover_report drover_rewards)

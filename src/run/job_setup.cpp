@@ -6,11 +6,14 @@
 
 #include <algorithm>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "base/progress.h"
 #include "config/load.h"
+#include "device/gpu.h"
 #include "ops/backend.h"
 #include "plan/layouts.h"
 
@@ -42,10 +45,38 @@ int64_t ranks_on_these_cores(const Job& job) {
 
 }  // namespace
 
+void share_out_gpus(const Job& job, const Config& config) {
+  const bool has_gpu = ops::local_machine(config).device != DeviceKind::cpu;
+  if (job.world().any(has_gpu) && job.world().any(!has_gpu)) {
+    throw InputError(config.place_of("device"), "some ranks see a GPU and others do not",
+                     "Give every rank one, or use `device: cpu`");
+  }
+  if (!has_gpu) {
+    if (job.uses_store())
+      log_note("under torchrun, tensors of CPUs pass through its store. `--nproc` and `mpirun` are faster");
+    return;
+  }
+  // A launcher may show each rank all of the host's GPUs, or only its own.
+  const GpuRuntime& runtime = *gpu_runtime();
+  const int index = static_cast<int>(job.host().rank() % runtime.count());
+  const std::vector<std::string> taken = job.host().gather(runtime.properties(index).identity);
+  if (const std::set<std::string> distinct(taken.begin(), taken.end()); distinct.size() < taken.size()) {
+    throw InputError(config.place_of("device"),
+                     fmt::format("each rank needs a GPU of its own, and a host has {} for its {} ranks",
+                                 distinct.size(), taken.size()),
+                     "Start fewer ranks, or use `device: cpu`");
+  }
+  runtime.use(index);
+}
+
 void settle_config(const Job& job, Config& config) {
-  if (job.world().size() == 1) return;
+  if (job.world().size() == 1) {
+    ops::local_machine(config);  // Refuses a device that is missing before any data is read.
+    return;
+  }
   job.now_doing("comparing configs");
   require_same_config(job, config);
+  share_out_gpus(job, config);
   ops::share_cores(ranks_on_these_cores(job));
   if (job.world().any(!ops::local_machine(config).fast_bf16) && config.bf16 == Toggle::automatic) {
     if (job.world().any(ops::local_machine(config).fast_bf16)) config.bf16 = Toggle::off;

@@ -6,7 +6,11 @@
 
 namespace drover {
 
-// Refuses ranks whose configs differ. Then shares out the cores, settles the precision, and sizes a step for the ranks.
+// If the config takes GPUs, has each rank use one of its own.
+void share_out_gpus(const Job& job, const Config& config);
+
+// Refuses ranks whose configs differ. Then shares out the GPUs and cores, settles the precision, and sizes a step for
+// the ranks.
 void settle_config(const Job& job, Config& config);
 
 // Throws InputError naming the first rank whose `fingerprint` of `what` is not rank 0's.

@@ -5,6 +5,8 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/words.h"
+#include "device/gpu.h"
+#include "report/memory.h"
 #include "run/job_setup.h"
 #include "store/allocator.h"
 
@@ -33,8 +35,8 @@ ModelShare own_share(const Blueprint& blueprint, const Job& job, const Mesh& mes
 std::unique_ptr<LowerTier> make_tier(const Config& config, const ops::Backend& backend, const std::optional<Fit>& plan,
                                      int64_t stage) {
   if (!plan || !plan->choices.offloads()) return nullptr;
-  if (!backend.device.is_cpu()) return make_host_tier();
-  return make_file_tier(offload_folder(config), plan->memory.stages[stage].offloaded_bytes);
+  const int64_t bytes = plan->memory.stages[stage].offloaded_bytes;
+  return backend.device.is_cpu() ? make_file_tier(offload_folder(config), bytes) : make_host_tier(bytes);
 }
 
 StoreOptions store_options(const Config& config, const ops::Backend& backend, LoadedModel::Use use,
@@ -61,8 +63,8 @@ LoadedModel::LoadedModel(Blueprint& blueprint, const Job& job, Use use, const st
       resumed_(resumed),
       choices_(plan ? plan->choices : Choices()),
       share_(own_share(blueprint, job, choices_.mesh)),
-      ranks_(ranks_on(job, choices_.mesh, blueprint.description())),
       backend_(ops::start_backend(blueprint.config())),
+      ranks_(ranks_on(job, choices_.mesh, blueprint.description(), backend_.device)),
       initial_(blueprint.description(), blueprint.table(), open_sources(blueprint, job, resumed),
                blueprint.config().seed),
       name_(company.name.empty() ? "model" : company.name),
@@ -73,8 +75,9 @@ LoadedModel::LoadedModel(Blueprint& blueprint, const Job& job, Use use, const st
                            company.lender != nullptr ? &company.lender->store_ : nullptr)),
       state_(blueprint, share_.table, initial_, store_, ranks_.world),
       decoder_(share_, *backend_.operations, store_, ranks_),
-      engine_(decoder_, store_, tier_.get(), job) {
-  if (plan) tensor_arena().keep_at_most(plan->memory.stages[share_.at.pipeline].heap_bytes);
+      engine_(decoder_, store_, tier_.get(), job),
+      loss_scale_(blueprint.config().fp16) {
+  if (plan && device().is_cpu()) tensor_arena().keep_at_most(plan->memory.stages[share_.at.pipeline].heap_bytes);
   if (job.world().size() > 1)
     require_same(job, initial_.fingerprint(false), company.main != nullptr ? "the " + name_ : "the base model");
 }
@@ -96,13 +99,31 @@ void LoadedModel::load() {
     state_.start(id);
     progress.update(id + 1, fmt::format("{}/{} tensors", id + 1, table.size()));
   }
-  if (resumed_ != nullptr) state_.read(*resumed_);
+  if (resumed_ != nullptr) {
+    state_.read(*resumed_);
+    loss_scale_.read(resumed_->folder);
+  }
+  store_.set_gradient_scale(loss_scale_.value());
   store_.share_weights();
 }
 
 Optimizer LoadedModel::make_optimizer() {
   return {{blueprint_.config(), blueprint_.description(), blueprint_.table(), share_, ranks_.world,
            *backend_.operations, store_}};
+}
+
+void LoadedModel::count_update(bool has_overflowed) {
+  loss_scale_.count_update(has_overflowed);
+  store_.set_gradient_scale(loss_scale_.value());
+}
+
+int64_t LoadedModel::peak_memory_bytes() const {
+  return device().is_cpu() ? drover::peak_memory_bytes() : gpu_runtime()->memory().peak_reserved;
+}
+
+void LoadedModel::write_state(const fs::path& folder) const {
+  state_.write(folder);
+  if (job_.world().leads()) loss_scale_.write(folder);
 }
 
 void LoadedModel::export_to(const fs::path& folder) const {

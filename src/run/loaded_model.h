@@ -5,6 +5,7 @@
 #include "checkpoint/training_state.h"
 #include "engine/engine.h"
 #include "ops/backend.h"
+#include "optim/loss_scale.h"
 #include "optim/optimizer.h"
 #include "plan/fit.h"
 
@@ -38,13 +39,17 @@ class LoadedModel {
   const Choices& choices() const { return choices_; }
   const InitialWeights& initial_weights() const { return initial_; }
   Optimizer make_optimizer();
+  const LossScale& loss_scale() const { return loss_scale_; }
+  void count_update(bool has_overflowed);
+  at::Device device() const { return backend_.device; }
+  int64_t peak_memory_bytes() const;  // Of this rank, on that device.
   const Decoder& decoder() const { return decoder_; }
   const Engine& engine() const { return engine_; }
 
   FloatType export_type() const { return drover::export_type(blueprint_, initial_.sources().base_type); }
   // Writes the adapter if there is one, and otherwise the model.
   void export_to(const fs::path& folder) const;
-  void write_state(const fs::path& folder) const { state_.write(folder); }
+  void write_state(const fs::path& folder) const;
 
  private:
   const Blueprint& blueprint_;
@@ -54,8 +59,8 @@ class LoadedModel {
   const Checkpoint* resumed_;
   Choices choices_;
   ModelShare share_;
-  Ranks ranks_;
   ops::Backend backend_;
+  Ranks ranks_;
   InitialWeights initial_;
   std::string name_;
   std::shared_ptr<LowerTier> tier_;
@@ -63,6 +68,7 @@ class LoadedModel {
   TrainingState state_;
   Decoder decoder_;
   Engine engine_;
+  LossScale loss_scale_;
 };
 
 }  // namespace drover

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "base/log.h"
 #include "objectives/balancing.h"
 #include "objectives/target_scores.h"
 
@@ -23,7 +24,7 @@ std::vector<float> score_targets(const LoadedModel& model, const RankBatches& ow
 Learner::Gradient Learner::find_gradient(const RankBatches& own, const std::optional<DropoutSeed>& dropout,
                                          Objective& objective) const {
   const ModelDescription& description = model_.blueprint().description();
-  const Group& world = model_.job().world();
+  const Group& world = model_.decoder().ranks().world;
   WithBalancing balanced(objective, description, model_.decoder(), own.tokens);
   model_.engine().run(planned_training(model_.share(), model_.choices(), std::ssize(own.batches)), own.batches, dropout,
                       balanced);
@@ -33,11 +34,23 @@ Learner::Gradient Learner::find_gradient(const RankBatches& own, const std::opti
   return gradient;
 }
 
-void require_finite(const std::string& update, double loss, double gradient_norm) {
-  if (std::isfinite(loss) && std::isfinite(gradient_norm)) return;
+void Learner::require_usable(const std::string& update, double loss, const Gradient& gradient) const {
+  if (std::isfinite(gradient.norm) ? std::isfinite(loss) : model_.loss_scale().can_shrink()) return;
   throw StepFailure(fmt::format("{} is not finite, with the loss {} and the gradient norm {}, and was not applied",
-                                update, loss, gradient_norm),
+                                update, loss, gradient.norm),
                     divergence_remedy);
+}
+
+void Learner::apply(const Gradient& gradient, int64_t update, double rate) const {
+  const bool has_overflowed = !std::isfinite(gradient.norm);
+  if (has_overflowed) {
+    optimizer_.discard_gradients();
+    log_note(fmt::format("update {} is skipped, since fp16 overflowed at the loss scale {}", update,
+                         model_.loss_scale().value()));
+  } else {
+    optimizer_.update(update - model_.loss_scale().skipped_updates(), rate, gradient.norm);
+  }
+  model_.count_update(has_overflowed);
 }
 
 }  // namespace drover

@@ -40,17 +40,14 @@ class Learner {
 
   // Of `objective` and the routers' balancing loss.
   Gradient find_gradient(const RankBatches& own, const std::optional<DropoutSeed>& dropout, Objective& objective) const;
-  // `update` counts from 1 through the run.
-  void apply(const Gradient& gradient, int64_t update, double rate) const {
-    optimizer_.update(update, rate, gradient.norm);
-  }
+  // Throws StepFailure unless both are finite, or a lower loss scale may help. `update` is "Step 3" or the like.
+  void require_usable(const std::string& update, double loss, const Gradient& gradient) const;
+  // `update` counts from 1 through the run. A gradient that has overflowed is dropped.
+  void apply(const Gradient& gradient, int64_t update, double rate) const;
 
  private:
-  const LoadedModel& model_;
+  LoadedModel& model_;
   Optimizer optimizer_;
 };
-
-// Throws StepFailure unless both are finite. `update` is "Step 3" or the like.
-void require_finite(const std::string& update, double loss, double gradient_norm);
 
 }  // namespace drover

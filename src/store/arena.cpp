@@ -50,6 +50,8 @@ void* Arena::allocate(size_t bytes) {
                                format_bytes(static_cast<int64_t>(bytes)),
                                format_bytes(static_cast<int64_t>(live_bytes_))));
   }
+  untouched_ = offset >= ever_used_ ? base_ + offset : nullptr;
+  ever_used_ = std::max(ever_used_, offset + bytes);
   live_bytes_ += bytes;
   peak_bytes_ = std::max(peak_bytes_, live_bytes_);
 
@@ -65,6 +67,11 @@ void* Arena::allocate(size_t bytes) {
 void Arena::release(void* pointer) {
   const std::scoped_lock lock(mutex_);
   live_bytes_ -= blocks_.give_back(static_cast<char*>(pointer) - base_);
+}
+
+bool Arena::is_untouched(const void* block) {
+  const std::scoped_lock lock(mutex_);
+  return block != nullptr && block == untouched_;
 }
 
 size_t Arena::take_peak_bytes() {

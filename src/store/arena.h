@@ -27,6 +27,9 @@ class Arena {
   // Past this, the pages of gaps go back to the system. So however blocks come to lie, a plan need only count them.
   void keep_at_most(size_t bytes) { most_pages_ = bytes / page_bytes; }
 
+  // Whether `block` is the last that was allocated, and its memory was never used before, so that it is all zero.
+  bool is_untouched(const void* block);
+
   size_t kept_bytes() const { return kept_pages_ * page_bytes; }
   // The most that its blocks have taken at once, since the last call.
   size_t take_peak_bytes();
@@ -44,6 +47,8 @@ class Arena {
   std::vector<bool> is_kept_;  // For each writable page.
   size_t kept_pages_ = 0;
   size_t most_pages_ = std::numeric_limits<size_t>::max();
+  size_t ever_used_ = 0;  // The end of what has been handed out at any time.
+  const void* untouched_ = nullptr;
   size_t live_bytes_ = 0;
   size_t peak_bytes_ = 0;
 };

@@ -2,6 +2,8 @@
 
 #include <ATen/ops/empty.h>
 
+#include "store/allocator.h"
+
 namespace drover {
 
 Window& Window::operator=(Window&& other) noexcept {
@@ -38,6 +40,13 @@ Buffer::Buffer(int64_t size, const at::TensorOptions& options, LowerTier* tier) 
   } else {
     shelf_ = tier->reserve(size * static_cast<int64_t>(options.dtype().itemsize()));
   }
+}
+
+Buffer Buffer::zeros(int64_t size, const at::TensorOptions& options, LowerTier* tier) {
+  Buffer buffer(size, options, tier);
+  const bool is_in_arena = tier == nullptr && buffer.resident_.is_cpu();
+  if (!is_in_arena || !tensor_arena().is_untouched(buffer.resident_.data_ptr())) buffer.zero();
+  return buffer;
 }
 
 Window Buffer::adopt(at::Tensor tensor) const {

@@ -40,6 +40,8 @@ class Buffer {
   // On the device if `tier` is null. Its content is undefined.
   Buffer(int64_t size, const at::TensorOptions& options, LowerTier* tier);
 
+  static Buffer zeros(int64_t size, const at::TensorOptions& options, LowerTier* tier);
+
   int64_t size() const { return size_; }
   bool is_offloaded() const { return shelf_ != nullptr; }
 

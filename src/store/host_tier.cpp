@@ -1,40 +1,70 @@
-// The lower tier in host memory.
+// The lower tier in host memory. It pins one region itself, since LibTorch would round each request up to a power of
+// two.
 #include <ATen/ops/empty.h>
 
+#include "device/gpu.h"
+#include "device/side_stream.h"
+#include "store/extents.h"
 #include "store/lower_tier.h"
 
 namespace drover {
 namespace {
 
-class HostShelf final : public Shelf {
- public:
-  explicit HostShelf(int64_t bytes) : bytes_(at::empty({bytes}, at::kByte)) {}
-
-  std::future<void> read(int64_t offset, const at::Tensor& into) override { return copy(part(offset, into), into); }
-  std::future<void> write(int64_t offset, const at::Tensor& from) override { return copy(from, part(offset, from)); }
-
- private:
-  at::Tensor part(int64_t offset, const at::Tensor& like) const {
-    return bytes_.narrow(0, offset, static_cast<int64_t>(like.nbytes())).view(like.scalar_type()).view(like.sizes());
-  }
-
-  static std::future<void> copy(const at::Tensor& from, const at::Tensor& to) {
-    to.copy_(from);
-    std::promise<void> done;
-    done.set_value();
-    return done.get_future();
-  }
-
-  at::Tensor bytes_;
-};
+constexpr int64_t alignment = 256;
 
 class HostTier final : public LowerTier {
  public:
-  std::unique_ptr<Shelf> reserve(int64_t bytes) override { return std::make_unique<HostShelf>(bytes); }
+  explicit HostTier(int64_t expected_bytes) : pinned_(at::empty({expected_bytes + (1 << 20)}, at::kByte)) {
+    gpu_runtime()->pin(pinned_.data_ptr(), pinned_.nbytes());
+  }
+  HostTier(const HostTier&) = delete;
+  HostTier& operator=(const HostTier&) = delete;
+  ~HostTier() override { gpu_runtime()->unpin(pinned_.data_ptr()); }
+
+  std::unique_ptr<Shelf> reserve(int64_t bytes) override { return std::make_unique<HostShelf>(*this, bytes); }
+
+ private:
+  class HostShelf final : public Shelf {
+   public:
+    // One that does not fit in the region has memory of its own, which is only slower.
+    HostShelf(HostTier& tier, int64_t bytes)
+        : tier_(tier),
+          start_(static_cast<int64_t>(tier.extents_.take((bytes / alignment + 1) * alignment))),
+          bytes_(start_ + bytes <= tier.pinned_.numel() ? tier.pinned_.narrow(0, start_, bytes)
+                                                        : at::empty({bytes}, at::kByte)) {}
+    HostShelf(const HostShelf&) = delete;
+    HostShelf& operator=(const HostShelf&) = delete;
+    ~HostShelf() override { tier_.extents_.give_back(start_); }
+
+    std::future<void> read(int64_t offset, const at::Tensor& into) override {
+      return tier_.copy(part(offset, into), into);
+    }
+    std::future<void> write(int64_t offset, const at::Tensor& from) override {
+      return tier_.copy(from, part(offset, from));
+    }
+
+   private:
+    at::Tensor part(int64_t offset, const at::Tensor& like) const {
+      return bytes_.narrow(0, offset, static_cast<int64_t>(like.nbytes())).view(like.scalar_type()).view(like.sizes());
+    }
+
+    HostTier& tier_;
+    int64_t start_;
+    at::Tensor bytes_;
+  };
+
+  std::future<void> copy(const at::Tensor& from, const at::Tensor& to) const {
+    c10::Event end = stream_.run([&] { to.copy_(from, /*non_blocking=*/true); });
+    return std::async(std::launch::deferred, [this, copied = std::move(end)] { stream_.await(copied); });
+  }
+
+  at::Tensor pinned_;
+  Extents extents_;
+  SideStream stream_;
 };
 
 }  // namespace
 
-std::unique_ptr<LowerTier> make_host_tier() { return std::make_unique<HostTier>(); }
+std::unique_ptr<LowerTier> make_host_tier(int64_t expected_bytes) { return std::make_unique<HostTier>(expected_bytes); }
 
 }  // namespace drover

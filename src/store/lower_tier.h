@@ -11,7 +11,8 @@
 namespace drover {
 
 // Room in a lower tier. Transfers happen in the order in which they were started. They take contiguous tensors, which
-// the caller keeps until the future is ready; the future throws RunError if the transfer failed.
+// the caller keeps until the future is ready; the future throws RunError if the transfer failed. On a GPU, it is the
+// current stream that waits for a future.
 class Shelf {
  public:
   virtual ~Shelf() = default;
@@ -30,6 +31,7 @@ class LowerTier {
 
 // One nameless file in `folder`, served by a thread of its own. It claims `expected_bytes` of the disk at once.
 std::unique_ptr<LowerTier> make_file_tier(const fs::path& folder, int64_t expected_bytes);
-std::unique_ptr<LowerTier> make_host_tier();
+// For the GPU in use. It pins `expected_bytes` at once, and copies on a stream of its own.
+std::unique_ptr<LowerTier> make_host_tier(int64_t expected_bytes);
 
 }  // namespace drover

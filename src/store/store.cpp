@@ -70,19 +70,20 @@ void Store::allocate_unit(const std::vector<ParameterId>& ids, Unit& unit) {
 
   const at::TensorOptions fp32 = compute_options().dtype(at::kFloat);
   const auto allocate = [&](Flat& flat, int64_t shards_size, const at::TensorOptions& options) {
-    flat.buffer = Buffer(flat.keeps_shards ? shards_size : flat.whole_size, options, options_.parameter_tier);
+    const int64_t size = flat.keeps_shards ? shards_size : flat.whole_size;
+    const bool starts_at_zero = &flat == &unit.gradients && options_.parameter_tier == nullptr;
+    flat.buffer =
+        starts_at_zero ? Buffer::zeros(size, options, nullptr) : Buffer(size, options, options_.parameter_tier);
     if (!flat.buffer.is_offloaded()) flat.fetched = flat.buffer.open(0, flat.buffer.size());
   };
   allocate(unit.matrices, matrices, compute_options());
   allocate(unit.quantised, quantised, fp32.dtype(at::kByte));
   allocate(unit.vectors, vectors, fp32);
   allocate(unit.gradients, gradients, fp32);
-  if (!unit.gradients.buffer.is_offloaded()) unit.gradients.buffer.zero();
   unit.masters = Buffer(masters, fp32, options_.optimizer_tier);
   for (size_t slot = 0; slot < slot_kinds; ++slot) {
-    unit.state[slot] = Buffer(state[slot], holds_codes(static_cast<Slot>(slot)) ? fp32.dtype(at::kByte) : fp32,
-                              options_.optimizer_tier);
-    unit.state[slot].zero();
+    unit.state[slot] = Buffer::zeros(state[slot], holds_codes(static_cast<Slot>(slot)) ? fp32.dtype(at::kByte) : fp32,
+                                     options_.optimizer_tier);
   }
 }
 
@@ -203,6 +204,13 @@ void Store::update(const std::vector<Piece>& pieces, const std::function<void(co
     change(tensors);
     for (size_t index = 1; index < windows.size(); ++index) windows[index].put();
   });
+}
+
+void Store::discard_gradients() {
+  for (Unit& unit : units_) {
+    unit.gradients_are_zero = true;
+    if (!unit.gradients.buffer.is_offloaded()) unit.gradients.buffer.zero();
+  }
 }
 
 void Store::finish_update() {

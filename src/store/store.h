@@ -47,6 +47,9 @@ class Store {
   // Neighbours in the table, stacked along their first dimension without a copy.
   at::Tensor stacked_weight(const std::vector<ParameterId>& ids) const;
   at::Tensor gradient(ParameterId id) const;  // fp32; undefined unless the parameter is trained.
+  // Backward passes start from this multiple of the objective's gradient.
+  double gradient_scale() const { return gradient_scale_; }
+  void set_gradient_scale(double scale) { gradient_scale_ = scale; }
 
   // Carries out a fetch, put, reduce or release of weights or gradients.
   void transfer(const Instruction& instruction);
@@ -67,7 +70,8 @@ class Store {
   const std::vector<Piece>& trained_pieces() const { return trained_pieces_; }
   // Keeps what `change` does to the tensors. It must zero the gradient. A step calls it once for each trained piece,
   void update(const std::vector<Piece>& pieces, const std::function<void(const TrainedPiece&)>& change);
-  void finish_update();  // and then this.
+  void finish_update();      // and then this.
+  void discard_gradients();  // In place of both.
 
  private:
   struct Flat {
@@ -132,6 +136,7 @@ class Store {
   std::vector<Unit> units_;
   std::vector<Offsets> offsets_;
   std::vector<Piece> trained_pieces_;
+  double gradient_scale_ = 1;
 };
 
 }  // namespace drover

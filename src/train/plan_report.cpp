@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/words.h"
+#include "device/gpu.h"
 #include "plan/layouts.h"
 #include "run/loaded_model.h"
 #include "train/cadence.h"
@@ -17,8 +18,7 @@
 namespace drover {
 namespace {
 
-const char* device_name(DeviceKind device) { return std::array{"cpu", "cuda", "rocm"}[static_cast<size_t>(device)]; }
-const char* precision(const RunPlan& plan) { return plan.machine.computes_in_bf16(plan.work.config) ? "bf16" : "fp32"; }
+const char* precision(const RunPlan& plan) { return name_of(plan.machine.precision(plan.work.config)); }
 
 std::string counted(int64_t count, const char* noun) {
   return fmt::format("{} {}{}", format_count(count), noun, count == 1 ? "" : "s");
@@ -64,7 +64,10 @@ std::string largest_first(const Breakdown& breakdown) {
 std::string describe_limits(const RunPlan& plan) {
   const Machine& machine = plan.machine;
   std::vector<std::string> limits;
-  if (machine.rank_memory) limits.push_back(format_bytes(*machine.rank_memory) + " allowed by `memory_limit`");
+  if (machine.rank_memory) {
+    limits.push_back(fmt::format("{} {}", format_bytes(*machine.rank_memory),
+                                 plan.work.config.memory_limit ? "allowed by `memory_limit`" : "free on the GPU"));
+  }
   if (machine.host_memory)
     limits.push_back(fmt::format("{} {}", format_bytes(*machine.host_memory), plan.memory_source));
   return limits.empty() ? "no limit given" : fmt::format("{}", fmt::join(limits, "; "));
@@ -72,7 +75,7 @@ std::string describe_limits(const RunPlan& plan) {
 
 std::string describe_layout(const RunPlan& plan) {
   const Machine& machine = plan.machine;
-  const std::string device = fmt::format("{}, {}", device_name(machine.device), precision(plan));
+  const std::string device = fmt::format("{}, {}", name_of(machine.device), precision(plan));
   if (machine.ranks == 1) return "1 rank; " + device;
   const std::string& reason = plan.fit.layout_reason;
   return fmt::format("{} on {}; {}{}; {}", counted(machine.ranks, "rank"), counted(machine.hosts, "host"),
@@ -181,8 +184,10 @@ std::string memory_refusal(const RunPlan& plan) {
     Machine larger = machine;
     (of_rank ? larger.rank_memory : larger.host_memory) = needs.total();
     if (can_fit(plan.work, larger)) {
-      remedies.push_back(fmt::format(fmt::runtime(of_rank ? "`memory_limit: {}`" : "{} of memory on each host"),
-                                     at_least(needs.total())));
+      const char* more = !of_rank                        ? "{} of memory on each host"
+                         : plan.work.config.memory_limit ? "`memory_limit: {}`"
+                                                         : "{} free on each GPU";
+      remedies.push_back(fmt::format(fmt::runtime(more), at_least(needs.total())));
     }
   }
   if (remedies.empty()) return problem + "\nNo setting makes it fit. Use a smaller model, or more memory and disk.";
@@ -229,7 +234,12 @@ std::string plan_as_text(const RunPlan& plan) {
                                 counted(work.main_shapes().at(plan.fit.choices.micro_batch_size).tokens, "token")));
   add_line("Choices", describe_choices(plan));
   text += "\n" + memory_table(plan) + "\n";
-  add_line("Program", format_bytes(plan.fit.memory.program_bytes) + " of the workspace is the program and its data");
+  if (plan.machine.device == DeviceKind::cpu) {
+    add_line("Program", format_bytes(plan.fit.memory.program_bytes) + " of the workspace is the program and its data");
+  } else {
+    add_line("Allowed", format_bytes(plan.fit.memory.allowed_bytes) +
+                            " of the workspace is an allowance for the GPU's context, collectives and allocator");
+  }
   add_line("Limit", describe_limits(plan));
   add_line("Disk", describe_disk(plan));
   add_line("Fits", plan.fits() ? "yes" : "no");
@@ -240,7 +250,7 @@ std::string plan_as_json(const RunPlan& plan) {
   const Choices& choices = plan.fit.choices;
   const MemoryPlan& memory = plan.fit.memory;
   const Machine& machine = plan.machine;
-  Json layout = {{"device", device_name(machine.device)},
+  Json layout = {{"device", name_of(machine.device)},
                  {"precision", precision(plan)},
                  {"nproc", machine.ranks_per_host},
                  {"nnodes", machine.hosts},
@@ -282,6 +292,7 @@ std::string plan_as_json(const RunPlan& plan) {
                      {"breakdown", to_json(memory.device)},
                      {"tensor_bytes", memory.tensor_bytes},
                      {"offloaded", to_json(memory.offloaded)},
+                     {"allowance_bytes", memory.allowed_bytes},
                      {"host_memory_bytes", memory.host.total()},
                      {"host_breakdown", to_json(memory.host)},
                      {"memory_limit_bytes", to_json(machine.rank_memory)},
@@ -300,9 +311,11 @@ void log_plan(const RunPlan& plan) {
   log_info(fmt::format("Memory: {} ({}), of {}", format_bytes(memory.device.total()), largest_first(memory.device),
                        describe_limits(plan)));
   if (plan.fit.choices.offloads()) {
-    log_info(
-        fmt::format("Offloaded to {}: {}", offload_folder(plan.work.config).string(), largest_first(memory.offloaded)));
-    if (plan.machine.offload_dir_is_memory)
+    const bool on_cpu = plan.machine.device == DeviceKind::cpu;
+    log_info(fmt::format("Offloaded to {}: {}", on_cpu ? offload_folder(plan.work.config).string() : "host memory",
+                         largest_first(memory.offloaded)));
+    if (!on_cpu && plan.work.config.offload_dir) log_note("`offload_dir` has no effect on a GPU");
+    if (on_cpu && plan.machine.offload_dir_is_memory)
       log_warning("that folder is in memory. Set `offload_dir` to one on a disk.");
   }
   if (const std::optional<FreeMemory> free = free_memory(plan.machine.ranks_per_host);
@@ -314,6 +327,24 @@ void log_plan(const RunPlan& plan) {
   if (disk.checkpoints == 0 && disk.free_bytes && *disk.free_bytes - memory.disk_bytes < disk.checkpoint_bytes) {
     log_warning(fmt::format("{} has no room for a checkpoint of {}, so a run that is stopped will be lost",
                             plan.work.config.output_dir, format_bytes(disk.checkpoint_bytes)));
+  }
+}
+
+void explain_gpu_exhaustion(const RunPlan& plan, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const c10::OutOfMemoryError&) {
+    const MemoryPlan& memory = plan.fit.memory;
+    const GpuMemory used = gpu_runtime()->memory();
+    throw RunError(fmt::format(
+        "The GPU ran out of memory, though the plan fitted.\n{}Planned: {} of tensors, and an allowance of {}.\nUsed: "
+        "{} of "
+        "tensors at most, {} with the allocator's gaps, and {} by the context and other programs, of {}.\nEnd other "
+        "programs on the GPU, or set `memory_limit` below {}.",
+        memory_table(plan), format_bytes(memory.tensor_bytes), format_bytes(memory.allowed_bytes),
+        format_bytes(used.peak_tensors), format_bytes(used.peak_reserved),
+        format_bytes(used.total - used.free - used.reserved), format_bytes(used.total),
+        format_bytes(memory.device.total())));
   }
 }
 

@@ -14,4 +14,7 @@ void log_plan(const RunPlan& plan);
 // Throws NoRoomError, with the largest items and the settings that would fit.
 void require_fit(const RunPlan& plan);
 
+// Runs `work`. If a GPU runs out of memory in it, throws RunError with the plan beside what was used.
+void explain_gpu_exhaustion(const RunPlan& plan, const std::function<void()>& work);
+
 }  // namespace drover

@@ -10,6 +10,7 @@
 #include "data/batch_plan.h"
 #include "data/files/data_files.h"
 #include "data/stream.h"
+#include "device/gpu.h"
 #include "plan/optimizer_state.h"
 #include "run/loaded_model.h"
 #include "train/cadence.h"
@@ -35,12 +36,12 @@ int64_t least(const Group& world, int64_t bytes) {
 
 void describe_other_machine(const Config& config, const OtherMachine& other, RunPlan& plan) {
   Machine& machine = plan.machine;
-  machine.device = other.device;
+  machine.device = other.device.value_or(machine.device);
   machine.hosts = other.hosts;
   machine.ranks_per_host = other.ranks_per_host;
   machine.ranks = other.hosts * other.ranks_per_host;
   machine.host_memory = other.host_memory;
-  machine.fast_bf16 = machine.fast_bf16 || other.device != DeviceKind::cpu;
+  machine.fast_bf16 = machine.fast_bf16 || machine.device != DeviceKind::cpu;
   if (!config.threads) machine.threads = std::max<int64_t>(1, machine.threads / other.ranks_per_host);
   plan.memory_source = "allowed by --host-memory-limit";
 }
@@ -62,6 +63,12 @@ void measure_free_memory(const Job& job, RunPlan& plan) {
   // The rest is for page tables, for files on their way to disk, and for the plan's own error.
   plan.machine.host_memory = least(job.world(), free->bytes / 20 * 19);
   plan.memory_source = free->source;
+}
+
+// The plan counts the context, which has been made by now.
+int64_t usable_gpu_memory() {
+  const GpuMemory memory = gpu_runtime()->memory();
+  return std::min(memory.total, memory.free + memory.reserved + gpu_allowance::context / 4);
 }
 
 int64_t bytes_of_checkpoints(const fs::path& output_dir) {
@@ -133,7 +140,7 @@ RunPlan start_plan(const PreparedRun& run, const Job& job, const std::optional<O
                 .table = blueprint.table(),
                 .rules = match_partition_rules(config.partition_rules, blueprint.table()),
                 .data_bytes = tokenizer_bytes(blueprint)},
-               ops::local_machine(config)};
+               other && other->device ? ops::local_cpu(config) : ops::local_machine(config)};
   for (const Companion& companion : run.companions) {
     const Blueprint& other_model = *companion.blueprint;
     plan.work.companions.push_back({companion.name(), other_model.description(), other_model.table(),
@@ -150,7 +157,12 @@ RunPlan start_plan(const PreparedRun& run, const Job& job, const std::optional<O
     if (const int64_t tokens = run.companions[index].text_tokens; tokens > 0)
       plan.work.companions[index].shapes = full_row_shapes(tokens, texts);
   }
-  if (machine.device == DeviceKind::cpu && !machine.rank_memory && !machine.host_memory) measure_free_memory(job, plan);
+  if (machine.device == DeviceKind::cpu) {
+    if (!machine.rank_memory && !machine.host_memory) measure_free_memory(job, plan);
+  } else if (!other || !other->device) {
+    if (!machine.rank_memory) machine.rank_memory = least(job.world(), usable_gpu_memory());
+    if (!machine.host_memory) measure_free_memory(job, plan);
+  }
   return plan;
 }
 
@@ -221,7 +233,10 @@ RunPlan plan_training(const PreparedRun& run, const PlanRequest& request) {
   work.data_bytes += request.has_data ? sample_bytes(run.data.train) : unread_data_bytes(config);
   if (config.trl.ptx_coef > 0) add_mixed_in(run, plan);
   add_evaluation(run.data.evaluation, plan);
-  if (config.streams()) work.data_bytes += std::max(planned_stream_bytes(config), request.stream_bytes_seen);
+  if (config.streams()) {
+    work.data_bytes += std::max(planned_stream_bytes(config), request.stream_bytes_seen);
+    if (plan.machine.device != DeviceKind::cpu) work.data_bytes += planned_stream_buffer_bytes(config);  // Made ahead.
+  }
   const int64_t steps_per_epoch = request.batches != nullptr ? request.batches->steps_per_epoch() : plan.steps;
   plan.disk = plan_disk(run, Cadence(config, plan.steps, steps_per_epoch));
   if (!request.machine || request.machine->has_these_disks)

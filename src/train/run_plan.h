@@ -8,7 +8,7 @@ namespace drover {
 
 // A machine other than this one, of whose memory and disks only this is known. `memory_limit` is each rank's.
 struct OtherMachine {
-  DeviceKind device = DeviceKind::cpu;
+  std::optional<DeviceKind> device;  // Unset: as here.
   int64_t ranks_per_host = 1;
   int64_t hosts = 1;
   std::optional<int64_t> host_memory;

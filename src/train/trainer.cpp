@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "base/stop_signals.h"
 #include "base/words.h"
-#include "report/memory.h"
 #include "train/evaluation.h"
 
 namespace drover {
@@ -86,8 +85,11 @@ void Trainer::take_step() {
   job_.set_step(step);
   job_.now_doing("starting the step");
   const StepRows rows = fetch_rows(step);
+  // On a CPU, that work would only take cores from the step.
+  if (!parts_.method.model().device().is_cpu()) parts_.rows.look_past(step);
   StepMetrics metrics = parts_.method.take_step(step, rows, parts_.rates.rate(step));
   metrics.step = step;
+  if (config_.fp16) metrics.figures.emplace_back("loss_scale", parts_.method.model().loss_scale().value());
   metrics.epoch = static_cast<double>(step) / static_cast<double>(parts_.rows.steps_per_epoch());
   metrics.learning_rate = parts_.rates.rate(step);
   metrics.flops /= static_cast<double>(job_.world().size());
@@ -95,7 +97,8 @@ void Trainer::take_step() {
   state_.step = step;
   state_.is_evaluated = false;
 
-  metrics.peak_memory_bytes = std::llround(job_.world().max(static_cast<double>(peak_memory_bytes())));
+  metrics.peak_memory_bytes =
+      std::llround(job_.world().max(static_cast<double>(parts_.method.model().peak_memory_bytes())));
   metrics.step_time = clock.seconds();
   if (parts_.metrics != nullptr) report(metrics);
   watch_loss(metrics.loss);

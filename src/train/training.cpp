@@ -105,41 +105,45 @@ void train(Config config, const Job& job, bool overwrite) {
                                    keeps_micro_batch);
   job.set_planned_bytes(plan.fit.memory.device.total());
 
-  const std::unique_ptr<Method> method = make_method({run, job, plan.fit, &rows, resumed ? &*resumed : nullptr});
-  const LoadedModel& model = method->model();
-  method->identify(identity);
-  if (resumed) check_same_run(*resumed, identity, config);
-  method->load();
-  if (world.leads()) warn_of_untrainable_tokens(blueprint, model.initial_weights(), rows.known_samples());
-  const RunState start = resumed ? announce_resume(*resumed, identity, config) : RunState();
+  explain_gpu_exhaustion(plan, [&] {
+    const std::unique_ptr<Method> method = make_method({run, job, plan.fit, &rows, resumed ? &*resumed : nullptr});
+    const LoadedModel& model = method->model();
+    method->identify(identity);
+    if (resumed) check_same_run(*resumed, identity, config);
+    method->load();
+    if (world.leads()) warn_of_untrainable_tokens(blueprint, model.initial_weights(), rows.known_samples());
+    const RunState start = resumed ? announce_resume(*resumed, identity, config) : RunState();
 
-  world.barrier();
-  defer_stop_signals(world.size() == 1);
-  folder.begin();
-  std::optional<MetricsFile> metrics;
-  if (world.leads())
-    metrics.emplace(config.output_dir, resumed ? std::optional(resumed->folder) : std::nullopt, config.has_rollouts());
-  const auto write_files = [&](const fs::path& checkpoint) {
-    job.now_doing("saving a checkpoint");
-    method->write_state(checkpoint);
-    if (metrics) metrics->copy_to(checkpoint);
-    if (world.leads()) rows.save(checkpoint);
-  };
-  CheckpointKeeper checkpoints(config, {.manifest = {start, identity, config_to_json(config),
-                                                     model.initial_weights().sources().base_type, model.export_type()},
-                                        .start_is_saved = folder.holds_start(),
-                                        .bytes_needed = plan.disk.checkpoint_bytes + plan.disk.export_bytes,
-                                        .write_files = write_files,
-                                        .writers = world});
-  Trainer trainer({*method, run.data, rows, rates, metrics ? &*metrics : nullptr, checkpoints, clock}, start);
-  const int64_t result_step = trainer.run();
-  folder.end(model, result_step, trainer.state().step);
-  checkpoints.remove_timed(trainer.state());
+    world.barrier();
+    defer_stop_signals(world.size() == 1);
+    folder.begin();
+    std::optional<MetricsFile> metrics;
+    if (world.leads())
+      metrics.emplace(config.output_dir, resumed ? std::optional(resumed->folder) : std::nullopt,
+                      config.has_rollouts());
+    const auto write_files = [&](const fs::path& checkpoint) {
+      job.now_doing("saving a checkpoint");
+      method->write_state(checkpoint);
+      if (metrics) metrics->copy_to(checkpoint);
+      if (world.leads()) rows.save(checkpoint);
+    };
+    CheckpointKeeper checkpoints(
+        config, {.manifest = {start, identity, config_to_json(config), model.initial_weights().sources().base_type,
+                              model.export_type()},
+                 .start_is_saved = folder.holds_start(),
+                 .bytes_needed = plan.disk.checkpoint_bytes + plan.disk.export_bytes,
+                 .write_files = write_files,
+                 .writers = world});
+    Trainer trainer({*method, run.data, rows, rates, metrics ? &*metrics : nullptr, checkpoints, clock}, start);
+    const int64_t result_step = trainer.run();
+    folder.end(model, result_step, trainer.state().step);
+    checkpoints.remove_timed(trainer.state());
 
-  const int64_t peak = std::llround(world.max(static_cast<double>(peak_memory_bytes())));
-  log_info(fmt::format("Saved the {} to {} after {}, with at most {} of memory{}",
-                       blueprint.lora() ? "adapter" : "model", config.output_dir, format_duration(clock.seconds()),
-                       format_bytes(peak), world.size() > 1 ? " on a rank" : ""));
+    const int64_t peak = std::llround(world.max(static_cast<double>(model.peak_memory_bytes())));
+    log_info(fmt::format("Saved the {} to {} after {}, with at most {} of memory{}",
+                         blueprint.lora() ? "adapter" : "model", config.output_dir, format_duration(clock.seconds()),
+                         format_bytes(peak), world.size() > 1 ? " on a rank" : ""));
+  });
 }
 
 }  // namespace drover

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from conftest import MODE
 from tiny_models import NOT_TRAINED, ROW_TOKENS, SAMPLES_PER_ROW, load_model, random_samples, read_tensors, trainable
 from torch.nn.utils.rnn import pad_sequence
 from transformers import get_scheduler
@@ -93,6 +94,8 @@ class Job:
 
     def config(self, **settings):
         settings = DEFAULTS | {"base_model": self.model, "datasets": self.dataset(SAMPLES)} | settings
+        if MODE.plain_kernels:
+            settings.setdefault("fused_kernels", False)
         plain = json.loads(json.dumps(settings, default=str))
         config = self.new_path("config.yaml")
         config.write_text(yaml.safe_dump({key: value for key, value in plain.items() if value is not None}))
@@ -236,14 +239,16 @@ def assert_equal(actual, expected, tolerance=TOLERANCE):
 
 
 def assert_identical(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+    """A GPU adds in no fixed order."""
+    slack = TOLERANCE if MODE.on_gpu else 0
+    torch.testing.assert_close(actual, expected, rtol=slack, atol=slack)
 
 
 def assert_identical_runs(actual, expected):
     """Bit for bit, and with each step once."""
     assert_identical(read_tensors(actual.output), read_tensors(expected.output))
     for field in ("step", "epoch", "loss", "grad_norm", "learning_rate", "tokens", "eval_loss"):
-        assert actual.column(field) == expected.column(field), field
+        assert actual.column(field) == pytest.approx(expected.column(field), rel=TOLERANCE * MODE.on_gpu, abs=0), field
 
 
 def assert_same_training(actual, expected, tolerance=TOLERANCE):

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -111,12 +112,47 @@ def test_bad_input_is_told_once(job):
     assert message.count("each rank needs") == 1
 
 
-def test_torchrun_is_refused_with_the_command_to_use(job, drover):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
-    config = job.config(**SHORT, output_dir="out")
-    result = drover("train", config, launcher=torchrun, code=1)
-    assert f"`drover train {config} --nproc 2`" in result.stderr and "exitcode: 2" in result.stderr
-    assert not (job.folder / "out").exists()
+def torchrun(ranks):
+    return [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}", "--no-python"]
+
+
+def test_torchrun_starts_the_same_job(job, drover):
+    result = drover("train", job.config(**SHORT, output_dir="out"), launcher=torchrun(2))
+    assert "2 ranks on 1 host" in result.stderr
+    assert_identical_runs(Run(job.folder / "out"), job.train("--nproc", 2, **SHORT))
+
+
+def test_gpus_meet_under_torchrun(job, drover, stand_in):
+    result = drover("train", job.config(**SHORT, output_dir="out"), launcher=torchrun(2))
+    assert "cuda, fp32" in result.stderr
+    assert_identical_runs(Run(job.folder / "out"), job.train("--nproc", 2, **SHORT))
+
+
+def start_by_hand(drover, config):
+    """Two ranks with torchrun's variables and no launcher, so that rank 0 serves the store."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    job = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    return [drover.start("train", config, env=job | {"RANK": str(rank)}) for rank in range(2)]
+
+
+def test_bad_input_is_told_once_through_the_store(job, drover):
+    ranks = start_by_hand(drover, job.config(**SHORT, warmup_stpes=5))
+    assert ["warmup_steps" in rank.communicate()[1] for rank in ranks] == [True, False]
+    assert [rank.returncode for rank in ranks] == [2, 2]
+
+
+def test_the_store_carries_the_heartbeat(job, drover):
+    first, second = start_by_hand(drover, job.config(**ENDLESS, ddp_timeout=1))
+    wait_for(first, "Training")
+    second.kill()
+    assert "Rank 1 has shown no sign of life" in first.communicate()[1] and first.returncode == 1
+
+
+def test_a_world_size_without_an_address_is_refused(job, drover):
+    result = drover("train", job.config(**SHORT), env={"WORLD_SIZE": "2", "RANK": "0"}, code=2)
+    assert "MASTER_ADDR" in result.stderr
 
 
 def test_slurm_starts_ranks_only_with_srun_and_pmix(job, drover):

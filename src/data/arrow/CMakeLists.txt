@@ -1,3 +1,8 @@
+if(NOT DROVER_WITH_ARROW)
+  file(REMOVE ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/libdrover_arrow.so)
+  return()
+endif()
+
 # Arrow brings some 130 shared libraries and 30 MiB of memory with it, so it is loaded only when a file needs it.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.h)
 add_library(drover_arrow MODULE ${sources})

@@ -1,3 +1,5 @@
 drover_library(data_files PUBLIC drover_config
                PRIVATE drover_hub simdjson::simdjson Iconv::Iconv ZLIB::ZLIB PkgConfig::zstd ${CMAKE_DL_LIBS})
-add_dependencies(drover_data_files drover_arrow)
+if(DROVER_WITH_ARROW)
+  add_dependencies(drover_data_files drover_arrow)
+endif()

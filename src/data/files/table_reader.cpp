@@ -60,7 +60,7 @@ const ArrowModule* load_arrow_module() {
   if (entry != nullptr) return reinterpret_cast<decltype(&drover_arrow_module)>(entry)();
   throw RunError(
       fmt::format("Parquet, Arrow and CSV files need a module that cannot be loaded ({}). Keep it beside the "
-                  "program, or run `make build` again.",
+                  "program, build with -DDROVER_WITH_ARROW=ON, or use JSON Lines.",
                   ::dlerror()));
 }
 

@@ -38,15 +38,6 @@ void dropout_add(const Matrix& x, const Matrix& residual, const Dropout& dropout
 // sums[column] += the sum of that column.
 void add_column_sums(const Matrix& x, float* sums);
 
-// A row holds columns / width groups, each normalised alone: one for a whole row, or one for each head.
-struct Norm {
-  int64_t width = 0;
-  float epsilon = 0;
-  bool subtract_mean = false;     // LayerNorm; otherwise RMSNorm.
-  const float* weight = nullptr;  // [width]
-  const float* bias = nullptr;    // [width], or null.
-};
-
 void norm_forward(const Matrix& x, const Norm& norm, const Matrix& out);
 // Works out the statistics again from `x`. Writes or, with `accumulate`, adds to `x_grad`, which may be `out_grad`.
 // Adds to `weight_grad` and `bias_grad`; either may be null.
@@ -96,12 +87,6 @@ double sum_of_squares(const float* values, int64_t count);
 // `working_copy` unless that is null.
 void adamw(const AdamWStep& step, int64_t count, float* weight, float* gradient, float* first_moment,
            float* second_moment, void* working_copy);
-
-// Of contiguous [rows, columns] weights, as kernels/quantised.h has them.
-struct ByteMoment {
-  uint8_t* codes = nullptr;
-  float* scales = nullptr;
-};
 
 // The same. The update uses the new moments before they are rounded.
 void adamw_8bit(const AdamWStep& step, int64_t rows, int64_t columns, float* weight, float* gradient,

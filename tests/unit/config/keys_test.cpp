@@ -241,7 +241,10 @@ TEST(Keys, BadSettingsAreRefusedWithPlaceAndRemedy) {
            {"adapter: qlora\nload_in_4bit: false", "Write `adapter: lora`"},
            {"adapter: lora\nload_in_4bit: true\nload_in_8bit: true", "Keep one of them"},
            {"adapter: qlora\nbnb_config_kwargs: {bnb_4bit_quant_type: fp4}", "Use `nf4`"},
-           {"device: cuda", "`device: cuda` is not supported"},
+           {"device: tpu", "`device: tpu` is not supported"},
+           {"device: cuda:1", "CUDA_VISIBLE_DEVICES"},
+           {"fp16: true\nbf16: true", "`fp16` does not go with `bf16`"},
+           {"fp16: false\ndeepspeed: {fp16: {enabled: true}}", "fp16"},
            {"chat_template: jamba", "give one in `chat_template_jinja`"},
            {"save_strategy: epoch\nsave_steps: 5", "does not go with `save_steps`"},
            {"save_steps: 5\nsaves_per_epoch: 1", "does not go with `saves_per_epoch`"},
@@ -294,8 +297,8 @@ TEST(Keys, BadSettingsAreRefusedWithPlaceAndRemedy) {
 }
 
 TEST(Keys, AllProblemsAreListedAtOnce) {
-  EXPECT_THAT(input_error([] { load_file("seed: x\nfp16: true\nseed: 2\ndatasets:\n- pth: a\n", {"--threads=0"}); }),
-              AllOf(HasSubstr("7 problems"), HasSubstr(":1: `seed`"), HasSubstr(":2: `fp16`"), HasSubstr(":3: `seed`"),
+  EXPECT_THAT(input_error([] { load_file("seed: x\ngptq: true\nseed: 2\ndatasets:\n- pth: a\n", {"--threads=0"}); }),
+              AllOf(HasSubstr("7 problems"), HasSubstr(":1: `seed`"), HasSubstr(":2: `gptq`"), HasSubstr(":3: `seed`"),
                     HasSubstr(":5: `pth`"), HasSubstr("--threads: "), HasSubstr("`base_model` is not set")));
 }
 

@@ -62,5 +62,14 @@ TEST(Arena, StaysUsableAfterRunningOut) {
   EXPECT_NE(arena.allocate(1), nullptr);
 }
 
+TEST(Arena, KnowsWhichMemoryWasNeverUsed) {
+  Arena arena;
+  void* const first = arena.allocate(1000);
+  EXPECT_TRUE(arena.is_untouched(first));
+  arena.release(first);
+  EXPECT_FALSE(arena.is_untouched(arena.allocate(5000)));
+  EXPECT_TRUE(arena.is_untouched(arena.allocate(10)));
+}
+
 }  // namespace
 }  // namespace drover

@@ -7,12 +7,11 @@
 namespace drover {
 namespace {
 
-TEST(Buffer, BehavesAlikeOnTheDeviceInHostMemoryAndInAFile) {
+TEST(Buffer, BehavesAlikeOnTheDeviceAndInAFile) {
   const testing::ScratchFolder folder;
-  const auto host = make_host_tier();
   const auto file = make_file_tier(folder.path(), 0);
   EXPECT_TRUE(fs::is_empty(folder.path()));
-  for (LowerTier* tier : {static_cast<LowerTier*>(nullptr), host.get(), file.get()}) {
+  for (LowerTier* tier : {static_cast<LowerTier*>(nullptr), file.get()}) {
     const Buffer neighbour(7, at::kFloat, tier);
     const Buffer buffer(10, at::kBFloat16, tier);
     buffer.zero();

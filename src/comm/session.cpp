@@ -1,4 +1,4 @@
-#include "comm/mpi_session.h"
+#include "comm/session.h"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -15,7 +15,7 @@
 #include "base/progress.h"
 #include "base/stop_signals.h"
 #include "base/words.h"
-#include "comm/mpi_exchange.h"
+#include "comm/wire_exchange.h"
 
 namespace drover {
 namespace {
@@ -24,45 +24,57 @@ using namespace std::chrono_literals;
 
 constexpr double seconds_between_beats = 0.05;
 
-// Travels apart from tensors, on a communicator of its own.
+// Travels apart from tensors.
 struct Notice {
   bool is_outcome = false;  // Otherwise a heartbeat.
   int outcome = 0;
   RankStatus status;
 };
 
-class Session final : public MpiSession {
+class WireSession final : public Session {
  public:
-  Session(RankStatus& status, double timeout, bool is_supervised)
-      : status_(status), timeout_(std::max(timeout, 10 * seconds_between_beats)), is_supervised_(is_supervised) {
-    int level = 0;
-    mpi().init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
-    if (level < MPI_THREAD_SERIALIZED) throw RunError("This MPI library cannot be called from two threads in turn.");
-    mpi().comm_rank(mpi().world, &rank_);
-    mpi().comm_size(mpi().world, &size_);
-    mpi().comm_dup(mpi().world, &notices_);
-    find_neighbours();
-    outcomes_.resize(size_);
-    thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
-  }
+  WireSession(std::unique_ptr<Wire> wire, RankStatus& status, double timeout, bool is_supervised)
+      : wire_(std::move(wire)),
+        status_(status),
+        timeout_(std::max(timeout, 10 * seconds_between_beats)),
+        is_supervised_(is_supervised),
+        rank_(wire_->rank()),
+        size_(wire_->size()),
+        outcomes_(size_),
+        thread_([this](const std::stop_token& stop) { on_the_wire([&] { serve(stop); }); }) {}
 
   int64_t rank() const override { return rank_; }
   int64_t size() const override { return size_; }
-  std::vector<int64_t> ranks_on_this_host() const override { return {neighbours_.begin(), neighbours_.end()}; }
+  std::vector<int64_t> ranks_on_this_host() const override { return wire_->ranks_on_this_host(); }
 
   std::shared_ptr<Exchange> start(std::vector<Parcel> sends, std::vector<Parcel> receives,
                                   std::shared_ptr<Exchange> after) override {
-    const auto exchange = std::make_shared<MpiExchange>(std::move(sends), std::move(receives),
-                                                        std::static_pointer_cast<MpiExchange>(std::move(after)),
-                                                        [this](MpiExchange& awaited) { wait_for(awaited); });
+    const auto exchange = std::make_shared<WireExchange>(
+        *wire_, std::move(sends), std::move(receives), std::static_pointer_cast<WireExchange>(std::move(after)),
+        [this](WireExchange& awaited) { on_the_wire([&] { wait_for(awaited); }); });
     const std::scoped_lock lock(mutex_);
     active_.push_back(exchange);
-    exchange->advance();
+    on_the_wire([&] { exchange->advance(); });
     if (is_idle_) has_work_.notify_one();
     return exchange;
   }
 
   std::vector<int> share_outcome(int outcome) override {
+    return on_the_wire([&] { return tell_and_hear(outcome); });
+  }
+
+  void add_watch(GpuWatch watch) override {
+    const std::scoped_lock lock(mutex_);
+    gpu_watches_.push_back(std::move(watch));
+  }
+
+  void finalize() override {
+    thread_ = {};
+    wire_->finalize();
+  }
+
+ private:
+  std::vector<int> tell_and_hear(int outcome) {
     std::unique_lock lock(mutex_);
     const size_t round = outcomes_[rank_].size();
     outcomes_[rank_].push_back(outcome);
@@ -81,20 +93,33 @@ class Session final : public MpiSession {
     return all;
   }
 
-  void finalize() override {
-    thread_ = {};
-    mpi().finalize();
+  // Without the wire, no rank can be told.
+  template <class Work>
+  std::invoke_result_t<Work> on_the_wire(const Work& work) {
+    try {
+      return work();
+    } catch (const RunError& error) {
+      if (status_.exit_code >= 0) ::_exit(status_.exit_code);
+      end_alone(error.what());
+    }
   }
 
- private:
-  void find_neighbours() {
-    MPI_Comm host = nullptr;
-    mpi().comm_split_type(mpi().world, MPI_COMM_TYPE_SHARED, rank_, mpi().no_info, &host);
-    int count = 0;
-    mpi().comm_size(host, &count);
-    neighbours_.resize(count);
-    mpi().allgather(&rank_, sizeof rank_, mpi().byte, neighbours_.data(), sizeof rank_, mpi().byte, host);
-    mpi().comm_free(&host);
+  [[noreturn]] void end_alone(const std::string& message) {
+    log_error(message);
+    status_.exit_code = 1;
+    ::_exit(1);
+  }
+
+  // Returns whether to give up.
+  bool check_gpus() {
+    constexpr double patience = 5;
+    for (const GpuWatch& watch : gpu_watches_) {
+      if (const std::string failure = watch.failure(); !failure.empty())
+        end_alone(fmt::format("rank {}: {}", rank_, failure));
+    }
+    const auto has_failed = [](const std::vector<int>& said) { return !said.empty() && said.front() == 1; };
+    if (!since_failure_ && std::ranges::any_of(outcomes_, has_failed)) since_failure_.emplace();
+    return !gpu_watches_.empty() && outcomes_[rank_].empty() && since_failure_ && since_failure_->seconds() > patience;
   }
 
   bool advance_all() {
@@ -104,7 +129,7 @@ class Session final : public MpiSession {
   }
 
   // Exchanges leave `active_` here, so that tensors are freed where the plan counts on it.
-  void wait_for(MpiExchange& awaited) {
+  void wait_for(WireExchange& awaited) {
     constexpr double spinning_seconds = 0.002;
     constexpr double seconds_for_last_messages = 0.3;
     const std::scoped_lock lock(mutex_);
@@ -124,7 +149,7 @@ class Session final : public MpiSession {
       }
       if (since_contact_.seconds() > 0.01) keep_in_touch();
     }
-    for (MpiExchange* done = &awaited; done != nullptr; done = done->predecessor()) {
+    for (WireExchange* done = &awaited; done != nullptr; done = done->predecessor()) {
       std::erase_if(active_, [&](const auto& exchange) { return exchange.get() == done; });
     }
   }
@@ -136,25 +161,25 @@ class Session final : public MpiSession {
       for (const Stopwatch burst; advance_all() && burst.seconds() < 0.005;) {
       }
       keep_in_touch();
-      is_idle_ = std::ranges::all_of(active_, &MpiExchange::is_done);
+      if (check_gpus()) {
+        const std::function<void()> give_up = gpu_watches_.front().give_up;
+        lock.unlock();
+        return give_up();
+      }
+      is_idle_ = std::ranges::all_of(active_, &WireExchange::is_done);
       has_work_.wait_for(lock, is_idle_ ? 30ms : 1ms);
     }
   }
 
   void send(const Notice& notice, int peer) {
     auto& [request, kept] = outgoing_.emplace_back(nullptr, notice);
-    mpi().isend(&kept, sizeof kept, mpi().byte, peer, 0, notices_, &request);
+    request = wire_->send_notice(&kept, sizeof kept, peer);
   }
 
   void read_notices() {
-    for (MPI_Status envelope;;) {
-      int has_one = 0;
-      mpi().iprobe(MPI_ANY_SOURCE, 0, notices_, &has_one, &envelope);
-      if (has_one == 0) return;
-      Notice notice;
-      mpi().recv(&notice, sizeof notice, mpi().byte, envelope.MPI_SOURCE, 0, notices_, MPI_STATUS_IGNORE);
-      if (notice.is_outcome) outcomes_[envelope.MPI_SOURCE].push_back(notice.outcome);
-      if (envelope.MPI_SOURCE != watched()) continue;
+    for (Notice notice; const std::optional<int> sender = wire_->take_notice(&notice, sizeof notice);) {
+      if (notice.is_outcome) outcomes_[*sender].push_back(notice.outcome);
+      if (*sender != watched()) continue;
       watched_status_ = notice.status;
       silence_ = 0;
     }
@@ -167,7 +192,7 @@ class Session final : public MpiSession {
     // Time in which this rank was itself stopped, as when a whole job is suspended, says nothing of the other.
     silence_ += std::min(std::exchange(since_contact_, {}).seconds(), 2 * seconds_between_beats);
     read_notices();
-    while (!outgoing_.empty() && mpi().is_complete(outgoing_.front().first)) outgoing_.pop_front();
+    while (!outgoing_.empty() && wire_->is_complete(outgoing_.front().first)) outgoing_.pop_front();
     if (outgoing_.empty() && since_beat_.seconds() >= seconds_between_beats && outcomes_[rank_].size() < 2) {
       send({.status = status_}, (rank_ + size_ - 1) % size_);
       since_beat_ = {};
@@ -184,41 +209,41 @@ class Session final : public MpiSession {
                             watched_status_.where(), watched_status_.memory_hint()));
     }
     if (silence_ < timeout_) return;
-    log_error(
-        fmt::format("Rank {} has shown no sign of life for {} (`ddp_timeout`). It was last heard {}. Check its host "
-                    "and the network, and resume from the last checkpoint.",
-                    watched(), format_duration(silence_), watched_status_.where()));
+    const std::string message = fmt::format(
+        "Rank {} has shown no sign of life for {} (`ddp_timeout`). It was last heard {}. Check its host "
+        "and the network, and resume from the last checkpoint.",
+        watched(), format_duration(silence_), watched_status_.where());
     send({true, 1, status_}, (rank_ + size_ - 1) % size_);  // Or this rank would be reported as lost too.
-    status_.exit_code = 1;
-    ::_exit(1);
+    end_alone(message);
   }
 
+  std::unique_ptr<Wire> wire_;
   RankStatus& status_;
   double timeout_;
   bool is_supervised_;
-  int rank_ = 0;
-  int size_ = 1;
-  std::vector<int> neighbours_;
-  MPI_Comm notices_ = nullptr;
+  int rank_;
+  int size_;
 
-  std::mutex mutex_;  // Over all below, and every call to MPI.
+  std::mutex mutex_;  // Over all below, and every call to the wire.
   std::condition_variable has_work_;
   bool is_idle_ = false;
-  std::list<std::shared_ptr<MpiExchange>> active_;
-  std::list<std::pair<MPI_Request, Notice>> outgoing_;
+  std::list<std::shared_ptr<WireExchange>> active_;
+  std::list<std::pair<Wire::Request, Notice>> outgoing_;
   std::vector<std::vector<int>> outcomes_;  // Of each rank, round by round.
   RankStatus watched_status_;
   double silence_ = 0;
   bool has_told_of_loss_ = false;
   Stopwatch since_contact_;
   Stopwatch since_beat_;
+  std::vector<GpuWatch> gpu_watches_;
+  std::optional<Stopwatch> since_failure_;
   std::jthread thread_;
 };
 
 }  // namespace
 
-MpiSession* start_mpi(RankStatus& status, double timeout, bool is_supervised) {
-  return new Session(status, timeout, is_supervised);
+Session* start_session(std::unique_ptr<Wire> wire, RankStatus& status, double timeout, bool is_supervised) {
+  return new WireSession(std::move(wire), status, timeout, is_supervised);
 }
 
 }  // namespace drover

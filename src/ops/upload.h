@@ -11,9 +11,11 @@ namespace drover {
 
 template <typename Value>
 at::Tensor upload(const std::vector<Value>& values, at::Device device) {
-  const at::Tensor host = at::empty({std::ssize(values)}, c10::CppTypeToScalarType<Value>::value);
+  // Pinned memory lets the copy go on in the background, and LibTorch keeps it until that has ended.
+  const at::Tensor host = at::empty(
+      {std::ssize(values)}, at::TensorOptions(c10::CppTypeToScalarType<Value>::value).pinned_memory(!device.is_cpu()));
   std::ranges::copy(values, host.data_ptr<Value>());
-  return host.to(device);
+  return host.to(device, /*non_blocking=*/true);
 }
 
 // Waits for the device.

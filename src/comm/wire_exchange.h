@@ -1,25 +1,25 @@
-// One exchange over MPI's point-to-point calls. Whichever thread holds the session's lock may advance it.
+// One exchange as messages on a wire. Whichever thread holds the session's lock may advance it.
 #pragma once
 
 #include <deque>
 #include <functional>
 
-#include "comm/mpi_library.h"
 #include "comm/transport.h"
+#include "comm/wire.h"
 
 namespace drover {
 
-class MpiExchange final : public Exchange {
+class WireExchange final : public Exchange {
  public:
-  MpiExchange(std::vector<Parcel> sends, std::vector<Parcel> receives, std::shared_ptr<MpiExchange> after,
-              std::function<void(MpiExchange&)> wait);
+  WireExchange(Wire& wire, std::vector<Parcel> sends, std::vector<Parcel> receives, std::shared_ptr<WireExchange> after,
+               std::function<void(WireExchange&)> wait);
 
   void wait() override { wait_(*this); }
 
   // Does what can be done without waiting. Returns whether there was anything.
   bool advance();
   bool is_done() const { return is_started_ && requests_.empty() && additions_.empty(); }
-  MpiExchange* predecessor() const { return after_.get(); }
+  WireExchange* predecessor() const { return after_.get(); }
   std::vector<int> awaited_ranks() const;
 
  private:
@@ -30,19 +30,20 @@ class MpiExchange final : public Exchange {
     int bytes;
   };
 
-  static std::vector<Message> messages_of(const Parcel& parcel);
+  std::vector<Message> messages_of(const Parcel& parcel) const;
   void begin();
   bool advance_addition();
 
+  Wire& wire_;
   std::vector<Parcel> sends_;
   std::vector<Parcel> receives_;
-  std::shared_ptr<MpiExchange> after_;
-  std::function<void(MpiExchange&)> wait_;
+  std::shared_ptr<WireExchange> after_;
+  std::function<void(WireExchange&)> wait_;
   bool is_started_ = false;
-  std::deque<std::pair<MPI_Request, int>> requests_;  // With the peer.
+  std::deque<std::pair<Wire::Request, int>> requests_;  // With the peer.
   // What is added comes a message at a time, which bounds the memory and fixes the order.
   std::deque<Message> additions_;
-  MPI_Request addition_ = nullptr;
+  Wire::Request addition_ = nullptr;
   std::vector<float> addend_;
 };
 

@@ -1,15 +1,19 @@
-#include "comm/mpi_exchange.h"
+#include "comm/wire_exchange.h"
 
 #include <algorithm>
 
 namespace drover {
 
-MpiExchange::MpiExchange(std::vector<Parcel> sends, std::vector<Parcel> receives, std::shared_ptr<MpiExchange> after,
-                         std::function<void(MpiExchange&)> wait)
-    : sends_(std::move(sends)), receives_(std::move(receives)), after_(std::move(after)), wait_(std::move(wait)) {}
+WireExchange::WireExchange(Wire& wire, std::vector<Parcel> sends, std::vector<Parcel> receives,
+                           std::shared_ptr<WireExchange> after, std::function<void(WireExchange&)> wait)
+    : wire_(wire),
+      sends_(std::move(sends)),
+      receives_(std::move(receives)),
+      after_(std::move(after)),
+      wait_(std::move(wait)) {}
 
-std::vector<MpiExchange::Message> MpiExchange::messages_of(const Parcel& parcel) {
-  const size_t most_bytes = size_t{1} << (parcel.adds ? 19 : 26);
+std::vector<WireExchange::Message> WireExchange::messages_of(const Parcel& parcel) const {
+  const size_t most_bytes = parcel.adds ? size_t{1} << 19 : wire_.largest_message();
   const size_t bytes = parcel.tensor.nbytes();
   std::vector<Message> messages;
   for (size_t done = 0; done < bytes; done += most_bytes) {
@@ -19,11 +23,11 @@ std::vector<MpiExchange::Message> MpiExchange::messages_of(const Parcel& parcel)
   return messages;
 }
 
-void MpiExchange::begin() {
+void WireExchange::begin() {
   is_started_ = true;
   for (const Parcel& parcel : sends_) {
     for (const auto& [peer, tag, data, bytes] : messages_of(parcel)) {
-      mpi().isend(data, bytes, mpi().byte, peer, tag, mpi().world, &requests_.emplace_back(nullptr, peer).first);
+      requests_.emplace_back(wire_.send(data, bytes, peer, tag), peer);
     }
   }
   for (const Parcel& parcel : receives_) {
@@ -32,21 +36,20 @@ void MpiExchange::begin() {
         additions_.push_back(message);
         continue;
       }
-      mpi().irecv(message.data, message.bytes, mpi().byte, message.peer, message.tag, mpi().world,
-                  &requests_.emplace_back(nullptr, message.peer).first);
+      requests_.emplace_back(wire_.receive(message.data, message.bytes, message.peer, message.tag), message.peer);
     }
   }
 }
 
-bool MpiExchange::advance_addition() {
+bool WireExchange::advance_addition() {
   if (additions_.empty()) return false;
   const Message& next = additions_.front();
   const size_t count = next.bytes / sizeof(float);
   if (addition_ == nullptr) {
     addend_.resize(std::max(addend_.size(), count));
-    mpi().irecv(addend_.data(), next.bytes, mpi().byte, next.peer, next.tag, mpi().world, &addition_);
+    addition_ = wire_.receive(addend_.data(), next.bytes, next.peer, next.tag);
   }
-  if (!mpi().is_complete(addition_)) return false;
+  if (!wire_.is_complete(addition_)) return false;
   auto* const sums = reinterpret_cast<float*>(next.data);
   std::transform(sums, sums + count, addend_.begin(), sums, std::plus());
   additions_.pop_front();
@@ -54,21 +57,21 @@ bool MpiExchange::advance_addition() {
   return true;
 }
 
-bool MpiExchange::advance() {
+bool WireExchange::advance() {
   if (!is_started_) {
     if (after_ && !after_->is_done()) return false;
     begin();
     return true;
   }
   bool advanced = advance_addition();
-  while (!requests_.empty() && mpi().is_complete(requests_.front().first)) {
+  while (!requests_.empty() && wire_.is_complete(requests_.front().first)) {
     requests_.pop_front();
     advanced = true;
   }
   return advanced;
 }
 
-std::vector<int> MpiExchange::awaited_ranks() const {
+std::vector<int> WireExchange::awaited_ranks() const {
   if (!is_started_) return after_ ? after_->awaited_ranks() : std::vector<int>();
   std::vector<int> ranks;
   if (!requests_.empty()) ranks.push_back(requests_.front().second);

@@ -1,0 +1,19 @@
+#include "base/error.h"
+#include "comm/wire.h"
+
+namespace drover {
+namespace {
+
+InputError no_mpi() {
+  return {{},
+          "this build of Drover has no MPI, which `--nproc`, `mpirun` and `srun` need",
+          "Start the ranks with `torchrun --no-python`, or build with -DDROVER_WITH_MPI=ON"};
+}
+
+}  // namespace
+
+std::unique_ptr<Wire> join_through_mpi() { throw no_mpi(); }
+
+const char* mpirun_path() { throw no_mpi(); }
+
+}  // namespace drover

@@ -1,0 +1,5 @@
+set(runtime_none without_gpu.cpp)
+set(runtime_cuda cuda.cpp cuda_launch.cu nccl.cpp)
+set(runtime_rocm rocm.cpp nccl.cpp)
+add_library(drover_device STATIC gpu.cpp side_stream.cpp ${runtime_${DROVER_GPU}})
+target_link_libraries(drover_device PUBLIC drover_plan drover_kernels_gpu PRIVATE ${gpu_libraries})

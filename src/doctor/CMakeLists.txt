@@ -1,0 +1,1 @@
+drover_library(doctor PUBLIC drover_train)

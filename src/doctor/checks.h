@@ -1,0 +1,31 @@
+// What `drover doctor` tries on a device. Each check compares it with the plain forms on the CPU, or with known sums.
+#pragma once
+
+#include <functional>
+
+#include "comm/job.h"
+#include "ops/backend.h"
+
+namespace drover {
+
+struct Check {
+  std::string name;
+  double error = 0;  // As a share of the largest expected value.
+  double tolerance = 0;
+  std::string failure;  // What it threw, if anything.
+
+  bool passed() const { return failure.empty() && error <= tolerance; }
+};
+
+// `measure` returns the error.
+Check run_check(std::string name, double tolerance, const std::function<double()>& measure);
+double error_between(const at::Tensor& actual, const at::Tensor& expected);
+
+// Of the backend's operations, in its compute type. With fp8, only the products that it changes.
+std::vector<Check> check_operations(const ops::Backend& backend);
+// A few steps of a small model with a dense block and one of experts. `settings` has the device and the precision.
+Check check_training(const Config& settings);
+// All ranks call it.
+std::vector<Check> check_collectives(const Job& job, at::Device device);
+
+}  // namespace drover

@@ -1,0 +1,59 @@
+#include <ATen/ops/arange.h>
+
+#include "doctor/checks.h"
+#include "plan/mesh.h"
+
+namespace drover {
+
+std::vector<Check> check_collectives(const Job& job, at::Device device) {
+  const Group group = device.is_cpu() ? job.world() : job.on_gpus(job.world(), 0);
+  const int64_t ranks = group.size(), own = group.rank();
+  const auto values_of = [&](int64_t rank, int64_t count) {
+    return at::arange(count, at::kFloat).remainder_(251).add_(rank).to(device);
+  };
+  const auto sum_of_all = [&](int64_t count) { return values_of(0, count).mul_(ranks).add_(ranks * (ranks - 1) / 2); };
+  const auto cut = [&](const at::Tensor& all) {
+    Group::Parts parts;
+    for (int64_t rank = 0; rank < ranks; ++rank) {
+      const Range part = even_share(all.numel(), ranks, rank);
+      parts.push_back({all.narrow(0, part.first, part.count)});
+    }
+    return parts;
+  };
+  // Parts of one size and of several take different calls.
+  const auto check = [&](const char* name, const std::function<double(int64_t count)>& measure) {
+    return run_check(name, 0, [&] {
+      const double even = measure(ranks << 16);
+      return std::max(even, measure((ranks << 16) + 1));
+    });
+  };
+
+  return {check("all-reduce",
+                [&](int64_t count) {
+                  const at::Tensor sums = values_of(own, count);
+                  group.all_reduce({sums}).wait();
+                  return error_between(sums, sum_of_all(count));
+                }),
+          check("all-gather",
+                [&](int64_t count) {
+                  const at::Tensor expected = values_of(0, count), all = expected.new_zeros({count});
+                  cut(all)[own][0].copy_(cut(expected)[own][0]);
+                  group.all_gather(cut(all)).wait();
+                  return error_between(all, expected);
+                }),
+          check("reduce-scatter",
+                [&](int64_t count) {
+                  const Group::Parts parts = cut(values_of(own, count));
+                  const at::Tensor sums = parts[own][0].clone();
+                  group.reduce_scatter(parts, {sums}).wait();
+                  return error_between(sums, cut(sum_of_all(count))[own][0]);
+                }),
+          check("send and receive", [&](int64_t count) {
+            const int64_t previous = (own + ranks - 1) % ranks;
+            const at::Tensor received = values_of(own, count);
+            group.exchange({{(own + 1) % ranks, values_of(own, count)}}, {{previous, received}}).wait();
+            return error_between(received, values_of(previous, count));
+          })};
+}
+
+}  // namespace drover

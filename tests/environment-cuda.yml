@@ -1,0 +1,3 @@
+# What the peer of `make test-gpu`'s benchmark changes in tests/environment.yml.
+dependencies:
+  - pytorch >=2.10,<2.15 cuda130_*

@@ -1,0 +1,178 @@
+#include "streams.h"
+
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <fmt/format.h>
+
+#include <cstring>
+#include <fstream>
+#include <future>
+#include <map>
+#include <thread>
+
+#include "base/files.h"
+#include "tensors.h"
+
+namespace drover::stand_in {
+namespace {
+
+using Backlog = std::vector<std::shared_future<void>>;
+
+void finish(Backlog& backlog) {
+  for (const std::shared_future<void>& work : std::exchange(backlog, {})) work.get();
+}
+
+class Streams final : public c10::impl::DeviceGuardImplInterface {
+ public:
+  at::DeviceType type() const override { return at::kCUDA; }
+  c10::DeviceIndex deviceCount() const noexcept override { return static_cast<c10::DeviceIndex>(gpus); }
+  at::Device getDevice() const override { return device_; }
+  void setDevice(at::Device device) const override { device_ = device; }
+  void uncheckedSetDevice(at::Device device) const noexcept override { device_ = device; }
+  at::Device exchangeDevice(at::Device device) const override { return std::exchange(device_, device); }
+
+  c10::Stream getStream(at::Device device) const override { return c10::Stream(c10::Stream::UNSAFE, device, current_); }
+  c10::Stream getStreamFromGlobalPool(at::Device device, bool /*is_urgent*/) const override {
+    return c10::Stream(c10::Stream::UNSAFE, device, ++last_);
+  }
+  c10::Stream exchangeStream(c10::Stream stream) const override {
+    return c10::Stream(c10::Stream::UNSAFE, stream.device(), std::exchange(current_, stream.id()));
+  }
+
+  void synchronizeStream(const c10::Stream& stream) const override { finish(backlogs_[stream.id()]); }
+
+  void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*device*/,
+              c10::EventFlag /*flag*/) const override {
+    *event = new Backlog(backlogs_[stream.id()]);
+  }
+  void destroyEvent(void* event, c10::DeviceIndex /*device*/) const noexcept override {
+    delete static_cast<Backlog*>(event);
+  }
+  void block(void* event, const c10::Stream& stream) const override {
+    Backlog& backlog = backlogs_[stream.id()];
+    std::ranges::copy(*static_cast<Backlog*>(event), std::back_inserter(backlog));
+    if (stream.id() == 0) finish(backlog);
+  }
+
+  void queue(std::function<void()> work) const {
+    TORCH_CHECK(current_ != 0, "a collective was queued on the stream of the arithmetic");
+    Backlog& backlog = backlogs_[current_];
+    std::packaged_task<void()> task([earlier = backlog, job = std::move(work)]() mutable {
+      finish(earlier);
+      job();
+    });
+    backlog = {task.get_future().share()};
+    std::thread(std::move(task)).detach();
+  }
+  bool is_busy() const { return current_ != 0 && !backlogs_[current_].empty(); }
+
+  int gpus = 0;
+
+ private:
+  mutable at::Device device_{at::kCUDA, 0};
+  mutable c10::StreamId current_ = 0;
+  mutable c10::StreamId last_ = 0;
+  mutable std::map<c10::StreamId, Backlog> backlogs_;
+};
+
+Streams& streams() {
+  static auto* const only = new Streams;
+  return *only;
+}
+
+// A message is a file, which its receiver removes. A send lasts until then, as NCCL's do.
+class FileCommunicator final : public Communicator {
+ public:
+  FileCommunicator(fs::path place, int rank, int size) : place_(std::move(place)), rank_(rank), size_(size) {}
+
+  void start(const std::vector<Collective>& calls) override {
+    std::vector<Message> sends, receives;
+    for (const Collective& call : calls) {
+      using enum Collective::Kind;
+      const std::span all(static_cast<char*>(hidden(call.tensor).data_ptr()), call.tensor.nbytes());
+      const auto part = [&](int64_t member) { return all.subspan(all.size() / size_ * member, all.size() / size_); };
+      const bool adds = call.kind == reduce || call.kind == all_reduce || call.kind == reduce_scatter;
+      TORCH_CHECK(!adds || call.tensor.scalar_type() == at::kFloat);
+      for (int peer = 0; peer < size_; ++peer) {
+        const bool is_named = peer == call.peer, is_root = rank_ == call.peer;
+        const bool gives = call.kind == send || call.kind == reduce ? is_named
+                           : call.kind == broadcast                 ? is_root
+                                                                    : call.kind != receive;
+        const bool takes = call.kind == receive || call.kind == broadcast ? is_named
+                           : call.kind == reduce                          ? is_root
+                                                                          : call.kind != send;
+        // Each sums in the order of the ranks, its own part too, so that all get the same bits.
+        if (peer == rank_ && !adds) continue;
+        if (gives)
+          sends.push_back({next_file(rank_, peer, 's'), call.kind == all_gather       ? part(rank_)
+                                                        : call.kind == reduce_scatter ? part(peer)
+                                                                                      : all});
+        if (takes)
+          receives.push_back({next_file(peer, rank_, 'r'),
+                              call.kind == all_gather       ? part(peer)
+                              : call.kind == reduce_scatter ? part(rank_)
+                                                            : all,
+                              adds && peer > 0});
+      }
+    }
+    count_work();
+    streams().queue([sends, receives] { carry(sends, receives); });
+  }
+
+  std::string failure() const override { return ""; }
+
+ private:
+  struct Message {
+    fs::path file;
+    std::span<char> memory;
+    bool adds = false;
+  };
+
+  fs::path next_file(int from, int to, char side) {
+    return place_ / fmt::format("{}-{}-{}", from, to, counts_[{from, to, side}]++);
+  }
+
+  static void carry(const std::vector<Message>& sends, const std::vector<Message>& receives) {
+    const auto await = [](const fs::path& file, bool there) {
+      while (fs::exists(file) != there) std::this_thread::sleep_for(std::chrono::microseconds(200));
+    };
+    for (const Message& message : sends) {
+      std::ofstream(message.file.string() + ".part").write(message.memory.data(), std::ssize(message.memory));
+      fs::rename(message.file.string() + ".part", message.file);
+    }
+    for (const auto& [file, memory, adds] : receives) {
+      await(file, true);
+      TORCH_CHECK(fs::file_size(file) == memory.size(), "the two sides of ", file, " differ in size");
+      std::vector<float> floats(memory.size() / sizeof(float) + 1);
+      std::ifstream(file).read(reinterpret_cast<char*>(floats.data()), std::ssize(memory));
+      fs::remove(file);
+      auto* const sums = reinterpret_cast<float*>(memory.data());
+      if (adds) std::transform(floats.begin(), floats.end() - 1, sums, floats.begin(), std::plus());
+      std::memcpy(memory.data(), floats.data(), memory.size());
+    }
+    for (const Message& message : sends) await(message.file, false);
+  }
+
+  fs::path place_;
+  int rank_, size_;
+  std::map<std::tuple<int, int, char>, int64_t> counts_;
+};
+
+}  // namespace
+
+void register_streams(int gpus) {
+  streams().gpus = gpus;
+  c10::impl::DeviceGuardImplRegistrar(at::kCUDA, &streams());
+}
+
+void in_stream_order(const std::function<void()>& work) { streams().is_busy() ? streams().queue(work) : work(); }
+
+std::string new_meeting_place() {
+  std::string pattern = fs::absolute("stand-in-XXXXXX");
+  return ::mkdtemp(pattern.data());
+}
+
+std::unique_ptr<Communicator> meet(const std::string& place, int rank, int size) {
+  return std::make_unique<FileCommunicator>(place, rank, size);
+}
+
+}  // namespace drover::stand_in

@@ -1,0 +1,24 @@
+// Tensors that say they are on a GPU, and hide one on the CPU. As on a real one, their memory cannot be read, and an
+// operator that mixes them with CPU tensors throws.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+
+namespace drover::stand_in {
+
+// From now on, this thread's operators go through the stand-in.
+void intercept_operators();
+
+// The CPU tensor behind `tensor`.
+const at::Tensor& hidden(const at::Tensor& tensor);
+
+// Notes work that a real GPU would have queued. Reading a result after some is a wait, and with STAND_IN_WAITS set,
+// each prints a line.
+void count_work();
+
+// What STAND_IN_MEMORY limits, in bytes.
+int64_t peak_bytes();
+
+}  // namespace drover::stand_in
