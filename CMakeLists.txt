@@ -28,6 +28,8 @@ foreach(folder IN LISTS folders)
   add_subdirectory(src/${folder})
 endforeach()
 
+include(cmake/install.cmake)
+
 if(DROVER_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests EXCLUDE_FROM_ALL)

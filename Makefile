@@ -22,8 +22,10 @@ export CONDA_OVERRIDE_CUDA ?= 13.0
 export DROVER_BIN := $(CURDIR)/$(BUILD_DIR)/bin
 export CCACHE_DIR ?= $(CACHE)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
+# The compiler finds its environment's headers unasked, so commands alone do not tell two environments apart.
+export CCACHE_NAMESPACE := $(notdir $(BUILD_ENV))
 
-.PHONY: build cuda rocm demo test test-gpu fuzz lint format bench bench-data bench-memory docs configure build-env test-env
+.PHONY: build cuda rocm install package demo test test-gpu fuzz lint format bench bench-data bench-memory docs configure build-env test-env
 
 build: configure
 	$(CMAKE) --build --preset $(PRESET) --parallel $(JOBS)
@@ -34,6 +36,14 @@ cuda:
 rocm:
 	$(if $(TORCH),,$(error Name the `torch` folder of a PyTorch for ROCm, 2.11 or later: make rocm TORCH=DIR))
 	$(MAKE) --no-print-directory build PRESET=rocm
+
+install:
+	$(if $(PREFIX),,$(error Name the folder to install into: make install PREFIX=DIR))
+	$(MAKE) --no-print-directory build
+	$(CMAKE) --install $(BUILD_DIR) --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+
+package: build
+	@scripts/package.sh $(BUILD_DIR) "$(BUILD_ENV)" $(BUILD_DIR)/channel
 
 demo: build
 	@examples/demo.sh "$(DROVER_BIN)/drover"
@@ -68,14 +78,14 @@ fuzz: test-env
 	$(CMAKE) --build --preset fuzz --parallel $(JOBS) --target $(FUZZERS:%=%_fuzzer)
 	@for name in $(FUZZERS); do tests/fuzz/run.sh build/fuzz $$name $(FUZZ_SECONDS) $(ARGS) || exit; done
 
-CXX_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h' -o -name '*.cu')
+CXX_FILES = $(shell find src include tests bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cu')
 
 lint: configure test-env
 	@$(TEST_ENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)
 	$(PYTHON) scripts/check_folder_order.py
 	$(TEST_ENV)/bin/ruff check .
 	$(TEST_ENV)/bin/ruff format --check .
-	$(TEST_ENV)/bin/mypy scripts bench examples/reward_command.py
+	$(TEST_ENV)/bin/mypy scripts bench src examples/reward_command.py
 	$(PYTHON) scripts/cached_tidy.py $(TEST_ENV)/bin/clang-tidy $(BUILD_DIR) $(CACHE)/tidy --jobs $(JOBS)
 
 format: test-env

@@ -9,6 +9,15 @@ if(NOT TORCH_HEADERS)
                       "folder of a pip-installed PyTorch; it is '${DROVER_TORCH}'.")
 endif()
 
+if(EXISTS ${TORCH_HEADERS}/torch/headeronly/version.h)
+  file(READ ${TORCH_HEADERS}/torch/headeronly/version.h torch_version)
+  string(REGEX MATCH "\"([0-9]+\\.[0-9]+)[^\"]*\"" torch_version "${torch_version}")
+  set(torch_version ${CMAKE_MATCH_1})
+endif()
+if(NOT torch_version VERSION_GREATER_EQUAL 2.10)
+  message(FATAL_ERROR "The LibTorch at ${TORCH_HEADERS} is older than 2.10.")
+endif()
+
 add_library(LibTorch INTERFACE)
 if(DROVER_TORCH)
   # PyTorch's wheels also hold headers of fmt and oneDNN, which must not hide those of the libraries that are linked.

@@ -33,8 +33,12 @@ endforeach()
 file(GLOB sources CONFIGURE_DEPENDS stand_in_gpu/*.cpp)
 add_executable(drover_on_stand_in ${sources})
 target_compile_options(drover_on_stand_in PRIVATE -O1)
-target_link_libraries(drover_on_stand_in PRIVATE drover_cli)
+target_link_libraries(drover_on_stand_in PRIVATE drover_cli drover_api)
 add_dependencies(tests drover_on_stand_in)
+
+# The tests build it against an installed copy. This is for the linter.
+add_library(api_example OBJECT ${PROJECT_SOURCE_DIR}/examples/api/stop_early.cpp)
+target_include_directories(api_example PRIVATE ${PROJECT_SOURCE_DIR}/include)
 
 add_library(faults MODULE probes/faults.cpp)
 set_target_properties(faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})

@@ -9,6 +9,8 @@ dependencies:
   - transformers >=5.17,<5.18
   - peft >=0.18,<0.19
   - datasets >=4,<6
+  - tensorboard >=2.18,<3
+  - wandb >=0.19,<1
   - jinja2 >=3.1,<4
   - pyyaml >=6,<7
   - pytest >=8

@@ -32,6 +32,7 @@ void announce_stop(int signal) {
 }
 
 void handle_stop_signals() {
+  is_deferred = false;
   struct sigaction action{};
   action.sa_handler = on_stop_signal;
   action.sa_flags = SA_RESTART;
@@ -51,5 +52,15 @@ void defer_stop_signals(bool alone) {
 }
 
 int pending_stop_signal() { return pending; }
+
+SavedSignalHandlers::SavedSignalHandlers() {
+  for (const int signal : {SIGTERM, SIGINT, SIGUSR1, SIGHUP, SIGPIPE}) ::sigaction(signal, nullptr, &saved_[signal]);
+}
+
+SavedSignalHandlers::~SavedSignalHandlers() {
+  for (const auto& [signal, action] : saved_) ::sigaction(signal, &action, nullptr);
+  is_deferred = was_interrupted = false;
+  pending = 0;
+}
 
 }  // namespace drover

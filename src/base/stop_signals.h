@@ -1,6 +1,9 @@
 // SIGTERM, SIGINT, SIGHUP and SIGUSR1 ask a run to stop. Signals belong to the process, and so does this state.
 #pragma once
 
+#include <csignal>
+#include <map>
+
 namespace drover {
 
 // From here on they end the process at once, with exit code 128 + the signal. A closed pipe no longer kills it.
@@ -14,5 +17,17 @@ void defer_stop_signals(bool alone);
 void announce_stop(int signal);
 
 int pending_stop_signal();  // The first that came, or 0.
+
+// Puts back, when it ends, the handlers that were there when it began, and forgets any signal.
+class SavedSignalHandlers {
+ public:
+  SavedSignalHandlers();
+  SavedSignalHandlers(const SavedSignalHandlers&) = delete;
+  SavedSignalHandlers& operator=(const SavedSignalHandlers&) = delete;
+  ~SavedSignalHandlers();
+
+ private:
+  std::map<int, struct sigaction> saved_;
+};
 
 }  // namespace drover

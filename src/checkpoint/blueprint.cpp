@@ -140,6 +140,17 @@ LoraSettings continue_adapter(const Config& config, const fs::path& folder, cons
   return stored;
 }
 
+constexpr int64_t padding_multiple = 32;
+
+bool has_padded_embedding(const fs::path& adapter, const ModelDescription& model, int64_t tokens) {
+  if (std::error_code absent; !fs::exists(adapter / adapter_weights_file_name, absent)) return false;
+  const StoredTensors tensors = open_safetensors(adapter / adapter_weights_file_name);
+  const auto found = tensors.find(adapter_tensor_name(model.names.embedding + ".weight"));
+  return found != tensors.end() &&
+         found->second.shape ==
+             std::vector{divide_rounding_up(tokens, padding_multiple) * padding_multiple, model.width};
+}
+
 }  // namespace
 
 Blueprint::Blueprint(const Config& config, Text text)
@@ -166,8 +177,14 @@ fs::path Blueprint::find_tokenizer() {
 }
 
 ParameterTable Blueprint::build_table() {
-  if (codec_ && codec_->tokenizer.size() > stored_vocabulary_) {
-    model_.description.vocabulary = codec_->tokenizer.size();
+  // An adapter does not record the setting, but holds an embedding that it has padded.
+  const bool pads = config_.resize_token_embeddings_to_32x ||
+                    (codec_ && adapter_folder_ &&
+                     has_padded_embedding(*adapter_folder_, model_.description, codec_->tokenizer.size()));
+  const int64_t multiple = pads ? padding_multiple : 1;
+  const int64_t needed = codec_ ? divide_rounding_up(codec_->tokenizer.size(), multiple) * multiple : 0;
+  if (needed > stored_vocabulary_) {
+    model_.description.vocabulary = needed;
     log_note(fmt::format("the embedding grows from {} to {} rows to hold the tokenizer's tokens", stored_vocabulary_,
                          model_.description.vocabulary));
   }

@@ -1,8 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.h)
 add_library(drover_cli OBJECT ${sources})
-target_link_libraries(drover_cli PUBLIC drover_doctor CLI11::CLI11)
+target_link_libraries(drover_cli PUBLIC drover_api drover_doctor CLI11::CLI11)
 add_executable(drover)
-target_link_libraries(drover PRIVATE drover_cli)
+target_link_libraries(drover PRIVATE drover_cli drover_api)
 
 foreach(library Arrow curl MPI oneDNN)
   string(TOUPPER ${library} name)
@@ -12,5 +12,5 @@ foreach(library Arrow curl MPI oneDNN)
     string(APPEND optional_libraries ", no ${library}")
   endif()
 endforeach()
-set_source_files_properties(main.cpp doctor.cpp PROPERTIES COMPILE_DEFINITIONS
-                            "DROVER_VERSION=\"${PROJECT_VERSION}\";DROVER_OPTIONAL_LIBRARIES=\"${optional_libraries}\"")
+set_source_files_properties(doctor.cpp PROPERTIES COMPILE_DEFINITIONS
+                            "DROVER_OPTIONAL_LIBRARIES=\"${optional_libraries}\"")

@@ -7,6 +7,7 @@
 #include <array>
 #include <cmath>
 #include <iostream>
+#include <ranges>
 
 #include "base/words.h"
 #include "config/load.h"
@@ -49,10 +50,14 @@ void add_doctor_flags(CLI::App& app, Arguments& arguments) {
 }
 
 void add_export_flags(CLI::App& app, Arguments& arguments) {
-  app.add_option("DIR", arguments.destination, "The folder to write")->required();
+  app.add_option("DIR", arguments.destination,
+                 "The folder to write. Without it, --push sends a folder that is an export already");
   app.add_option("--save-dtype,--save_dtype", arguments.save_dtype, "Unset: the type that the run would export")
       ->transform(CLI::Transformer({{"fp32", "float32"}, {"fp16", "float16"}, {"bf16", "bfloat16"}}).description(""))
       ->check(CLI::IsMember({"float32", "float16", "bfloat16"}));
+  CLI::Option* push =
+      app.add_option("--push", arguments.push, "Also upload it to this Hub repository")->type_name("REPO");
+  app.add_flag("--public", arguments.is_public, "Make that repository public, if it is new")->needs(push);
   add_overwrite(app, arguments);
 }
 
@@ -81,19 +86,59 @@ void add_generate_flags(CLI::App& app, Arguments& arguments) {
       ->capture_default_str();
 }
 
+void add_report_flags(CLI::App& app, Arguments& arguments) {
+  app.add_option("DIR", arguments.folders, "The output folders of the runs")->required();
+  app.add_option("--output", arguments.output, "Unset: report.html, in DIR if there is one and else here")
+      ->type_name("FILE");
+}
+
+void add_completion_flags(CLI::App& app, Arguments& arguments) {
+  app.add_option("SHELL", arguments.shell)->required()->check(CLI::IsMember({"bash", "zsh", "fish"}));
+}
+
+constexpr std::string_view generate_examples =
+    "outputs/first --chat\nrun.yaml --prompt 'Once upon a time' --temperature 0.7";
+
 constexpr auto verbs = std::to_array<Verb>({
-    {"train", "CONFIG", "Train a model or an adapter", add_overwrite, run_train},
-    {"config", "CONFIG", "Check a config and print its resolved settings", add_config_flags, run_config},
-    {"plan", "CONFIG", "Print the steps, memory and disk that a run needs", add_plan_flags, run_plan},
-    {"preprocess", "CONFIG", "Tokenize and cache the data, and report on it", add_preprocess_flags, run_preprocess},
-    {"evaluate", "CONFIG", "Print the loss on the evaluation data", add_json, run_evaluate},
-    {"generate", "MODEL_OR_CONFIG", "Continue a prompt, or chat", add_generate_flags, run_generate},
-    {"inference", "MODEL_OR_CONFIG", "The same as generate", add_generate_flags, run_generate},
+    {"train", "CONFIG", "Train a model or an adapter", add_overwrite, run_train,
+     "run.yaml\nrun.yaml --nproc 4 --learning-rate 1e-4\nrun.yaml --auto-resume-from-checkpoints"},
+    {"config", "CONFIG", "Check a config and print its resolved settings", add_config_flags, run_config,
+     "run.yaml\nrun.yaml --json"},
+    {"plan", "CONFIG", "Print the steps, memory and disk that a run needs", add_plan_flags, run_plan,
+     "run.yaml\nrun.yaml --device cuda --nproc 8 --memory-limit 80GiB"},
+    {"preprocess", "CONFIG", "Tokenize and cache the data, and report on it", add_preprocess_flags, run_preprocess,
+     "run.yaml --debug\nrun.yaml --dump samples.jsonl"},
+    {"evaluate", "CONFIG", "Print the loss on the evaluation data", add_json, run_evaluate,
+     "run.yaml\nrun.yaml --lora-model-dir outputs/first"},
+    {"generate", "MODEL_OR_CONFIG", "Continue a prompt, or chat", add_generate_flags, run_generate, generate_examples},
+    {"inference", "MODEL_OR_CONFIG", "The same as generate", add_generate_flags, run_generate, generate_examples},
     {"merge-lora", "CONFIG", "Write the model with its adapter merged in to output_dir/merged", add_overwrite,
-     run_merge_lora},
-    {"export", "CHECKPOINT", "Turn a checkpoint into a Hugging Face folder", add_export_flags, run_export, false},
-    {"doctor", "", "Report the devices and libraries, and check each device", add_doctor_flags, run_doctor, false},
+     run_merge_lora, "run.yaml"},
+    {"export", "CHECKPOINT", "Turn a checkpoint into a Hugging Face folder", add_export_flags, run_export,
+     "outputs/first/checkpoint-100 exported\noutputs/first --push owner/name", false},
+    {"report", "", "Write one HTML page of one or several runs", add_report_flags, run_report,
+     "outputs/first\noutputs/first outputs/second --output both.html", false},
+    {"doctor", "", "Report the devices and libraries, and check each device", add_doctor_flags, run_doctor,
+     "--device cpu\n--nproc 8", false},
+    {"completion", "", "Print the script that completes commands in a shell", add_completion_flags, run_completion,
+     "bash > ~/.local/share/bash-completion/completions/drover\nfish > ~/.config/fish/completions/drover.fish", false},
 });
+
+void describe(const Verb& verb, CLI::App& app, Arguments& arguments) {
+  app.allow_extras(verb.takes_keys);
+  if (!verb.target.empty()) app.add_option(std::string(verb.target), arguments.target);
+  verb.add_flags(app, arguments);
+  if (verb.runs_on_ranks()) add_nproc(app, arguments);
+}
+
+void print_help(const Verb& verb, const CLI::App& app) {
+  std::cout << app.help() << "\nExamples:\n";
+  for (const auto line : std::views::split(verb.examples, '\n'))
+    std::cout << fmt::format("  drover {} {}\n", verb.name, std::string_view(line.begin(), line.end()));
+  if (!verb.takes_keys) return;
+  std::cout << "\nAny key can follow as a flag, such as --learning-rate 1e-4.\n"
+            << (verb.run == run_config ? "\n" + config_help() : "`drover config --help` lists the keys.\n");
+}
 
 void check(const Arguments& arguments, const Verb& verb, const std::vector<std::string>& words) {
   const std::string usage = fmt::format("Write `drover {} {} [--key value]...`", verb.name, verb.target);
@@ -115,8 +160,22 @@ void check(const Arguments& arguments, const Verb& verb, const std::vector<std::
 
 }  // namespace
 
+std::span<const Verb> all_verbs() { return verbs; }
+
+std::vector<std::string> flags_of(const Verb& verb) {
+  Arguments arguments;
+  CLI::App app;
+  describe(verb, app, arguments);
+  std::vector<std::string> names;
+  for (const CLI::Option* option : app.get_options()) {
+    if (!option->get_lnames().empty()) names.push_back(option->get_lnames().front());
+  }
+  return names;
+}
+
 std::string overview() {
-  std::string text = "Drover trains language models.\n\nUsage: drover VERB CONFIG [--key value]...\n\n";
+  std::string text =
+      "Drover trains language models.\n\nUsage: drover VERB CONFIG [--key value]...\n       drover --version\n\n";
   for (const Verb& verb : verbs) text += fmt::format("  {:<12}{}\n", verb.name, verb.summary);
   return text + "\n`drover VERB --help` shows a verb's flags, and `drover config --help` every key.\n";
 }
@@ -132,17 +191,11 @@ const Verb& find_verb(const std::string& name) {
 std::optional<Arguments> parse(const Verb& verb, const std::vector<std::string>& words) {
   Arguments arguments;
   CLI::App app(std::string(verb.summary), fmt::format("drover {}", verb.name));
-  app.allow_extras(verb.takes_keys);
-  if (!verb.target.empty()) app.add_option(std::string(verb.target), arguments.target);
-  verb.add_flags(app, arguments);
-  if (verb.runs_on_ranks()) add_nproc(app, arguments);
+  describe(verb, app, arguments);
   try {
     app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::CallForHelp&) {
-    std::cout << app.help();
-    if (!verb.takes_keys) return std::nullopt;
-    std::cout << "\nAny key can follow as a flag, such as --learning-rate 1e-4.\n"
-              << (verb.run == run_config ? "\n" + config_help() : "`drover config --help` lists the keys.\n");
+    print_help(verb, app);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     throw InputError({}, error.what(), fmt::format("See `drover {} --help`", verb.name));

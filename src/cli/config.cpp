@@ -1,7 +1,8 @@
 // drover config
+#include <drover/drover.h>
+
 #include <iostream>
 
-#include "cli/settings.h"
 #include "cli/verbs.h"
 #include "config/load.h"
 
@@ -12,8 +13,8 @@ void run_config(const Arguments& arguments) {
     std::cout << config_reference();
     return;
   }
-  const Config config = load_settings(arguments.target, arguments.keys);
-  std::cout << (arguments.json ? config_to_json(config) : config_to_yaml(config));
+  const api::Settings settings = api::Settings::load(arguments.target, arguments.keys);
+  std::cout << (arguments.json ? settings.json() : settings.yaml());
 }
 
 }  // namespace drover::cli

@@ -1,14 +1,15 @@
 // drover doctor
+#include <drover/drover.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <torch/headeronly/version.h>
 
 #include <iostream>
 
+#include "api/process.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/words.h"
-#include "cli/settings.h"
 #include "cli/verbs.h"
 #include "device/gpu.h"
 #include "doctor/checks.h"
@@ -108,17 +109,17 @@ std::string describe(const Json& device) {
 
 void run_doctor(const Arguments& arguments) {
   const Config config =
-      load_settings(std::nullopt, {"--base-model=none", "--device=" + arguments.device.value_or("auto")});
-  const Job& job = *arguments.job;
+      api::Settings::from_flags({"--base-model=none", "--device=" + arguments.device.value_or("auto")}).internals();
+  const Job& job = api::process_job();
   const GpuRuntime* runtime = gpu_runtime();
   Json report = {
-      {"version", DROVER_VERSION},
+      {"version", api::version()},
       {"libraries", fmt::format("LibTorch {}.{}{}{}", TORCH_VERSION_MAJOR, TORCH_VERSION_MINOR,
                                 DROVER_OPTIONAL_LIBRARIES, runtime != nullptr ? ", " + runtime->libraries() : "")},
       {"built_for", runtime != nullptr ? name_of(runtime->kind()) : "cpu"},
       {"gpus", runtime != nullptr ? runtime->count() : 0}};
   if (!arguments.json && job.world().leads()) {
-    std::cout << fmt::format("Drover {}, built for {}; GPUs: {}\n{}\n", DROVER_VERSION,
+    std::cout << fmt::format("Drover {}, built for {}; GPUs: {}\n{}\n", api::version(),
                              report["built_for"].get<std::string>(), report["gpus"].get<int>(),
                              report["libraries"].get<std::string>())
               << std::flush;

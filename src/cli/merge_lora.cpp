@@ -1,10 +1,10 @@
 // drover merge-lora
+#include <drover/drover.h>
 #include <fmt/format.h>
 
 #include "base/log.h"
 #include "checkpoint/export.h"
 #include "checkpoint/initial_weights.h"
-#include "cli/settings.h"
 #include "cli/verbs.h"
 #include "ops/backend.h"
 #include "train/output_dir.h"
@@ -13,7 +13,7 @@
 namespace drover::cli {
 
 void run_merge_lora(const Arguments& arguments) {
-  Config config = load_settings(arguments.target, arguments.keys);
+  Config config = api::Settings::load(arguments.target, arguments.keys).internals();
   const fs::path output_dir = config.output_dir;
   if (!config.lora_model_dir) {
     if (!fs::exists(output_dir / "adapter_config.json")) {

@@ -1,10 +1,11 @@
 // drover preprocess
+#include <drover/drover.h>
+
 #include <unistd.h>
 
 #include <iostream>
 
 #include "base/log.h"
-#include "cli/settings.h"
 #include "cli/verbs.h"
 #include "data/inspect.h"
 #include "data/row_source.h"
@@ -88,7 +89,7 @@ class Survey {
 }  // namespace
 
 void run_preprocess(const Arguments& arguments) {
-  const Config config = load_settings(arguments.target, arguments.keys);
+  const Config config = api::Settings::load(arguments.target, arguments.keys).internals();
   if (config.training_datasets().empty()) {
     throw InputError(config.place_of("datasets"), "there is no data to prepare", "Add `datasets: [{path: FILE}]`");
   }

@@ -1,12 +1,12 @@
 // drover train
-#include "cli/settings.h"
+#include <drover/drover.h>
+
 #include "cli/verbs.h"
-#include "train/training.h"
 
 namespace drover::cli {
 
 void run_train(const Arguments& arguments) {
-  train(load_settings(arguments.target, arguments.keys), *arguments.job, arguments.overwrite);
+  api::train(api::Settings::load(arguments.target, arguments.keys), {.overwrite = arguments.overwrite});
 }
 
 }  // namespace drover::cli

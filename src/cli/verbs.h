@@ -1,20 +1,14 @@
 // The verbs, each in a file of its own. Results go to standard output, and failures are thrown.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "config/config.h"
-
-namespace drover {
-class Job;
-}
-
 namespace drover::cli {
 
 struct Arguments {
-  const Job* job = nullptr;
   std::string target;             // The config file; for `generate`, perhaps a model.
   std::vector<std::string> keys;  // The words that set config keys.
 
@@ -36,6 +30,11 @@ struct Arguments {
   std::optional<std::string> host_memory_limit;
   std::string destination;
   std::optional<std::string> save_dtype;
+  std::optional<std::string> push;
+  bool is_public = false;
+  std::vector<std::string> folders;
+  std::optional<std::string> output;
+  std::string shell;
 };
 
 void run_train(const Arguments& arguments);
@@ -46,6 +45,8 @@ void run_evaluate(const Arguments& arguments);
 void run_generate(const Arguments& arguments);
 void run_merge_lora(const Arguments& arguments);
 void run_export(const Arguments& arguments);
+void run_report(const Arguments& arguments);
 void run_doctor(const Arguments& arguments);
+void run_completion(const Arguments& arguments);
 
 }  // namespace drover::cli

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/trace.h"
 #include "comm/gpu_link.h"
 #include "plan/mesh.h"
 
@@ -31,7 +32,9 @@ void gather_bytes(const Group& group, const std::vector<at::Tensor>& places) {
 }  // namespace
 
 void Pending::wait() {
-  if (exchange_) std::exchange(exchange_, nullptr)->wait();
+  if (!exchange_) return;
+  const TraceSpan span(SpanKind::wait, "other ranks");
+  std::exchange(exchange_, nullptr)->wait();
 }
 
 Group::Group(Transport* transport, std::vector<int64_t> members, int64_t own_rank, int channel)

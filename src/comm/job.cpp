@@ -62,9 +62,11 @@ Group Job::on_gpus(Group group, int lane) const {
     now_doing("connecting the GPUs");
     const GpuRuntime& runtime = *gpu_runtime();
     const std::string id = group.from_leader(group.leads() ? runtime.new_communicator_id() : "");
+    const auto give_up = [this] { finish(Session::gave_up, [](const std::string&) {}); };
+    // Joining blocks too, if another rank fails in it.
+    session_->add_watch({[] { return std::string(); }, give_up});
     link = std::make_shared<GpuLink>(runtime.join(id, static_cast<int>(group.rank()), static_cast<int>(group.size())));
-    session_->add_watch(
-        {[link] { return link->failure(); }, [this] { finish(Session::gave_up, [](const std::string&) {}); }});
+    session_->add_watch({[link] { return link->failure(); }, give_up});
   }
   group.set_gpu_link(link);
   return group;

@@ -1,5 +1,6 @@
 // The wire under mpirun and srun.
 #include "base/error.h"
+#include "base/own_files.h"
 #include "comm/mpi_library.h"
 #include "comm/wire.h"
 
@@ -83,6 +84,6 @@ class MpiWire final : public Wire {
 
 std::unique_ptr<Wire> join_through_mpi() { return std::make_unique<MpiWire>(); }
 
-const char* mpirun_path() { return DROVER_MPIRUN; }
+std::string mpirun_path() { return package_prefix() ? *package_prefix() / "bin/mpirun" : DROVER_MPIRUN; }
 
 }  // namespace drover

@@ -117,7 +117,9 @@ class WireSession final : public Session {
       if (const std::string failure = watch.failure(); !failure.empty())
         end_alone(fmt::format("rank {}: {}", rank_, failure));
     }
-    const auto has_failed = [](const std::vector<int>& said) { return !said.empty() && said.front() == 1; };
+    const auto has_failed = [](const std::vector<int>& said) {
+      return !said.empty() && said.front() > 0 && said.front() < 128;
+    };
     if (!since_failure_ && std::ranges::any_of(outcomes_, has_failed)) since_failure_.emplace();
     return !gpu_watches_.empty() && outcomes_[rank_].empty() && since_failure_ && since_failure_->seconds() > patience;
   }

@@ -39,6 +39,6 @@ std::unique_ptr<Wire> join_through_mpi();
 std::unique_ptr<Wire> join_through_store(const LaunchEnvironment& launch);
 
 // The mpirun of the library that the first one loads. Both throw InputError in a build without MPI.
-const char* mpirun_path();
+std::string mpirun_path();
 
 }  // namespace drover

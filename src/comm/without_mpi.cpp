@@ -14,6 +14,6 @@ InputError no_mpi() {
 
 std::unique_ptr<Wire> join_through_mpi() { throw no_mpi(); }
 
-const char* mpirun_path() { throw no_mpi(); }
+std::string mpirun_path() { throw no_mpi(); }
 
 }  // namespace drover

@@ -43,6 +43,8 @@ Table model_keys(Draft& c) {
       {"special_tokens", nested_mapping(special_token_keys(c.special_tokens)),
        "Special tokens to set, and to add if they are new."},
       {"tokens", text_list(c.tokens), "Ordinary tokens to add."},
+      {"resize_token_embeddings_to_32x", truth(c.resize_token_embeddings_to_32x),
+       "Give the embedding room for the tokenizer's size, rounded up to a multiple of 32."},
       {"unfrozen_parameters", text_list(c.unfrozen_parameters),
        "Patterns of parameter names. If set, only the parameters that match are trained."},
   };
@@ -302,10 +304,16 @@ Table saving_keys(Draft& c) {
        text_list(c.mended_data_files),
        "Streamed files that may differ from the checkpoint's, since a bad record in them was mended or removed.",
        {"`pretraining_dataset` or `streaming`", [&] { return c.streams(); }}},
+      {"hub_model_id", text(c.hub_model_id), "The Hub repository that the export is uploaded to, with a model card."},
+      {"hub_private_repo",
+       truth(c.hub_private_repo),
+       "Whether that repository is private, if it is new.",
+       {"`hub_model_id`", [&] { return c.hub_model_id.has_value(); }, true}},
   };
 }
 
 Table watching_keys(Draft& c, const Condition& with_evaluation_data) {
+  const Condition with_wandb{"`wandb_project`", [&] { return c.wandb_project || c.use_wandb == true; }, true};
   Field strategy = choice(c.eval_strategy, {"no", "steps", "epoch"});
   strategy.write = [&] { return c.evaluate_in_training ? Value{} : text_value("no"); };
   return {
@@ -324,6 +332,18 @@ Table watching_keys(Draft& c, const Condition& with_evaluation_data) {
        "End the run after this many evaluations in a row without a new lowest loss.", with_evaluation_data},
       {"load_best_model_at_end", truth(c.load_best_model_at_end),
        "Keep a checkpoint of the step with the lowest evaluation loss, and export that one.", with_evaluation_data},
+      {"use_tensorboard", truth(c.use_tensorboard),
+       "Also write the metrics as TensorBoard's events, in `output_dir`/runs."},
+      {"wandb_project", text(c.wandb_project),
+       "The Weights & Biases project that the metrics and settings are sent to."},
+      {"use_wandb", read_only(truth(c.use_wandb)), "`false` sends nothing. `true` without a project takes `drover`."},
+      {"wandb_entity", text(c.wandb_entity), "The project's team or user.", with_wandb},
+      {"wandb_name", text(c.wandb_name), "The run's name there.", with_wandb},
+      {"wandb_run_id", text(c.wandb_run_id), "The run to add to. Unset: a new one, or on a resume the same.",
+       with_wandb},
+      {"wandb_mode", text(c.wandb_mode), "`online`, `offline` or `disabled`, as in `wandb.init`.", with_wandb},
+      {"profile_step", unset_by(0, whole(c.profile_step, 1)),
+       "Write a trace of this step, and a table of its time and memory."},
   };
 }
 

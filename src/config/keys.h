@@ -31,6 +31,7 @@ struct Draft : Config {
   std::optional<RlKind> dpo_loss_type;
   std::vector<Sharding> sharding;
   bool checkpointing_offloads = false;
+  std::optional<bool> use_wandb;
   bool asks_for_qlora = false;
   EvalStrategy eval_strategy = EvalStrategy::steps;
 };

@@ -129,6 +129,15 @@ std::string config_help() {
   return help;
 }
 
+std::vector<std::string> config_key_names() {
+  config::Draft draft;
+  std::vector<std::string> names;
+  for (const config::Key& key : config::config_keys(draft)) {
+    if (key.stance == config::Key::Stance::applied) names.emplace_back(key.name());
+  }
+  return names;
+}
+
 std::string config_reference() {
   const config::Listing listing = config::list_all_keys();
   std::string page(config::introduction);

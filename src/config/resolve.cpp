@@ -232,6 +232,16 @@ void resolve_paths(Draft& c) {
   }
 }
 
+void resolve_wandb(Draft& draft, Findings& findings) {
+  if (draft.use_wandb == true && !draft.wandb_project) draft.wandb_project = "drover";
+  if (draft.use_wandb == false && std::exchange(draft.wandb_project, std::nullopt))
+    note_overridden(draft, "wandb_project", "use_wandb: false", findings);
+  const std::string mode = draft.wandb_mode.value_or("online");
+  if (mode != "online" && mode != "offline" && mode != "disabled")
+    findings.refuse(draft.place_of("wandb_mode"), "`wandb_mode` is not one that is known",
+                    "Use `online`, `offline` or `disabled`");
+}
+
 void resolve_precision(Draft& draft, Findings& findings) {
   if (draft.fp16 && std::exchange(draft.bf16, Toggle::off) == Toggle::on)
     refuse_both(draft, "fp16", "bf16", "Choose one of them", findings);
@@ -267,6 +277,7 @@ void resolve(Draft& draft, Findings& findings) {
   resolve_layout(draft, findings);
   resolve_precision(draft, findings);
   resolve_saving(draft, findings);
+  resolve_wandb(draft, findings);
   resolve_evaluation(draft, findings);
   check_uses_of_evaluation(draft, findings);
 }

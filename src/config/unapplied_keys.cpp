@@ -53,6 +53,8 @@ Table noted_keys() {
             "Drover manages its own memory"),
       noted("use_mlflow mlflow_* use_comet comet_* use_swanlab swanlab_* use_otel_metrics otel_*",
             "nothing is sent to that service, and `metrics.jsonl` has the metrics"),
+      noted("wandb_watch wandb_log_model", "only the metrics and the settings are sent"),
+      noted("hub_strategy", "only the final export is uploaded"),
       noted("eval_batch_size", "the evaluation loss is the same at every batch size"),
       noted("eval_max_new_tokens", "evaluation generates no text"),
       noted("strict", "unknown keys are always refused"),
@@ -94,7 +96,7 @@ Table refused_keys() {
       refused("peft peft_* lora_on_cpu lora_target_parameters relora relora_* jagged_restart_*",
               "Remove it to train a plain LoRA adapter"),
       refused("merge_lora", "Remove it, and run `drover merge-lora` after training"),
-      refused("resize_token_embeddings_to_32x shrink_embeddings mean_resizing_embeddings",
+      refused("shrink_embeddings mean_resizing_embeddings",
               "Remove it: the embedding grows just enough for new tokens"),
       refused("rope_scaling", "Move it under `overrides_of_model_config`"),
       refused("base_model_config", "Remove it, and change values in `overrides_of_model_config`"),
@@ -107,10 +109,10 @@ Table refused_keys() {
       refused("dpo_generate_during_eval", "Remove it, and run `drover generate` on the export"),
       refused("rl_adapter_ref_model", "Remove it: the reference model needs no setting"),
       refused("max_prompt_len max_prompt_length", "Remove it: `sequence_len` is the one limit on the data"),
-      refused("hub_model_id hub_strategy push_dataset_to_hub", "Remove it, and upload `output_dir` with `hf upload`"),
-      refused("use_tensorboard use_wandb wandb_* report_to", "Remove it, and read `metrics.jsonl` in `output_dir`",
-              "none disabled"),
-      refused("profile_step profiler_steps", "Remove it: `metrics.jsonl` has each step's time", "0"),
+      refused("push_dataset_to_hub", "Remove it, and upload the data with `hf upload`"),
+      refused("wandb_api_key", "Remove it, and give the key in the environment variable `WANDB_API_KEY`"),
+      refused("report_to", "Use `use_tensorboard` or `wandb_project`", "none disabled"),
+      refused("profiler_steps profiler_steps_start", "Name one step in `profile_step`", "0"),
   };
 }
 

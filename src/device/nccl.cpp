@@ -9,8 +9,6 @@ using StreamHandle = hipStream_t;
 using StreamHandle = cudaStream_t;
 #endif
 
-#include <cstdlib>
-
 #include "base/error.h"
 
 namespace drover {
@@ -24,9 +22,6 @@ std::string describe(ncclResult_t result) {
 void check(ncclResult_t result) {
   if (result != ncclSuccess) throw RunError(describe(result));
 }
-
-// Before NCCL first reads its settings. A connection that is made on first use would block a rank that others wait for.
-void connect_at_once() { ::setenv("NCCL_RUNTIME_CONNECT", "0", 0); }
 
 // It lasts as long as the process, since destroying it would wait for ranks that may have failed.
 class NcclCommunicator final : public Communicator {
@@ -84,14 +79,12 @@ class NcclCommunicator final : public Communicator {
 }  // namespace
 
 std::string RuntimeWithNccl::new_communicator_id() const {
-  connect_at_once();
   ncclUniqueId id{};
   check(ncclGetUniqueId(&id));
   return {id.internal, sizeof id.internal};
 }
 
 std::unique_ptr<Communicator> RuntimeWithNccl::join(const std::string& id, int rank, int size) const {
-  connect_at_once();
   return std::make_unique<NcclCommunicator>(*this, id, rank, size);
 }
 

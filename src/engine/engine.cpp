@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 
+#include "base/trace.h"
 #include "engine/offloaded_tape.h"
 #include "layers/routing.h"
 
@@ -80,6 +81,12 @@ std::string describe(const Instruction& next, int64_t head) {
   return fmt::format("running the {} pass of {}", next.action == Action::backward ? "backward" : "forward", unit);
 }
 
+const char* phase_of(const Instruction& next, int64_t head) {
+  if (next.cargo != Cargo::none || !computes(next.action)) return "transfers";
+  if (next.unit == head) return "head and loss";
+  return next.action == Action::backward ? "backward" : next.action == Action::recompute ? "recompute" : "forward";
+}
+
 }  // namespace
 
 void Engine::run(const Schedule& schedule, std::span<const MicroBatch> batches,
@@ -92,6 +99,7 @@ void Engine::run(const Schedule& schedule, std::span<const MicroBatch> batches,
   StageLinks links;
   for (const Instruction& next : schedule) {
     if (job_.world().size() > 1) job_.now_doing(describe(next, std::ssize(units)));
+    const TraceSpan span(SpanKind::phase, phase_of(next, std::ssize(units)), next.unit);
     const auto& [action, unit, index, cargo] = next;
     if (cargo == Cargo::weights || cargo == Cargo::gradients) {
       store_.transfer(next);

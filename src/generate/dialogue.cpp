@@ -30,6 +30,7 @@ std::vector<TokenId> Dialogue::encode_chat(const Place& place) const {
 
 void Dialogue::ask(const std::string& prompt, const Place& place) {
   if (!is_utf8(prompt)) throw InputError(place, "the prompt is not UTF-8", "Give it as UTF-8");
+  if (turns_.size() % 2 == 1) turns_.pop_back();  // A prompt that got no answer.
   turns_.push_back(prompt);
   prompt_ = chat_ ? encode_chat(place) : codec_.tokenizer.encode(prompt, true).ids;
   if (prompt_.empty()) throw InputError(place, "the prompt has no tokens", "Give some text to continue");

@@ -19,6 +19,8 @@ constexpr size_t max_ignored_bytes = 1 << 20;  // Of a redirect's or an error's 
 struct Transfer {
   CURL* handle;
   const Http::Receiver* receiver;
+  const Submission* submission;
+  int64_t sent_bytes = 0;
   Response response;
   size_t ignored_bytes = 0;
   bool stopped = false;
@@ -51,6 +53,28 @@ size_t receive(char* bytes, size_t /*one*/, size_t count, void* context) {
     transfer.stopped = true;
   }
   return transfer.stopped ? CURL_WRITEFUNC_ERROR : count;
+}
+
+int64_t size_of(const Submission& submission) {
+  return submission.file != nullptr ? submission.bytes : std::ssize(submission.text);
+}
+
+size_t supply(char* bytes, size_t /*one*/, size_t room, void* context) {
+  Transfer& transfer = *static_cast<Transfer*>(context);
+  const Submission& submission = *transfer.submission;
+  const size_t count = std::min<size_t>(room, size_of(submission) - transfer.sent_bytes);
+  try {
+    if (submission.file != nullptr) {
+      submission.file->read(submission.first_byte + transfer.sent_bytes, bytes, count);
+    } else {
+      submission.text.copy(bytes, count, transfer.sent_bytes);
+    }
+  } catch (...) {
+    transfer.exception = std::current_exception();
+    return CURL_READFUNC_ABORT;
+  }
+  transfer.sent_bytes += static_cast<int64_t>(count);
+  return count;
 }
 
 void describe_failure(CURLcode code, Response& response) {
@@ -95,6 +119,12 @@ Response Http::get(const std::string& url, int64_t first_byte, const Receiver& r
   return follow(url, first_byte, &receiver);
 }
 
+Response Http::submit(const std::string& url, const Submission& submission, const Receiver& receiver) {
+  const bool is_downgrade = environment_.endpoint.starts_with("https:") && !origin_of(url).starts_with("https:");
+  if (origin_of(url).empty() || is_downgrade) return given_up("an address that is invalid or not secure");
+  return send(url, 0, &receiver, &submission);
+}
+
 // libcurl could follow redirects itself, but would drop the headers of the redirect, which describe the file.
 Response Http::follow(std::string url, int64_t first_byte, const Receiver* receiver) {
   std::map<std::string, std::string> kept;
@@ -120,9 +150,10 @@ Response Http::follow(std::string url, int64_t first_byte, const Receiver* recei
   return given_up("too many redirects");
 }
 
-Response Http::send(const std::string& url, int64_t first_byte, const Receiver* receiver) {
+Response Http::send(const std::string& url, int64_t first_byte, const Receiver* receiver,
+                    const Submission* submission) {
   CURL* handle = handle_.get();
-  Transfer transfer{handle, receiver};
+  Transfer transfer{handle, receiver, submission};
   Response& response = transfer.response;
   response.from_hub = origin_of(url) == origin_of(environment_.endpoint);
 
@@ -150,6 +181,19 @@ Response Http::send(const std::string& url, int64_t first_byte, const Receiver* 
     curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, 1L << 19);
     curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, environment_.download_timeout);
+  }
+  if (submission != nullptr) {
+    constexpr long patience = 300;  // The Hub may think for long about a large commit.
+    if (const std::string& type = submission->content_type; !type.empty()) {
+      curl_slist_append(headers.get(), ("Content-Type: " + type).c_str());
+      if (type.find("git-lfs") != std::string::npos) curl_slist_append(headers.get(), ("Accept: " + type).c_str());
+    }
+    curl_easy_setopt(handle, CURLOPT_UPLOAD, 1L);
+    curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, submission->method);
+    curl_easy_setopt(handle, CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(size_of(*submission)));
+    curl_easy_setopt(handle, CURLOPT_READFUNCTION, supply);
+    curl_easy_setopt(handle, CURLOPT_READDATA, &transfer);
+    curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, patience);
   }
 
   const CURLcode code = curl_easy_perform(handle);

@@ -34,6 +34,16 @@ struct Response {
   std::string header(const std::string& name) const;  // Empty if absent.
 };
 
+// A request that carries a text, or else a stretch of a file.
+struct Submission {
+  const char* method = "POST";
+  std::string content_type;
+  std::string text;
+  const RandomAccessFile* file = nullptr;
+  int64_t first_byte = 0;
+  int64_t bytes = 0;
+};
+
 class Http {
  public:
   // Gets each piece of a successful answer's body, and returns whether to go on. May throw.
@@ -44,10 +54,13 @@ class Http {
   // Follows redirects until the file's etag is known, and keeps the X-Repo-Commit and X-Linked-* headers of each.
   Response head(const std::string& url);
   Response get(const std::string& url, int64_t first_byte, const Receiver& receiver);
+  // Follows no redirect.
+  Response submit(const std::string& url, const Submission& submission, const Receiver& receiver);
 
  private:
   Response follow(std::string url, int64_t first_byte, const Receiver* receiver);
-  Response send(const std::string& url, int64_t first_byte, const Receiver* receiver);
+  Response send(const std::string& url, int64_t first_byte, const Receiver* receiver,
+                const Submission* submission = nullptr);
 
   Environment environment_;
   std::unique_ptr<void, void (*)(void*)> handle_;  // One for all requests, so that connections are reused.

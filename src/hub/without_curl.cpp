@@ -17,4 +17,8 @@ Response Http::head(const std::string& /*url*/) {
 
 Response Http::get(const std::string& url, int64_t /*first_byte*/, const Receiver& /*receiver*/) { return head(url); }
 
+Response Http::submit(const std::string& url, const Submission& /*submission*/, const Receiver& /*receiver*/) {
+  return head(url);
+}
+
 }  // namespace drover::hub

@@ -9,6 +9,7 @@
 #include "kernels/cpu/kernels.h"
 #include "ops/cpu_operations.h"
 #include "ops/gpu_operations.h"
+#include "ops/traced_operations.h"
 #include "store/allocator.h"
 
 namespace drover::ops {
@@ -119,6 +120,7 @@ Backend start_backend(const Config& config) {
       machine.device == DeviceKind::cpu ? start_cpu(config, machine) : start_gpu(config, machine, *gpu_runtime());
   backend.compute_type =
       std::array{at::kFloat, at::kBFloat16, at::kHalf}[static_cast<size_t>(machine.precision(config))];
+  if (config.profile_step) backend.operations = traced(std::move(backend.operations));
   backend.operations->multiplies_in_fp8 = config.fp8;
   if (config.fp8) backend.summary += ", fp8 products";
   return backend;

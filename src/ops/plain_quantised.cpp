@@ -3,11 +3,11 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/stack.h>
-#include <ATen/ops/tensor.h>
 
 #include <limits>
 
 #include "ops/operations.h"
+#include "ops/upload.h"
 #include "plan/pieces.h"
 
 namespace drover::ops {
@@ -20,7 +20,7 @@ at::Tensor words(const at::Tensor& rows, int64_t first_byte, int64_t count, at::
 }
 
 at::Tensor looked_up(at::ArrayRef<float> table, const at::Tensor& codes) {
-  return at::tensor(table).to(codes.device()).take(codes.to(at::kLong));
+  return upload(table.vec(), codes.device()).take(codes.to(at::kLong));
 }
 
 at::Tensor nf4_weights(const at::Tensor& rows, int64_t columns) {

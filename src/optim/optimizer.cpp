@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/trace.h"
+
 namespace drover {
 namespace {
 
@@ -31,6 +33,7 @@ Optimizer::Optimizer(const UpdateContext& context) : context_(context), muon_(co
 }
 
 double Optimizer::sum_of_squares() const {
+  const TraceSpan span(SpanKind::phase, "gradient norm");
   const at::Tensor total = at::zeros({}, context_.store.compute_options().dtype(at::kDouble));
   context_.store.for_each_gradient(
       [&](const at::Tensor& gradient) { context_.operations.add_sum_of_squares(gradient, total); });
@@ -38,6 +41,7 @@ double Optimizer::sum_of_squares() const {
 }
 
 void Optimizer::update(int64_t step, double learning_rate, double norm) const {
+  const TraceSpan span(SpanKind::phase, "update");
   const Config& config = context_.config;
   // The 1e-6 is torch.nn.utils.clip_grad_norm_'s.
   const double clip = (config.max_grad_norm > 0 ? std::min(1.0, config.max_grad_norm / (norm + 1e-6)) : 1) /

@@ -96,6 +96,20 @@ int64_t program_bytes(const Workload& work, const Machine& machine, const Choice
   return bytes + machine.threads * for_each_thread + attention;
 }
 
+// The base allowance is for two communicators. Each further one takes as much, and so does each peer of an all-to-all.
+int64_t collective_bytes(const Mesh& mesh, const Config& config) {
+  if (mesh.ranks() == 1) return 0;
+  const Axes& size = mesh.size;
+  int64_t communicators = 1 + (size.pipeline > 2 ? 5 : size.pipeline > 1 ? 3 : 0) + (mesh.expert > 1 ? 3 : 0);
+  for (const int64_t members : {size.shard, size.context, size.tensor, size.replicate * size.context})
+    communicators += members > 1 ? 1 : 0;
+  const int64_t muon_ranks = config.optimizer == OptimizerKind::muon ? mesh.ranks() / size.pipeline : 1;
+  int64_t peers = 0;
+  constexpr int64_t most_in_a_host = 8;  // Those on other hosts take far less.
+  for (const int64_t members : {size.context, mesh.expert, muon_ranks}) peers += std::min(members, most_in_a_host) - 1;
+  return gpu_allowance::collectives / 2 * (communicators + peers);
+}
+
 // The tensor-parallel rank with the most heads has about the most of everything.
 int64_t widest_rank(const ModelDescription& model, int64_t ranks) {
   return std::ranges::max(std::views::iota(int64_t{0}, ranks), {},
@@ -242,8 +256,7 @@ MemoryPlan MemoryPlanner::plan_rank(Stage& stage, const Choices& choices, bool f
       16 * mebibyte + (plan.tensor_bytes - resident.total()) / (on_cpu ? 32 : gpu_allowance::gaps_one_in);
   plan.stages = {{plan.tensor_bytes + gaps, plan.offloaded.total()}};
   plan.program_bytes = program_bytes(work_, machine_, choices);
-  plan.allowed_bytes =
-      on_cpu ? 0 : gaps + gpu_allowance::context + (machine_.ranks > 1 ? gpu_allowance::collectives : 0);
+  plan.allowed_bytes = on_cpu ? 0 : gaps + gpu_allowance::context + collective_bytes(choices.mesh, work_.config);
   plan.device.workspace += on_cpu ? gaps + plan.program_bytes : plan.allowed_bytes;
   return plan;
 }

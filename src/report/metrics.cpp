@@ -39,11 +39,45 @@ void LineFile::check() const {
   if (!stream_) throw unwritable(path_, errno);
 }
 
+void for_each_step_line(const fs::path& path, const std::function<void(const Json&)>& visit) {
+  std::ifstream stream(path);
+  std::string text;
+  for (int64_t number = 1; std::getline(stream, text); ++number) {
+    if (text.find_first_not_of(" \t\r") == std::string::npos) continue;
+    // Drover's lines are flat, and copying a deeply nested one would overflow the stack.
+    const auto is_shallow = [](int depth, Json::parse_event_t, Json&) { return depth < 4; };
+    const Json line = Json::parse(text, is_shallow, /*allow_exceptions=*/false);
+    if (line.is_object() && line.value("step", Json()).is_number_integer()) {
+      visit(line);
+    } else if (!stream.eof()) {
+      throw InputError({path.string(), number}, "the line is not a JSON object with a `step`",
+                       "Remove or mend the line");
+    }
+  }
+}
+
+std::vector<Json> read_step_lines(const fs::path& path) {
+  std::vector<Json> lines;
+  for_each_step_line(path, [&](const Json& line) { lines.push_back(line); });
+  return lines;
+}
+
 std::string json_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
-MetricsFile::MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier, bool has_rollouts)
+MetricsFile::MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier, bool has_rollouts,
+                         bool has_events)
     : metrics_(folder / metrics_file_name, earlier) {
   if (has_rollouts) completions_.emplace(folder / completions_file_name, earlier);
+  if (has_events) {
+    events_.emplace(folder, read_step_lines(folder / metrics_file_name));
+  } else {
+    EventFile::remove_from(folder);
+  }
+}
+
+void MetricsFile::add_line(const Json& line) {
+  metrics_.add(json_line(line));
+  if (events_) events_->add(line);
 }
 
 void MetricsFile::copy_to(const fs::path& folder) const {
@@ -70,14 +104,14 @@ void MetricsFile::add(const StepMetrics& metrics) {
     line["expert_dropped"] = routers->expert_dropped;
   }
   for (const auto& [figure, value] : metrics.figures) line[figure] = value;
-  metrics_.add(json_line(line));
+  add_line(line);
   for (const std::string& completion : metrics.completions) completions_.value().add(completion);
 }
 
 void MetricsFile::add(int64_t step, const Evaluation& evaluation) {
   Json line = {{"step", step}};
   line.update(evaluation.fields());
-  metrics_.add(json_line(line));
+  add_line(line);
 }
 
 }  // namespace drover

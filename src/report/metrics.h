@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <fstream>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "base/json_fwd.h"
 #include "objectives/means.h"
 #include "objectives/router_metrics.h"
+#include "report/tensorboard.h"
 
 namespace drover {
 
@@ -48,6 +50,11 @@ constexpr const char* completions_file_name = "completions.jsonl";
 // On one line, whatever bytes its texts hold.
 std::string json_line(const Json& json);
 
+// The objects of a file of JSON lines. A missing file has none, and a last line that is still being written is left
+// out. Throws InputError for any other that is not an object with a whole `step`.
+void for_each_step_line(const fs::path& path, const std::function<void(const Json&)>& visit);
+std::vector<Json> read_step_lines(const fs::path& path);
+
 // Each line is flushed, so that the file can be followed. Failures throw RunError.
 class LineFile {
  public:
@@ -67,7 +74,7 @@ class LineFile {
 class MetricsFile {
  public:
   // `earlier` is the checkpoint that the run goes on from.
-  MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier, bool has_rollouts);
+  MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier, bool has_rollouts, bool has_events);
 
   void copy_to(const fs::path& folder) const;
 
@@ -75,7 +82,10 @@ class MetricsFile {
   void add(int64_t step, const Evaluation& evaluation);
 
  private:
+  void add_line(const Json& line);
+
   LineFile metrics_;
+  std::optional<EventFile> events_;
   std::optional<LineFile> completions_;
 };
 

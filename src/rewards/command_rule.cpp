@@ -7,10 +7,10 @@
 #include <cmath>
 #include <system_error>
 
+#include "base/child_process.h"
 #include "base/json.h"
 #include "base/progress.h"
 #include "rewards/answers.h"
-#include "rewards/child_process.h"
 #include "rewards/wording.h"
 
 namespace drover {

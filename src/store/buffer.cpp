@@ -2,9 +2,19 @@
 
 #include <ATen/ops/empty.h>
 
+#include "base/trace.h"
 #include "store/allocator.h"
 
 namespace drover {
+namespace {
+
+void finish(std::future<void>& transfer) {
+  if (!transfer.valid()) return;
+  const TraceSpan span(SpanKind::wait, "offloaded tensors");
+  transfer.get();
+}
+
+}  // namespace
 
 Window& Window::operator=(Window&& other) noexcept {
   if (transfer_.valid()) transfer_.wait();
@@ -21,7 +31,7 @@ Window::~Window() {
 
 const at::Tensor& Window::tensor() const {
   TORCH_CHECK(is_open(), "an offloaded tensor was used without being fetched");
-  if (transfer_.valid()) transfer_.get();
+  finish(transfer_);
   return tensor_;
 }
 
@@ -30,7 +40,7 @@ void Window::put() {
 }
 
 void Window::close() {
-  if (transfer_.valid()) transfer_.get();
+  finish(transfer_);
   tensor_.reset();
 }
 

@@ -40,6 +40,7 @@ fs::path CheckpointKeeper::save(const RunState& state, Reason reason) {
     log_info(fmt::format("Saved {} in {}", folder.string(), format_duration(clock.seconds())));
   }
   if (leads && reason != Reason::failure) prune(state);
+  if (is_new && options_.on_saved) options_.on_saved(state.step, folder);
   return folder;
 }
 

@@ -26,6 +26,7 @@ class CheckpointKeeper {
     double timer_seconds = 30 * 60;
     std::function<void(const fs::path&)> write_files;
     Group writers;  // All of them make each call. The leader looks after the folder.
+    std::function<void(int64_t step, const fs::path&)> on_saved;
   };
 
   // Keeps a reference to `config`.

@@ -348,11 +348,15 @@ void explain_gpu_exhaustion(const RunPlan& plan, const std::function<void()>& wo
   }
 }
 
-void require_fit(const RunPlan& plan) {
+std::string refusal_of(const RunPlan& plan) {
   std::vector<std::string> refusals;
   if (!plan.fit.fits()) refusals.push_back(memory_refusal(plan));
   if (!plan.disk.fits()) refusals.push_back(disk_refusal(plan));
-  if (!refusals.empty()) throw NoRoomError(fmt::format("{}", fmt::join(refusals, "\n")));
+  return fmt::format("{}", fmt::join(refusals, "\n"));
+}
+
+void require_fit(const RunPlan& plan) {
+  if (!plan.fits()) throw NoRoomError(refusal_of(plan));
 }
 
 }  // namespace drover

@@ -7,8 +7,10 @@
 
 #include "base/log.h"
 #include "base/stop_signals.h"
+#include "base/trace.h"
 #include "base/words.h"
 #include "train/evaluation.h"
+#include "train/step_profile.h"
 
 namespace drover {
 
@@ -44,7 +46,8 @@ int64_t Trainer::run() {
 }
 
 int64_t Trainer::run_steps() {
-  for (;; take_step()) {
+  announce(parts_.events.begin, first_step_ + 1, parts_.rows.steps());
+  for (;;) {
     evaluate_if_due();
     save_if_due();
     stop_if_signalled();
@@ -53,10 +56,16 @@ int64_t Trainer::run_steps() {
       return finish();
     }
     parts_.checkpoints.save_if_overdue(state_);
+    if (config_.profile_step == state_.step + 1) {
+      profile_step(parts_.method.model(), [&] { take_step(); });
+    } else {
+      take_step();
+    }
   }
 }
 
 StepRows Trainer::fetch_rows(int64_t step) {
+  const TraceSpan span(SpanKind::wait, "data");
   if (parts_.rows.plan() != nullptr) return parts_.rows.of_step(step);
   std::optional<std::string> problem;
   bool is_bad_data = false;
@@ -101,6 +110,7 @@ void Trainer::take_step() {
       std::llround(job_.world().max(static_cast<double>(parts_.method.model().peak_memory_bytes())));
   metrics.step_time = clock.seconds();
   if (parts_.metrics != nullptr) report(metrics);
+  announce(parts_.events.step, metrics);
   watch_loss(metrics.loss);
 }
 
@@ -146,6 +156,7 @@ std::optional<double> Trainer::evaluate_step() {
   for (const Evaluation& dataset : evaluation->datasets) {
     log_info(fmt::format("  {}: loss {:.4f} on {} tokens", dataset.name, dataset.loss, format_count(dataset.tokens)));
   }
+  announce(parts_.events.evaluation, state_.step, *evaluation);
   return evaluation->loss;
 }
 
@@ -180,6 +191,7 @@ void Trainer::stop_if_signalled() {
 
 std::optional<std::string> Trainer::ending() {
   if (state_.step == parts_.rows.steps()) return "";
+  if (is_asked_to_stop_) return "a callback has asked for it";
   if (config_.target_eval_loss && state_.best_eval_loss && *state_.best_eval_loss <= *config_.target_eval_loss) {
     return "the evaluation loss has reached `target_eval_loss`";
   }
@@ -199,7 +211,8 @@ int64_t Trainer::finish() {
   // Without this checkpoint, another launch would take the run for unfinished and replace its result.
   const bool may_be_resumed = config_.auto_resume_from_checkpoints && config_.save_strategy != SaveStrategy::no;
   // Time may be short, so it comes first. It then resumes as if this evaluation had never been.
-  if (is_out_of_time_ || cadence_.saves_periodically() || may_be_resumed || parts_.checkpoints.keeps_any()) {
+  if (is_out_of_time_ || is_asked_to_stop_ || cadence_.saves_periodically() || may_be_resumed ||
+      parts_.checkpoints.keeps_any()) {
     parts_.checkpoints.save(state_, Reason::asked);
   }
   const std::optional<double> loss = config_.evaluate_in_training ? evaluate_step() : std::nullopt;

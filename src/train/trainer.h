@@ -6,6 +6,7 @@
 #include "optim/rate_schedule.h"
 #include "train/cadence.h"
 #include "train/checkpoint_keeper.h"
+#include "train/events.h"
 
 namespace drover {
 
@@ -19,6 +20,7 @@ class Trainer {
     MetricsFile* metrics;  // Null on all ranks but the one that reports.
     CheckpointKeeper& checkpoints;
     const Stopwatch& since_launch;
+    const TrainingEvents& events;
   };
 
   Trainer(const Parts& parts, const RunState& start);
@@ -27,6 +29,11 @@ class Trainer {
   // not finite, the watchdog's alarm, or a stream's or a reward's failure, it saves and throws.
   int64_t run();
   const RunState& state() const { return state_; }
+  // Calls one of the events, if it is set.
+  template <typename Event, typename... Details>
+  void announce(const Event& event, const Details&... details) {
+    if (event && job_.world().any(event(details...))) is_asked_to_stop_ = true;
+  }
 
  private:
   StepRows fetch_rows(int64_t step);
@@ -52,6 +59,7 @@ class Trainer {
   Progress progress_;
   std::optional<StepMetrics> unlogged_;
   bool is_out_of_time_ = false;
+  bool is_asked_to_stop_ = false;
 };
 
 }  // namespace drover

@@ -14,8 +14,10 @@
 #include "run/data_checks.h"
 #include "run/job_setup.h"
 #include "train/plan_report.h"
+#include "train/publish.h"
 #include "train/resume.h"
 #include "train/run_folder.h"
+#include "train/run_records.h"
 #include "train/trainer.h"
 
 namespace drover {
@@ -67,9 +69,78 @@ void require_same_run(const Job& job, const RunIdentity& identity) {
   require_same(job, fingerprint_of(identity.data), "the training data");
 }
 
+void check_profile_step(const Config& config, int64_t steps, int64_t steps_done) {
+  if (config.profile_step > steps)
+    throw InputError(config.place_of("profile_step"), fmt::format("`profile_step` is past the run's {} steps", steps),
+                     "Lower it");
+  if (config.profile_step && config.profile_step <= steps_done)
+    log_note("`profile_step` has no effect, since the run resumes after it");
+}
+
+// A run that has passed the checks that need no weights.
+struct PlannedRun {
+  const Config& config;
+  const Job& job;
+  const RunFolder& folder;
+  PreparedRun& run;
+  TrainingRows& rows;
+  const RateSchedule& rates;
+  const RunPlan& plan;
+  RunIdentity identity;
+  const Stopwatch& clock;
+};
+
+int64_t load_and_train(PlannedRun planned, const TrainingEvents& events) {
+  auto& [config, job, folder, run, rows, rates, plan, identity, clock] = planned;
+  const Group& world = job.world();
+  const std::optional<Checkpoint>& resumed = folder.resumed();
+  const std::unique_ptr<Method> method = make_method({run, job, plan.fit, &rows, resumed ? &*resumed : nullptr});
+  const LoadedModel& model = method->model();
+  method->identify(identity);
+  if (resumed) check_same_run(*resumed, identity, config);
+  method->load();
+  if (world.leads()) warn_of_untrainable_tokens(*run.blueprint, model.initial_weights(), rows.known_samples());
+  const RunState start = resumed ? announce_resume(*resumed, identity, config) : RunState();
+
+  world.barrier();
+  defer_stop_signals(world.size() == 1);
+  folder.begin();
+  std::optional<RunRecords> records;
+  if (world.leads())
+    records.emplace(config, plan, run.data, rows, resumed ? std::optional(resumed->folder) : std::nullopt);
+  const auto write_files = [&](const fs::path& checkpoint) {
+    job.now_doing("saving a checkpoint");
+    method->write_state(checkpoint);
+    if (records) records->metrics().copy_to(checkpoint);
+    if (world.leads()) rows.save(checkpoint);
+  };
+  std::optional<Trainer> trainer;
+  CheckpointKeeper checkpoints(config, {.manifest = {start, identity, config_to_json(config),
+                                                     model.initial_weights().sources().base_type, model.export_type()},
+                                        .start_is_saved = folder.holds_start(),
+                                        .bytes_needed = plan.disk.checkpoint_bytes + plan.disk.export_bytes,
+                                        .write_files = write_files,
+                                        .writers = world,
+                                        .on_saved = [&](int64_t step, const fs::path& checkpoint) {
+                                          trainer->announce(events.save, step, checkpoint);
+                                        }});
+  trainer.emplace(Trainer::Parts{*method, run.data, rows, rates, records ? &records->metrics() : nullptr, checkpoints,
+                                 clock, events},
+                  start);
+  const int64_t result_step = trainer->run();
+  folder.end(model, result_step, trainer->state().step);
+  checkpoints.remove_timed(trainer->state());
+
+  const int64_t peak = std::llround(world.max(static_cast<double>(model.peak_memory_bytes())));
+  log_info(fmt::format("Saved the {} to {} after {}, with at most {} of memory{}",
+                       run.blueprint->lora() ? "adapter" : "model", config.output_dir, format_duration(clock.seconds()),
+                       format_bytes(peak), world.size() > 1 ? " on a rank" : ""));
+  return trainer->state().step;
+}
+
 }  // namespace
 
-void train(Config config, const Job& job, bool overwrite) {
+int64_t train(Config config, const Job& job, bool overwrite, const TrainingEvents& events) {
   const Stopwatch clock;
   const Group& world = job.world();
   handle_stop_signals();
@@ -77,6 +148,8 @@ void train(Config config, const Job& job, bool overwrite) {
     throw InputError(config.place_of("datasets"), "there is no data to train on", "Add `datasets: [{path: FILE}]`");
   }
   settle_config(job, config);
+  std::optional<hub::Upload> upload;
+  if (config.hub_model_id && world.leads()) upload.emplace(*config.hub_model_id, config.place_of("hub_model_id"));
   const RunFolder folder(config, job, overwrite);
   const std::optional<Checkpoint>& resumed = folder.resumed();
   const bool keeps_micro_batch = resumed && adopt_settings(*resumed, config);
@@ -95,6 +168,7 @@ void train(Config config, const Job& job, bool overwrite) {
     check_same_run(*resumed, identity, config);
     check_not_past_the_end(*resumed, config, rows.steps());
   }
+  check_profile_step(config, rows.steps(), resumed ? resumed->manifest.state.step : 0);
   const int64_t stream_bytes = config.streams() && !resumed ? start_stream(rows, world) : 0;
   const RunPlan plan = settle_plan(config, run,
                                    {.has_data = true,
@@ -105,45 +179,16 @@ void train(Config config, const Job& job, bool overwrite) {
                                    keeps_micro_batch);
   job.set_planned_bytes(plan.fit.memory.device.total());
 
+  int64_t last_step = 0;
   explain_gpu_exhaustion(plan, [&] {
-    const std::unique_ptr<Method> method = make_method({run, job, plan.fit, &rows, resumed ? &*resumed : nullptr});
-    const LoadedModel& model = method->model();
-    method->identify(identity);
-    if (resumed) check_same_run(*resumed, identity, config);
-    method->load();
-    if (world.leads()) warn_of_untrainable_tokens(blueprint, model.initial_weights(), rows.known_samples());
-    const RunState start = resumed ? announce_resume(*resumed, identity, config) : RunState();
-
-    world.barrier();
-    defer_stop_signals(world.size() == 1);
-    folder.begin();
-    std::optional<MetricsFile> metrics;
-    if (world.leads())
-      metrics.emplace(config.output_dir, resumed ? std::optional(resumed->folder) : std::nullopt,
-                      config.has_rollouts());
-    const auto write_files = [&](const fs::path& checkpoint) {
-      job.now_doing("saving a checkpoint");
-      method->write_state(checkpoint);
-      if (metrics) metrics->copy_to(checkpoint);
-      if (world.leads()) rows.save(checkpoint);
-    };
-    CheckpointKeeper checkpoints(
-        config, {.manifest = {start, identity, config_to_json(config), model.initial_weights().sources().base_type,
-                              model.export_type()},
-                 .start_is_saved = folder.holds_start(),
-                 .bytes_needed = plan.disk.checkpoint_bytes + plan.disk.export_bytes,
-                 .write_files = write_files,
-                 .writers = world});
-    Trainer trainer({*method, run.data, rows, rates, metrics ? &*metrics : nullptr, checkpoints, clock}, start);
-    const int64_t result_step = trainer.run();
-    folder.end(model, result_step, trainer.state().step);
-    checkpoints.remove_timed(trainer.state());
-
-    const int64_t peak = std::llround(world.max(static_cast<double>(model.peak_memory_bytes())));
-    log_info(fmt::format("Saved the {} to {} after {}, with at most {} of memory{}",
-                         blueprint.lora() ? "adapter" : "model", config.output_dir, format_duration(clock.seconds()),
-                         format_bytes(peak), world.size() > 1 ? " on a rank" : ""));
+    last_step = load_and_train({config, job, folder, run, rows, rates, plan, identity, clock}, events);
   });
+  if (upload) {
+    job.now_doing("uploading");
+    if (world.size() == 1) handle_stop_signals();
+    publish_export(*upload, config.output_dir, config_to_json(config), config.output_dir, config.hub_private_repo);
+  }
+  return last_step;
 }
 
 }  // namespace drover

@@ -3,12 +3,14 @@
 
 #include "comm/job.h"
 #include "config/config.h"
+#include "train/events.h"
 
 namespace drover {
 
 // Checks the settings, the data, the plan and the files' headers, and only then loads weights. Leaves the export, the
 // checkpoints, the metrics and the resolved settings in `output_dir`. An earlier export there stays until the new one
 // is whole.
-void train(Config config, const Job& job, bool overwrite);
+// Returns the last step.
+int64_t train(Config config, const Job& job, bool overwrite, const TrainingEvents& events);
 
 }  // namespace drover

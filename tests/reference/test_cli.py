@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from tiny_models import TOKENIZER_SIZE, write_model, write_tokenizer
+from tiny_models import TOKENIZER_SIZE, load_model, write_model, write_tokenizer
 
 ROOT = Path(__file__).parent.parent.parent
 
@@ -97,3 +97,33 @@ def test_the_demo_pretrains_when_the_hub_is_out_of_reach(programs, tmp_path):
     lines = map(json.loads, (tmp_path / "outputs/pretrain-tiny/metrics.jsonl").read_text().splitlines())
     before, after = (line["eval_loss"] for line in lines if "eval_loss" in line)
     assert after < before - 1
+
+
+def test_each_verbs_help_has_examples_with_flags_that_exist(drover):
+    keys = drover("config", "--reference").stdout.replace("_", "-")
+    for verb in re.findall(r"^  ([a-z-]+) ", drover("--help").stdout, re.MULTILINE):
+        flags, examples = drover(verb, "--help").stdout.split("Examples:\n")
+        assert examples.startswith(f"  drover {verb} ")
+        for flag in re.findall(r" --([a-z-]+)", examples.split("\n\n")[0]):
+            assert f"--{flag}" in flags or f"`{flag}`" in keys
+
+
+def test_the_readmes_config_is_valid_and_the_manuals_links_lead_somewhere(drover, tmp_path):
+    (tmp_path / "run.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1])
+    assert drover("config", "run.yaml").stderr == ""
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            file = page.parent / target if target else page
+            assert file.exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+                assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
+
+
+def test_the_embedding_can_grow_to_a_multiple_of_32(job):
+    write_tokenizer(write_model(job.model, "llama", vocab_size=TOKENIZER_SIZE))
+    settings = {"datasets": job.dataset([{"text": "a fox"}]), "resize_token_embeddings_to_32x": True}
+    assert load_model(job.train(**settings).output).get_input_embeddings().weight.shape[0] == 32
+    adapter = job.train(**settings, adapter="lora").output
+    assert "from 30 to 32 rows" in job.drover("generate", adapter, "--prompt", "a", "--max-new-tokens", 1).stderr

@@ -190,3 +190,9 @@ def test_doctor_fails_a_device_that_fails(drover, stand_in):
     stand_in(gpus=1, memory=500_000, lacks="bf16 fp8")
     result = drover("doctor", code=1)
     assert "FAILED fp32  products" in result.stdout and "ok     fp32  AdamW" in result.stdout
+
+
+def test_a_pipeline_refuses_streams_that_take_turns(job, monkeypatch):
+    monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1")
+    write_model(job.model, "llama")
+    assert "CUDA_DEVICE_MAX_CONNECTIONS: is 1" in job.train(*flags("pipeline2"), code=2).stderr

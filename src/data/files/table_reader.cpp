@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include "base/own_files.h"
 #include "data/arrow/module.h"
 #include "data/files/reader.h"
 
@@ -54,7 +55,7 @@ class TableReader final : public RecordReader {
 };
 
 const ArrowModule* load_arrow_module() {
-  const fs::path path = fs::read_symlink("/proc/self/exe").replace_filename("libdrover_arrow.so");
+  const fs::path path = own_file("libdrover_arrow.so");
   void* const library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* const entry = library != nullptr ? ::dlsym(library, "drover_arrow_module") : nullptr;
   if (entry != nullptr) return reinterpret_cast<decltype(&drover_arrow_module)>(entry)();

@@ -24,6 +24,7 @@ class ChildProcess {
   std::string receive();              // Some of its output, if any has come.
   size_t unread_bytes() const;        // Of what was sent.
   bool has_closed_output() const { return has_closed_output_; }
+  void close_input();
   void kill_group() const;
 
   // Returns once there is output, or room for input if that is wanted, or a moment has passed.

@@ -1,4 +1,4 @@
-#include "rewards/child_process.h"
+#include "base/child_process.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -84,8 +84,10 @@ ChildProcess::ChildProcess(std::vector<std::string> command) {
   close_end(output_.write_end);
 }
 
+void ChildProcess::close_input() { close_end(input_.write_end); }
+
 ChildProcess::~ChildProcess() {
-  close_end(input_.write_end);
+  close_input();
   fate(/*patience=*/1);
   kill_group();
   while (::waitpid(process_, nullptr, 0) < 0 && errno == EINTR) {

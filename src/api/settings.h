@@ -1,0 +1,13 @@
+// Changes to a config that the API makes for its callers.
+#pragma once
+
+#include <drover/drover.h>
+
+#include "config/config.h"
+
+namespace drover::api {
+
+// For running a model without training it: an adapter that the config would only create is left out.
+Config for_inference(const Settings& settings);
+
+}  // namespace drover::api

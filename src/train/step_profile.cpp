@@ -1,0 +1,42 @@
+#include "train/step_profile.h"
+
+#include <fmt/format.h>
+
+#include "base/log.h"
+#include "device/gpu.h"
+#include "report/profile.h"
+#include "store/allocator.h"
+
+namespace drover {
+
+void profile_step(const LoadedModel& model, const std::function<void()>& step) {
+  const GpuRuntime* gpu = model.device().is_cpu() ? nullptr : gpu_runtime();
+  const auto settle = [gpu] {
+    if (gpu != nullptr) gpu->wait_for_current_stream();
+  };
+  const auto take_peak = [gpu] {
+    if (gpu == nullptr) return static_cast<int64_t>(tensor_arena().take_peak_bytes());
+    const int64_t peak = gpu->memory().peak_tensors;
+    gpu->reset_peaks();
+    return peak;
+  };
+  model.job().world().barrier();  // So that the ranks' traces line up.
+  Trace trace(settle, take_peak);
+  step();
+  settle();
+  const std::string table = profile_table(trace, trace.seconds());
+
+  const Config& config = model.run_config();
+  const int64_t rank = model.job().world().rank();
+  fs::path file =
+      fs::path(config.output_dir) / "profile" / fmt::format("step-{}-rank-{}.txt", config.profile_step.value(), rank);
+  try {
+    write_file(file, table);
+    write_file(file.replace_extension(".json"), chrome_trace(trace, rank));
+    log_info(fmt::format("{}The trace is in {}", table, file.string()));
+  } catch (const RunError& error) {
+    log_warning(error.what());
+  }
+}
+
+}  // namespace drover
