@@ -19,7 +19,7 @@ for entry in bin/drover:../lib lib/libdrover.so.0:. lib/drover/libdrover_arrow.s
   echo "file(RPATH_SET FILE [[$stage/${entry%:*}]] NEW_RPATH [[\$ORIGIN/${entry#*:}]])" > "$stage/rpath.cmake"
   "$cmake" -P "$stage/rpath.cmake" >/dev/null
   rm "$stage/rpath.cmake"
-  "$environment/bin/readelf" --dynamic "$stage/${entry%:*}" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/"lib\/\1"/p' >> "$stage/needed"
+  "$environment"/bin/*-readelf --dynamic "$stage/${entry%:*}" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/"lib\/\1"/p' >> "$stage/needed"
 done
 if [ -L "$stage/lib/drover/mpirun" ]; then
   rm "$stage/lib/drover/mpirun"
