@@ -5,6 +5,7 @@
 #include "api/process.h"
 #include "base/log.h"
 #include "checkpoint/adapter_config.h"
+#include "checkpoint/staging.h"
 #include "config/load.h"
 #include "train/output_dir.h"
 
@@ -36,7 +37,7 @@ Settings Settings::for_model(const std::string& model, const std::vector<std::st
   if (!is_folder && (fs::exists(path, missing) || path.extension() == ".yaml" || path.extension() == ".yml"))
     return load(path, flags);
   std::vector<std::string> all = {"--base-model=" + model};
-  if (is_folder && fs::exists(path / "adapter_config.json", missing)) {
+  if (holds_adapter(path)) {
     const AdapterConfig adapter = with_public_errors([&] { return read_adapter_config(path); });
     all = {"--lora-model-dir=" + model, "--base-model=" + adapter.base_model,
            "--revision-of-model=" + adapter.revision};

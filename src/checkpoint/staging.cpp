@@ -49,6 +49,11 @@ bool is_export_file(const std::string& name) {
   return is_shard || std::ranges::count(names, name) > 0;
 }
 
+bool holds_adapter(const fs::path& folder) {
+  std::error_code absent;
+  return fs::exists(folder / "adapter_config.json", absent);
+}
+
 Staging::Staging(const fs::path& parent, std::string_view name, bool owns)
     : parent_(parent), name_(name), path_(parent / fmt::format(".{}.partial", name)), removes_(owns) {
   if (!owns) return;

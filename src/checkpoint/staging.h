@@ -7,6 +7,7 @@ namespace drover {
 
 // Whether a file of this name is part of a model or an adapter.
 bool is_export_file(const std::string& name);
+bool holds_adapter(const fs::path& folder);
 
 // Starts empty. Unless it is published, it is removed again.
 class Staging {

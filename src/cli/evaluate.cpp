@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "cli/verbs.h"
+#include "report/metrics.h"
 
 namespace drover::cli {
 namespace {
@@ -15,7 +16,7 @@ void print(const api::Evaluation& evaluation, bool as_json) {
   const Json fields = Json::parse(evaluation.json);
   std::vector<std::string> entries;
   for (const auto& [name, value] : fields.items()) {
-    const std::string label = as_json ? Json(name).dump(-1, ' ', false, Json::error_handler_t::replace) : name;
+    const std::string label = as_json ? json_line(name) : name;
     entries.push_back(fmt::format("{}: {}", label, value.dump()));
   }
   std::cout << (as_json ? fmt::format("{{{}}}\n", fmt::join(entries, ", "))

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "checkpoint/export.h"
 #include "checkpoint/initial_weights.h"
+#include "checkpoint/staging.h"
 #include "cli/verbs.h"
 #include "ops/backend.h"
 #include "train/output_dir.h"
@@ -16,7 +17,7 @@ void run_merge_lora(const Arguments& arguments) {
   Config config = api::Settings::load(arguments.target, arguments.keys).internals();
   const fs::path output_dir = config.output_dir;
   if (!config.lora_model_dir) {
-    if (!fs::exists(output_dir / "adapter_config.json")) {
+    if (!holds_adapter(output_dir)) {
       throw InputError(config.place_of("output_dir"), fmt::format("{} holds no adapter to merge", config.output_dir),
                        "Train one first, or give its folder with --lora-model-dir");
     }

@@ -4,6 +4,7 @@
 
 #include "config/fields.h"
 #include "config/keys.h"
+#include "config/reward_kinds.h"
 
 namespace drover::config {
 namespace {
@@ -23,7 +24,6 @@ Field written_if(Field field, const std::function<bool()>& is_written) {
 }
 
 // In the order of RewardConfig::Kind.
-constexpr std::array reward_kinds = {"regex", "exact_match", "last_number", "model", "command"};
 
 Table reward_keys(RewardConfig& reward) {
   using Kind = RewardConfig::Kind;

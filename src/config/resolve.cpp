@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/files.h"
+#include "config/no_adapter.h"
 
 namespace drover::config {
 namespace {
@@ -119,15 +120,7 @@ void resolve_adapter(Config& c, Findings& findings) {
       note_overridden(c, "adapter", "lora_model_dir", findings);
     c.adapter = AdapterKind::lora;
   }
-  if (c.adapter == AdapterKind::none) {
-    c.lora_r.reset();
-    c.lora_alpha.reset();
-    c.lora_dropout.reset();
-    c.lora_target_modules = {};
-    c.lora_target_linear = false;
-    c.lora_modules_to_save.clear();
-    return;
-  }
+  if (c.adapter == AdapterKind::none) return remove_adapter(c);
   const std::string_view cause = c.lora_model_dir ? "lora_model_dir" : "adapter";
   if (!c.unfrozen_parameters.empty()) {
     refuse_both(c, "unfrozen_parameters", cause, "List the layers to train in full under `lora_modules_to_save`",

@@ -8,6 +8,7 @@
 #include <exception>
 
 #include "base/error.h"
+#include "hub/retry.h"
 
 namespace drover::hub {
 namespace {
@@ -90,8 +91,6 @@ void describe_failure(CURLcode code, Response& response) {
   }
 }
 
-Response given_up(std::string reason) { return {Response::Failure::final, std::move(reason)}; }
-
 }  // namespace
 
 std::string origin_of(const std::string& url) {
@@ -121,7 +120,7 @@ Response Http::get(const std::string& url, int64_t first_byte, const Receiver& r
 
 Response Http::submit(const std::string& url, const Submission& submission, const Receiver& receiver) {
   const bool is_downgrade = environment_.endpoint.starts_with("https:") && !origin_of(url).starts_with("https:");
-  if (origin_of(url).empty() || is_downgrade) return given_up("an address that is invalid or not secure");
+  if (origin_of(url).empty() || is_downgrade) return unusable("an address that is invalid or not secure");
   return send(url, 0, &receiver, &submission);
 }
 
@@ -143,11 +142,11 @@ Response Http::follow(std::string url, int64_t first_byte, const Receiver* recei
     const bool size_may_follow = !kept.contains("x-linked-size") && next_origin == origin_of(url);
     if (receiver == nullptr && kept.contains("x-linked-etag") && !size_may_follow) return response;
     if (next_origin.empty() || (origin_of(url).starts_with("https:") && !next_origin.starts_with("https:"))) {
-      return given_up("a redirect to an address that is invalid or not secure");
+      return unusable("a redirect to an address that is invalid or not secure");
     }
     url = next;
   }
-  return given_up("too many redirects");
+  return unusable("too many redirects");
 }
 
 Response Http::send(const std::string& url, int64_t first_byte, const Receiver* receiver,

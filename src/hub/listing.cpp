@@ -12,8 +12,6 @@ namespace {
 constexpr size_t max_page_bytes = size_t{64} << 20;
 constexpr size_t max_pages = 10'000;
 
-Response unusable(std::string reason) { return {Response::Failure::final, std::move(reason)}; }
-
 // Returns whether `text` is a listing. Names become paths, so one that leaves the folder spoils it.
 bool add_entries(const std::string& text, std::vector<ListedFile>& files) {
   const Json entries = Json::parse(text, nullptr, /*allow_exceptions=*/false);

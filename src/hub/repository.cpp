@@ -41,8 +41,6 @@ std::optional<int64_t> size_of(const Response& response) {
   return size >= 0 ? std::optional(size) : std::nullopt;
 }
 
-Response unusable(std::string reason) { return {Response::Failure::final, std::move(reason)}; }
-
 }  // namespace
 
 bool is_plain_path(std::string_view text, std::string_view extra) {

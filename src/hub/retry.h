@@ -5,6 +5,9 @@
 
 namespace drover::hub {
 
+// A failure that no retry can mend.
+inline Response unusable(std::string reason) { return {Response::Failure::final, std::move(reason)}; }
+
 // Whether the answer says nothing about the file itself: a broken connection, a busy or failing server.
 bool is_outage(const Response& response);
 

@@ -1,5 +1,5 @@
 // Every request fails, so only what is in the cache can be used.
-#include "hub/http.h"
+#include "hub/retry.h"
 
 namespace drover::hub {
 
@@ -11,8 +11,7 @@ std::string origin_of(const std::string& url) {
 Http::Http(Environment environment) : environment_(std::move(environment)), handle_(nullptr, nullptr) {}
 
 Response Http::head(const std::string& /*url*/) {
-  return {Response::Failure::final,
-          "this build of Drover has no curl; use `hf download`, or build with -DDROVER_WITH_CURL=ON"};
+  return unusable("this build of Drover has no curl; use `hf download`, or build with -DDROVER_WITH_CURL=ON");
 }
 
 Response Http::get(const std::string& url, int64_t /*first_byte*/, const Receiver& /*receiver*/) { return head(url); }

@@ -49,7 +49,7 @@ void for_each_step_line(const fs::path& path, const std::function<void(const Jso
     const Json line = Json::parse(text, is_shallow, /*allow_exceptions=*/false);
     if (line.is_object() && line.value("step", Json()).is_number_integer()) {
       visit(line);
-    } else if (!stream.eof()) {
+    } else if (!stream.eof() || text.find('\r') != std::string::npos) {
       throw InputError({path.string(), number}, "the line is not a JSON object with a `step`",
                        "Remove or mend the line");
     }

@@ -5,6 +5,7 @@
 #include <map>
 #include <stdexcept>
 
+#include "config/reward_kinds.h"
 #include "rewards/command_rule.h"
 #include "rewards/field_rule.h"
 #include "rewards/regex_rule.h"
@@ -14,21 +15,7 @@ namespace {
 
 using Kind = RewardConfig::Kind;
 
-std::string key_of(Kind kind) {
-  switch (kind) {
-    case Kind::regex:
-      return "regex";
-    case Kind::exact_match:
-      return "exact_match";
-    case Kind::last_number:
-      return "last_number";
-    case Kind::model:
-      return "model";
-    case Kind::command:
-      return "command";
-  }
-  throw std::logic_error("A kind of reward has no key.");
-}
+std::string key_of(Kind kind) { return reward_kinds.at(static_cast<size_t>(kind)); }
 
 }  // namespace
 

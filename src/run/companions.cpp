@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "checkpoint/staging.h"
+#include "config/no_adapter.h"
 #include "plan/placement.h"
 
 namespace drover {
@@ -34,7 +36,7 @@ Config config_for(const std::string& name, const Place& place, const Config& run
   config.lora_model_dir.reset();
   for (const char* key : {"tokens", "special_tokens", "overrides_of_model_config"}) config.places.erase(key);
   config.places["base_model"] = config.places["lora_model_dir"] = place;
-  if (std::error_code missing; !fs::exists(fs::path(name) / "adapter_config.json", missing)) return config;
+  if (!holds_adapter(name)) return config;
 
   const AdapterConfig adapter = read_adapter_config(name);
   config = without_adapter(config);
@@ -174,13 +176,7 @@ std::string Companion::name() const {
 }
 
 Config without_adapter(Config config) {
-  config.adapter = AdapterKind::none;
-  config.lora_model_dir.reset();
-  config.lora_r.reset();
-  config.lora_alpha.reset();
-  config.lora_target_modules = {};
-  config.lora_target_linear = false;
-  config.lora_modules_to_save.clear();
+  remove_adapter(config);
   return config;
 }
 

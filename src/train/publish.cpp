@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "base/log.h"
-#include "checkpoint/safetensors.h"
 #include "checkpoint/staging.h"
 #include "report/model_card.h"
 
@@ -17,7 +16,7 @@ void publish_export(hub::Upload& upload, const fs::path& folder, const std::stri
       "\n<!-- Drover writes this card anew for each upload, unless this line is removed. -->\n";
   const fs::path card = folder / "README.md";
   if (!fs::exists(card) || read_file(card).ends_with(mark))
-    write_file(card, model_card(settings, run_folder, fs::exists(folder / adapter_weights_file_name)).append(mark));
+    write_file(card, model_card(settings, run_folder, holds_adapter(folder)).append(mark));
 
   std::vector<hub::Upload::File> files = {{"README.md", card}};
   for (auto entry = fs::recursive_directory_iterator(folder); entry != fs::end(entry); ++entry) {
