@@ -313,7 +313,8 @@ Table saving_keys(Draft& c) {
 }
 
 Table watching_keys(Draft& c, const Condition& with_evaluation_data) {
-  const Condition with_wandb{"`wandb_project`", [&] { return c.wandb_project || c.use_wandb == true; }, true};
+  const Condition with_wandb{
+      "`wandb_project`", [&] { return c.wandb_project || c.use_wandb == true || c.wandb_mode == "disabled"; }, true};
   Field strategy = choice(c.eval_strategy, {"no", "steps", "epoch"});
   strategy.write = [&] { return c.evaluate_in_training ? Value{} : text_value("no"); };
   return {

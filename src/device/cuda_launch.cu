@@ -10,8 +10,12 @@ template <int threads>
 struct Block {
   __device__ int rank() const { return static_cast<int>(threadIdx.x); }
   __device__ int size() const { return threads; }
-  __device__ float sum(float value) const { return reduce(value, [](float a, float b) { return a + b; }); }
-  __device__ float max(float value) const { return reduce(value, [](float a, float b) { return fmaxf(a, b); }); }
+  __device__ float sum(float value) const {
+    return reduce(value, [](float a, float b) { return a + b; });
+  }
+  __device__ float max(float value) const {
+    return reduce(value, [](float a, float b) { return fmaxf(a, b); });
+  }
 
   template <class Combine>
   __device__ float reduce(float value, Combine combine) const {
