@@ -54,7 +54,7 @@ test: build test-env
 	$(PYTHON) -m pytest --numprocesses $(TEST_JOBS) $(ARGS)
 
 GPU_TESTS := training families adapters quantised precision experts muon generate preferences rollouts checkpoints \
-  layouts alignment_layouts
+  layouts alignment_layouts qat techniques step_rewards
 # The benchmark's peer needs a PyTorch for the GPU. With PRESET=rocm, PEER_PYTHON names one that has transformers.
 PEER_SPEC := tests/environment.yml tests/environment-cuda.yml
 PEER_PYTHON ?= $(call environment,test,$(PEER_SPEC))/bin/python

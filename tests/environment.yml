@@ -11,6 +11,7 @@ dependencies:
   - datasets >=4,<6
   - tensorboard >=2.18,<3
   - wandb >=0.19,<1
+  - scipy >=1.13,<2 # PEFT's LoftQ needs it
   - jinja2 >=3.1,<4
   - pyyaml >=6,<7
   - pytest >=8
@@ -27,3 +28,4 @@ dependencies:
   - pip:
       - trl >=1.20,<1.21 # conda-forge's is years older
       - bitsandbytes >=0.50,<0.51
+      - torchao >=0.17,<0.18 # PEFT 0.18 fails beside a later one

@@ -15,8 +15,9 @@ Config generating_config(const Settings& settings, const GenerateOptions& option
     throw InputError({}, "the temperature is not a number of at least 0, or no new token is allowed",
                      "Change the options");
   Config config = for_inference(settings);
-  if (config.reward_model) {
-    throw InputError(config.place_of("reward_model"), "a reward model gives scores and no text",
+  if (config.scores_text()) {
+    throw InputError(config.place_of(config.reward_model ? "reward_model" : "process_reward_model"),
+                     "a reward model gives scores and no text",
                      "Use `drover evaluate`, or generate with a language model");
   }
   return config;

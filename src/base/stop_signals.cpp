@@ -31,14 +31,20 @@ void announce_stop(int signal) {
   errno = interrupted_errno;
 }
 
+std::vector<int> stop_signals() {
+  struct sigaction hangup{};
+  ::sigaction(SIGHUP, nullptr, &hangup);
+  std::vector signals = {SIGTERM, SIGINT, SIGUSR1};
+  if (hangup.sa_handler != SIG_IGN) signals.push_back(SIGHUP);
+  return signals;
+}
+
 void handle_stop_signals() {
   is_deferred = false;
   struct sigaction action{};
   action.sa_handler = on_stop_signal;
   action.sa_flags = SA_RESTART;
-  for (const int signal : {SIGTERM, SIGINT, SIGUSR1}) ::sigaction(signal, &action, nullptr);
-  // Under nohup it is ignored, and stays so.
-  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) ::sigaction(SIGHUP, &action, nullptr);
+  for (const int signal : stop_signals()) ::sigaction(signal, &action, nullptr);
   sigset_t none;
   ::sigemptyset(&none);
   ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
@@ -54,7 +60,8 @@ void defer_stop_signals(bool alone) {
 int pending_stop_signal() { return pending; }
 
 SavedSignalHandlers::SavedSignalHandlers() {
-  for (const int signal : {SIGTERM, SIGINT, SIGUSR1, SIGHUP, SIGPIPE}) ::sigaction(signal, nullptr, &saved_[signal]);
+  for (const int signal : stop_signals()) ::sigaction(signal, nullptr, &saved_[signal]);
+  ::sigaction(SIGPIPE, nullptr, &saved_[SIGPIPE]);
 }
 
 SavedSignalHandlers::~SavedSignalHandlers() {

@@ -3,8 +3,12 @@
 
 #include <csignal>
 #include <map>
+#include <vector>
 
 namespace drover {
+
+// Without SIGHUP where that is ignored, as under nohup.
+std::vector<int> stop_signals();
 
 // From here on they end the process at once, with exit code 128 + the signal. A closed pipe no longer kills it.
 void handle_stop_signals();

@@ -17,9 +17,13 @@ void refuse_other_methods(Settings& settings) {
                           "alora_invocation_tokens", "arrow_config", "use_bdlora"}) {
     if (settings.asks_for_something(key)) throw settings.error(key, "is not supported", remedy);
   }
-  // Some starts (PiSSA, OLoRA, LoftQ) also change the base's weights, which the adapter's file does not hold.
+  // Some starts (PiSSA, OLoRA) also change the base's weights, which the adapter's file does not hold.
   const Json start = settings.json().value("init_lora_weights", Json());
-  if (start.is_string() && start != "gaussian" && start != "orthogonal" && start != "eva") {
+  if (start == "loftq") {
+    Settings loftq = settings.child("loftq_config");
+    if (loftq.integer("loftq_bits", 4) != 4 || loftq.integer("loftq_iter", 1) != 1)
+      throw settings.error("loftq_config", "is other than 4 bits and 1 round", remedy);
+  } else if (start.is_string() && start != "gaussian" && start != "orthogonal" && start != "eva") {
     throw settings.error("init_lora_weights", "changes the base model's weights", remedy);
   }
 }
@@ -38,6 +42,7 @@ AdapterConfig read_adapter_config(const fs::path& folder) {
                     .alpha = settings.number("lora_alpha", 8),
                     .dropout = settings.probability("lora_dropout", 0),
                     .rank_stabilised = settings.flag("use_rslora", false),
+                    .loftq = settings.json().value("init_lora_weights", Json()) == "loftq",
                     .modules_to_save = settings.texts("modules_to_save"),
                     .keep_tied = settings.flag("ensure_weight_tying", false),
                     .allow_unmatched = true,
@@ -56,7 +61,9 @@ void write_adapter_config(const AdapterConfig& adapter, const ModelDescription& 
   const auto whole_alpha = static_cast<int64_t>(lora.alpha);
   Json config = {
       {"peft_type", "LORA"},
-      {"task_type", model.scalar_head ? "SEQ_CLS" : "CAUSAL_LM"},
+      {"task_type", model.judges_steps  ? "TOKEN_CLS"
+                    : model.scalar_head ? "SEQ_CLS"
+                                        : "CAUSAL_LM"},
       {"base_model_name_or_path", adapter.base_model},
       {"revision", adapter.revision == "main" ? Json() : Json(adapter.revision)},
       {"inference_mode", true},
@@ -71,6 +78,10 @@ void write_adapter_config(const AdapterConfig& adapter, const ModelDescription& 
   };
   // Left out unless needed, since older versions of PEFT do not know it.
   if (lora.keep_tied) config["ensure_weight_tying"] = true;
+  if (lora.loftq) {
+    config["init_lora_weights"] = "loftq";
+    config["loftq_config"] = {{"loftq_bits", 4}, {"loftq_iter", 1}};
+  }
   write_json_file(folder / file_name, config);
 }
 

@@ -7,12 +7,12 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "checkpoint/classifiers.h"
 #include "plan/optimizer_state.h"
+#include "plan/technique_checks.h"
 
 namespace drover {
 namespace {
-
-constexpr const char* scalar_head_name = "score";
 
 std::optional<Settings> read_generation_settings(const fs::path& folder) {
   const fs::path path = folder / "generation_config.json";
@@ -82,28 +82,6 @@ void apply_expert_settings(const Config& config, ModelDescription& model) {
   }
 }
 
-bool describes_classifier(const Settings& settings) {
-  const Json classes = settings.json().value("architectures", Json());
-  return classes.is_array() && std::ranges::any_of(classes, [](const Json& name) {
-           return name.is_string() && name.get<std::string>().ends_with(classifier_suffix);
-         });
-}
-
-void choose_head(const Config& config, bool has_trained_scalar_head, ModelConfig& model) {
-  if (!config.reward_model) {
-    if (!has_trained_scalar_head) return;
-    throw InputError(config.place_of(config.lora_model_dir ? "lora_model_dir" : "base_model"),
-                     fmt::format("{} is a reward model, which scores text and predicts none",
-                                 config.lora_model_dir.value_or(config.base_model)),
-                     "Use a language model, or to train or evaluate this one add `reward_model: true`");
-  }
-  ModelDescription& description = model.description;
-  description.names.buffers.push_back(description.names.head + ".weight");
-  description.names.head = scalar_head_name;
-  description.scalar_head = true;
-  description.tied_head = false;
-}
-
 std::set<std::string> trained_names(const LoraSettings& lora, ParameterTable table) {
   apply_lora(lora, table);
   std::set<std::string> names;
@@ -125,11 +103,15 @@ LoraSettings continue_adapter(const Config& config, const fs::path& folder, cons
   };
   require("lora_r", config.lora_r.value_or(stored.rank) == stored.rank);
   require("lora_alpha", config.lora_alpha.value_or(stored.alpha) == stored.alpha);
+  require("peft", stored.loftq || !config.loftq);
 
   const LoraSettings asked = lora_settings_from(config, table);
   LoraSettings changed = stored;
+  narrow_targets(config, table, changed);
+  require("unfrozen_parameters", trained_names(changed, table) == trained_names(stored, table));
   if (config.lora_target_linear || config.lora_target_modules.pattern || !config.lora_target_modules.suffixes.empty()) {
     changed.targets = asked.targets;
+    narrow_targets(config, table, changed);
     require(config.lora_target_linear ? "lora_target_linear" : "lora_target_modules",
             trained_names(changed, table) == trained_names(stored, table));
   }
@@ -195,12 +177,19 @@ ParameterTable Blueprint::build_table() {
     lora_ = continue_adapter(config_, *adapter_folder_, table);
   } else if (config_.adapter == AdapterKind::lora) {
     lora_ = lora_settings_from(config_, table);
+    for (const std::string& pattern : narrow_targets(config_, table, *lora_)) {
+      log_note(
+          fmt::format("`unfrozen_parameters`: `{}` has no effect, since it matches none of the adapter's layers. "
+                      "`lora_modules_to_save` trains others in full",
+                      pattern));
+    }
   }
   if (lora_) apply_lora(*lora_, table);
   quantise_frozen_linears(config_, lora_.has_value(), table);
-  if (!config_.unfrozen_parameters.empty()) {
+  if (!lora_ && !config_.unfrozen_parameters.empty()) {
     freeze_all_but(config_.unfrozen_parameters, config_.place_of("unfrozen_parameters"), table);
   }
+  check_techniques(config_, table);
   const auto is_muons = [&](const Parameter& row) { return row.trainable && takes_muon(config_.optimizer, row); };
   if (config_.optimizer == OptimizerKind::muon && std::ranges::none_of(table.rows(), is_muons))
     log_note("no matrix of a block is trained, so AdamW takes all and Muon's settings have no effect");
@@ -229,8 +218,10 @@ std::vector<TokenId> Blueprint::stop_tokens() const {
 
 bool Blueprint::has_trained_scalar_head() const {
   if (describes_classifier(model_.settings)) return true;
-  return adapter_folder_ &&
-         std::ranges::count(read_adapter_config(*adapter_folder_).lora.modules_to_save, scalar_head_name) > 0;
+  if (!adapter_folder_) return false;
+  return std::ranges::any_of(read_adapter_config(*adapter_folder_).lora.modules_to_save, [&](const std::string& name) {
+    return name == scalar_head_name || name == description().names.step_head;
+  });
 }
 
 std::optional<TokenId> Blueprint::unscored_token() const {

@@ -9,9 +9,6 @@
 
 namespace drover {
 
-// How the names of transformers' classes with a scalar head end.
-constexpr std::string_view classifier_suffix = "ForSequenceClassification";
-
 class Blueprint {
  public:
   enum class Text { wanted, left_out };  // The tokenizer and the template.

@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
 #include "base/disk.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "checkpoint/classifiers.h"
 #include "checkpoint/staging.h"
 
 namespace drover {
@@ -28,19 +28,6 @@ void update_token_ids(const Blueprint& blueprint, Json& settings) {
   }
 }
 
-void declare_classifier(const Blueprint& blueprint, Json& settings) {
-  const Json classes = settings.value("architectures", Json());
-  std::string name = classes.is_array() && !classes.empty() && classes[0].is_string() ? classes[0] : "AutoModel";
-  for (const std::string_view suffix :
-       std::array<std::string_view, 3>{"ForCausalLM", "LMHeadModel", classifier_suffix}) {
-    if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
-  }
-  settings["architectures"] = Json::array({name.append(classifier_suffix)});
-  settings["id2label"] = {{"0", "LABEL_0"}};
-  settings["label2id"] = {{"LABEL_0", 0}};
-  if (const std::optional<TokenId> padding = blueprint.unscored_token()) settings["pad_token_id"] = *padding;
-}
-
 Json model_settings(const Blueprint& blueprint, FloatType type) {
   Json settings = blueprint.model_settings().json();
   declare_type(type, settings);
@@ -48,7 +35,9 @@ Json model_settings(const Blueprint& blueprint, FloatType type) {
   if (model.vocabulary != blueprint.stored_vocabulary()) settings["vocab_size"] = model.vocabulary;
   if (model.tied_head != blueprint.table().has_tied_head()) settings["tie_word_embeddings"] = false;
   update_token_ids(blueprint, settings);
-  if (model.scalar_head) declare_classifier(blueprint, settings);
+  if (!model.scalar_head) return settings;
+  declare_classifier(model, settings);
+  if (const std::optional<TokenId> padding = blueprint.unscored_token()) settings["pad_token_id"] = *padding;
   return settings;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/digest.h"
 #include "base/random.h"
+#include "checkpoint/quantiser.h"
 #include "checkpoint/tensor_io.h"
 
 namespace drover {
@@ -23,6 +24,20 @@ at::Tensor mean_row(const StoredTensor& stored) {
   const at::Tensor sum = at::zeros({stored.shape[1]}, at::kDouble);
   source_of("", stored).for_each_block([&](const Block& block) { sum.add_(block.values.sum(0, false, at::kDouble)); });
   return sum.div_(stored.shape[0]);
+}
+
+// Blocks run through the flattened matrix, so they take in the ends of other rows.
+at::Tensor read_nf4_rows(const StoredTensor& stored, int64_t first_row, int64_t rows) {
+  constexpr int64_t block = kernels::nf4_block;
+  const int64_t columns = stored.shape[1], first = first_row * columns, end = first + rows * columns;
+  const int64_t from = first / block * block;
+  const int64_t to = std::min(stored.shape[0] * columns, divide_rounding_up(end, block) * block);
+  const at::Tensor values = read_rows(stored, from / columns, divide_rounding_up(to, columns) - from / columns)
+                                .flatten()
+                                .narrow(0, from % columns, to - from)
+                                .to(at::kFloat, false, /*copy=*/true);
+  round_to_nf4({values.data_ptr<float>(), static_cast<size_t>(to - from)});
+  return values.slice(0, first - from, end - from).view({rows, columns});
 }
 
 }  // namespace
@@ -65,8 +80,10 @@ at::Tensor InitialWeights::draw(const Piece& piece) const {
 
 at::Tensor InitialWeights::read(const Piece& piece) const {
   const Parameter& parameter = table_[piece.id];
+  if (starts_.contains(piece.id)) return starts_.at(piece.id).narrow(0, piece.first_row, piece.rows);
   if (!sources_.tensors[piece.id]) return draw(piece);
   const StoredTensor& stored = *sources_.tensors[piece.id];
+  if (parameter.is_rounded) return read_nf4_rows(stored, piece.first_row, piece.rows);
   if (!parameter.has_row_per_token() || piece.first_row + piece.rows <= stored.shape[0]) {
     return read_rows(stored, piece.first_row, piece.rows, parameter.transposed_in_files);
   }
@@ -95,6 +112,7 @@ std::string InitialWeights::fingerprint(bool frozen_only) const {
   for (ParameterId id = 0; id < table_.size(); ++id) {
     const std::optional<StoredTensor>& stored = sources_.tensors[id];
     if ((frozen_only && table_[id].trainable) || !stored) continue;
+    if (table_[id].is_rounded) digest.add("loftq");
     if (table_[id].is_quantised()) digest.add(table_[id].quantisation == kernels::Quantisation::nf4 ? "nf4" : "int8");
     for (const int64_t row : {int64_t{0}, stored->shape[0] / 2, stored->shape[0] - 1}) {
       const at::Tensor values = read_rows(*stored, row, 1).to(at::kFloat);

@@ -14,7 +14,7 @@ class InitialWeights {
   // differ.
   InitialWeights(const ModelDescription& model, const ParameterTable& table, WeightSources sources, uint64_t seed);
 
-  // On the host, in the table's shape, unrounded. Rows for new tokens are the mean of the stored ones.
+  // On the host, in the table's shape, and unrounded but by LoftQ. Rows for new tokens are the mean of the stored ones.
   at::Tensor read(const Piece& piece) const;
   FloatType type(ParameterId id) const;  // That in which it is read.
   // The same with the parameter's LoRA matrices, if it has any, multiplied in.
@@ -24,12 +24,15 @@ class InitialWeights {
   std::string fingerprint(bool frozen_only) const;
 
   const WeightSources& sources() const { return sources_; }
+  // For a parameter that is in no file: what it starts from in place of a random draw.
+  void set_start(ParameterId id, at::Tensor value) { starts_[id] = std::move(value); }
 
  private:
   at::Tensor draw(const Piece& piece) const;
 
   const ParameterTable& table_;
   WeightSources sources_;
+  std::map<ParameterId, at::Tensor> starts_;
   uint64_t seed_;
   std::optional<int64_t> padding_token_;
 };

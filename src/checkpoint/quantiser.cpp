@@ -60,6 +60,17 @@ void encode_int8(std::span<const float> whole_row, const Range& columns, uint8_t
 
 }  // namespace
 
+void round_to_nf4(std::span<float> weights) {
+#pragma omp parallel for
+  for (int64_t first = 0; first < std::ssize(weights); first += nf4_block) {
+    float* const block = weights.data() + first;
+    const int64_t count = std::min<int64_t>(nf4_block, std::ssize(weights) - first);
+    const float scale = largest_magnitude(block, count);
+    const auto codes = nf4_codes(block, count, inverse(scale));
+    for (int64_t index = 0; index < count; ++index) block[index] = kernels::nf4_values[codes[index]] * scale;
+  }
+}
+
 Quantiser::Quantiser(const InitialWeights& weights, const ParameterTable& table, ParameterId id)
     : weights_(weights), parameter_(table[id]), id_(id) {
   if (parameter_.quantisation != kernels::Quantisation::nf4) return;

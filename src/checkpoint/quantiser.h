@@ -1,9 +1,14 @@
 // Encodes a frozen matrix while it is loaded, as kernels/quantised.h has it.
 #pragma once
 
+#include <span>
+
 #include "checkpoint/initial_weights.h"
 
 namespace drover {
+
+// In place, in blocks from the start of `weights`, whose scales stay exact.
+void round_to_nf4(std::span<float> weights);
 
 class Quantiser {
  public:

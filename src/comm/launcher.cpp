@@ -32,11 +32,10 @@ std::span<RankStatus> map_statuses(int file, int64_t count) {
   return {static_cast<RankStatus*>(memory), static_cast<size_t>(count)};
 }
 
-sigset_t stop_signals() {
+sigset_t stop_signal_set() {
   sigset_t signals;
   ::sigemptyset(&signals);
-  for (const int signal : {SIGTERM, SIGINT, SIGUSR1}) ::sigaddset(&signals, signal);
-  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) ::sigaddset(&signals, SIGHUP);
+  for (const int signal : stop_signals()) ::sigaddset(&signals, signal);
   return signals;
 }
 
@@ -90,7 +89,7 @@ class Launcher {
       throw RunError("Out of memory.");
     statuses_ = map_statuses(status_file_, ranks);
     std::ranges::fill(statuses_, RankStatus());
-    const sigset_t signals = stop_signals();
+    const sigset_t signals = stop_signal_set();
     ::sigprocmask(SIG_BLOCK, &signals, nullptr);
     signals_ = ::signalfd(-1, &signals, SFD_CLOEXEC);
     const std::string link = fmt::format("drover-{}-{:08x}", ::getpid(), std::random_device()());
@@ -157,7 +156,7 @@ class Launcher {
                                         : fmt::format("ended with the code {}", code);
     log_error(fmt::format("Rank {} {} {}.{}", rank, fate, status.where(),
                           signal == SIGKILL ? " " + status.memory_hint() : ""));
-    const sigset_t stops = stop_signals();
+    const sigset_t stops = stop_signal_set();
     return signal > 0 && ::sigismember(&stops, signal) == 1 ? code : 1;
   }
 

@@ -9,21 +9,9 @@
 namespace drover::config {
 namespace {
 
-// A key of one objective is noted in any other run, and stays out of its resolved settings.
-Condition used_by(std::string_view needs, std::function<bool()> holds) {
-  return {needs, std::move(holds), /*only_noted=*/true, /*hides_key=*/true};
-}
-
-Condition used_by(std::string_view needs, const Draft& c, RlKind kind) {
+Condition with_objective(std::string_view needs, const Draft& c, RlKind kind) {
   return used_by(needs, [&c, kind] { return c.rl == kind; });
 }
-
-Field written_if(Field field, const std::function<bool()>& is_written) {
-  field.write = [is_written, write = field.write] { return is_written() ? write() : Value{}; };
-  return field;
-}
-
-// In the order of RewardConfig::Kind.
 
 Table reward_keys(RewardConfig& reward) {
   using Kind = RewardConfig::Kind;
@@ -148,8 +136,8 @@ Table trl_keys(Draft& c) {
     append(table, "", std::move(rows));
   };
   add(rollout_keys(c.trl), used_by("`rl: grpo` or `ppo`", [&] { return c.has_rollouts(); }));
-  add(grpo_keys(c.trl), used_by("`rl: grpo`", c, RlKind::grpo));
-  add(ppo_keys(c.trl), used_by("`rl: ppo`", c, RlKind::ppo));
+  add(grpo_keys(c.trl), with_objective("`rl: grpo`", c, RlKind::grpo));
+  add(ppo_keys(c.trl), with_objective("`rl: ppo`", c, RlKind::ppo));
   append(table, "", unapplied_trl_keys());
   return table;
 }
@@ -183,8 +171,8 @@ Field dpo_loss(std::optional<RlKind>& variable) {
 }  // namespace
 
 Table alignment_keys(Draft& c) {
-  const Condition with_kto = used_by("`rl: kto`", c, RlKind::kto);
-  const Condition with_simpo = used_by("`rl: simpo`", c, RlKind::simpo);
+  const Condition with_kto = with_objective("`rl: kto`", c, RlKind::kto);
+  const Condition with_simpo = with_objective("`rl: simpo`", c, RlKind::simpo);
   const Condition with_reward_model = used_by("`reward_model`", [&] { return c.reward_model; });
   const Field objective = choice(c.rl, {"none false", "dpo", "ipo", "simpo", "orpo", "kto", "grpo", "ppo"},
                                  {"gdpo ebft cpo *", "Use `dpo`, `ipo`, `simpo`, `orpo`, `kto`, `grpo` or `ppo`"});
@@ -194,7 +182,7 @@ Table alignment_keys(Draft& c) {
       {"rl_beta", read_only(number(c.rl_beta, not_negative)), "Sets `trl.beta`.",
        used_by("`rl`", [&] { return c.rl != RlKind::none; })},
       {"orpo_alpha", read_only(number(c.orpo_alpha, not_negative)), "Sets `trl.beta`, the weight of the odds ratio.",
-       used_by("`rl: orpo`", c, RlKind::orpo)},
+       with_objective("`rl: orpo`", c, RlKind::orpo)},
       {"dpo_loss_type", dpo_loss(c.dpo_loss_type), "`ipo` means `rl: ipo`.",
        used_by("`rl: dpo` or `ipo`", [&] { return c.rl == RlKind::dpo || c.rl == RlKind::ipo; })},
       {"dpo_label_smoothing", number(c.dpo_label_smoothing, {.high = 0.5, .without_high = true}),
@@ -209,8 +197,10 @@ Table alignment_keys(Draft& c) {
       {"kto_undesirable_weight", number(c.kto_undesirable_weight, not_negative), "The weight of the others.", with_kto},
       {"reward_model", written_if(truth(c.reward_model), [&] { return c.reward_model; }),
        "Train a model that scores a text, on pairs."},
-      {"num_labels", one_of({"1"}, {"*", "Write 1: a reward model gives one score"}), "The scores of a text.",
-       with_reward_model},
+      {"process_reward_model", written_if(truth(c.process_reward_model), [&] { return c.process_reward_model; }),
+       "Train a model that tells the right steps of a solution from the wrong."},
+      {"num_labels", read_only(whole(c.num_labels, 1)), "1 for a reward model, and 2 for a process reward model.",
+       used_by("`reward_model` or `process_reward_model`", [&] { return c.scores_text(); })},
       {"center_rewards_coefficient", number(c.center_rewards_coefficient, not_negative),
        "The weight of the squared sum of a pair's scores, which keeps them about 0.", with_reward_model},
       {"trl", trl_mapping(c), "Settings under TRL's names."},

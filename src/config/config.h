@@ -27,6 +27,7 @@ enum class DatasetType {
   input_output,
   pretrain,
   tokens,
+  stepwise_supervised,
   custom,
   named_preferences,  // One of Axolotl's, such as `chatml.intel`.
 };
@@ -88,6 +89,9 @@ struct DatasetConfig {
   bool split_thinking = false;
   bool drop_system_message = false;
   std::optional<std::string> chat_template;  // Loading moves it to the top level.
+  std::string step_separator = "\n";
+  std::optional<int64_t> max_completion_length;
+  bool train_on_last_step_only = false;
 
   bool is_for_evaluation = false;  // It is listed under `test_datasets`.
 };
@@ -112,6 +116,26 @@ struct PartitionRule {
   Place place;
   std::string match;
   enum class Placement { shard, replicate } placement = Placement::shard;
+};
+
+// What quantisation-aware training rounds to.
+enum class QatFormat { none, int4, int8, nvfp4, mxfp4 };
+
+// The keys under `qat`.
+struct QatConfig {
+  QatFormat weight_dtype = QatFormat::none;
+  QatFormat activation_dtype = QatFormat::none;
+  int64_t group_size = 32;
+  int64_t fake_quant_after_n_steps = 0;
+
+  bool is_on() const { return weight_dtype != QatFormat::none; }
+  // The neighbours in a row that share a scale. For int8 it is 0: they all do.
+  int64_t group_of(QatFormat format) const {
+    return format == QatFormat::int4    ? group_size
+           : format == QatFormat::nvfp4 ? 16
+           : format == QatFormat::mxfp4 ? 32
+                                        : 0;
+  }
 };
 
 enum class RlKind { none, dpo, ipo, simpo, orpo, kto, grpo, ppo };
@@ -260,6 +284,15 @@ struct Config {
   std::optional<double> loss_watchdog_threshold;
   int64_t loss_watchdog_patience = 3;
 
+  // Techniques
+  QatConfig qat;
+  std::optional<int64_t> lisa_n_layers;  // Loading leaves both set, or neither.
+  std::optional<int64_t> lisa_step_interval;
+  bool use_eaft = false;
+  double eaft_alpha = 1;
+  int64_t eaft_k = 20;
+  bool loftq = false;  // `peft.loftq_config.loftq_bits: 4`
+
   // Alignment
   RlKind rl = RlKind::none;
   double kto_desirable_weight = 1;
@@ -268,6 +301,7 @@ struct Config {
   double cpo_alpha = 1;
   double dpo_label_smoothing = 0;
   bool reward_model = false;
+  bool process_reward_model = false;
   double center_rewards_coefficient = 0;
   TrlConfig trl;
 
@@ -334,6 +368,8 @@ struct Config {
   std::optional<int64_t> evals_per_epoch;
   bool eval_on_start = false;
   std::optional<int64_t> max_eval_tokens;
+  bool do_causal_lm_eval = false;
+  std::vector<std::string> eval_causal_lm_metrics;
   std::optional<double> target_eval_loss;
   std::optional<int64_t> early_stopping_patience;
   bool load_best_model_at_end = false;
@@ -353,6 +389,8 @@ struct Config {
   const std::vector<DatasetConfig>& training_datasets() const {
     return pretraining_dataset.empty() ? datasets : pretraining_dataset;
   }
+  bool has_evaluation_data() const { return val_set_size > 0 || !test_datasets.empty(); }
+  bool scores_text() const { return reward_model || process_reward_model; }
   bool has_rollouts() const { return rl == RlKind::grpo || rl == RlKind::ppo; }
   DataKind data_kind() const {
     if (has_rollouts()) return DataKind::prompts;

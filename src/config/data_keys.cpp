@@ -51,11 +51,13 @@ Table custom_prompt_keys(CustomPrompt& prompt) {
 }
 
 Field dataset_type(DatasetConfig& dataset) {
-  const Field named = choice(
-      dataset.type, {"auto", "chat_template sharegpt", "alpaca", "completion", "input_output", "pretrain", "tokens"},
-      {"*",
-       "Use `chat_template` (which reads ShareGPT data too), `alpaca`, `completion`, `input_output` or a custom "
-       "prompt; for alignment data, `chat_template` or no `type`"});
+  const Field named =
+      choice(dataset.type,
+             {"auto", "chat_template sharegpt", "alpaca", "completion", "input_output", "pretrain", "tokens",
+              "stepwise_supervised"},
+             {"*",
+              "Use `chat_template` (which reads ShareGPT data too), `alpaca`, `completion`, `input_output` or a custom "
+              "prompt; for alignment data, `chat_template` or no `type`"});
   const Field custom = nested_mapping(custom_prompt_keys(dataset.custom));
   const auto read = [&dataset, named, custom](const Value& written, Findings& findings) {
     const Value value = expanded(written, findings);
@@ -195,6 +197,21 @@ Table chat_keys(DatasetConfig& d) {
   return table;
 }
 
+Table step_keys(DatasetConfig& d) {
+  const Condition with_steps{"`type: stepwise_supervised`",
+                             [&d] { return d.type == DatasetType::stepwise_supervised; }};
+  return {
+      {"step_separator",
+       written_if(keeping_empty_text(text(d.step_separator)),
+                  [&d] { return d.step_separator != DatasetConfig().step_separator; }),
+       "Follows each step, whose last token has the label. Unset: a line break.",
+       used_by(with_steps.needs, with_steps.holds)},
+      {"max_completion_length", unset_by_false(whole(d.max_completion_length, 1)),
+       "The most tokens of a record's steps. Rollouts have this key under `trl`.", with_steps},
+      {"train_on_last_step_only", truth(d.train_on_last_step_only), "Leave out the other steps' labels.", with_steps},
+  };
+}
+
 }  // namespace
 
 Field dataset_list(std::vector<DatasetConfig>& datasets) {
@@ -301,6 +318,7 @@ Table dataset_keys(DatasetConfig& d) {
          {{"field text_column", text(d.field), "The field with the text.", with_text},
           {"append_eos", truth(d.append_eos), "End each text with the EOS token.", with_text}});
   append(table, "A dataset", chat_keys(d));
+  append(table, "A dataset", step_keys(d));
   append(table, "A dataset", alignment_field_keys(d));
   Table formats = alignment_format_keys(d.custom);
   for (Key& key : formats) {

@@ -292,6 +292,16 @@ Field nested_mapping(const Table& table) {
   return {"mapping", read, [table] { return write_mapping(table); }, [table](const auto& visit) { visit(table); }};
 }
 
+Field unset_by_false(Field field) {
+  field.unsetting_word = "false";
+  return field;
+}
+
+Field written_if(Field field, const std::function<bool()>& is_written) {
+  field.write = [is_written, write = field.write] { return is_written() ? write() : Value{}; };
+  return field;
+}
+
 Field share_or_count(Field field) {
   field.type = "share or whole number";
   field.read = [read = std::move(field.read)](const Value& value, Findings& findings) {

@@ -47,6 +47,8 @@ Field nested_mapping(const Table& table);
 Field share_or_count(Field number_field);             // From 1 up, only whole numbers.
 Field unset_by(double sentinel, Field number_field);  // For the number that other trainers take as "unset".
 Field keeping_empty_text(Field text_field);
+Field unset_by_false(Field field);
+Field written_if(Field field, const std::function<bool()>& is_written);
 Field read_only(Field field);  // For a key whose variable another key writes.
 
 // The values of a choice that are known, and refused.

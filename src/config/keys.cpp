@@ -46,7 +46,8 @@ Table model_keys(Draft& c) {
       {"resize_token_embeddings_to_32x", truth(c.resize_token_embeddings_to_32x),
        "Give the embedding room for the tokenizer's size, rounded up to a multiple of 32."},
       {"unfrozen_parameters", text_list(c.unfrozen_parameters),
-       "Patterns of parameter names. If set, only the parameters that match are trained."},
+       "Patterns of parameter names. If set, only the parameters that match are trained. With an adapter, only the "
+       "layers that match are adapted."},
   };
 }
 
@@ -76,6 +77,10 @@ Table batch_keys(Draft& c) {
       {"global_batch_size", global_batch(c),
        "The rows in a step; for GRPO and PPO, its completions. Unset: micro-batch times accumulation times the "
        "data-parallel ranks. Set, it decides the accumulation, and gives the same numbers on any number of ranks."},
+      {"use_ray", read_only(truth(c.use_ray)), "Starts no Ray, but gives a step the rows that it would have there."},
+      {"ray_num_workers", read_only(unset_by_false(whole(c.ray_num_workers, 1))),
+       "The ranks that an unset `global_batch_size` is counted for. Unset: 1.",
+       used_by("`use_ray`", [&] { return c.use_ray; })},
       {"num_epochs", number(c.num_epochs, positive), "Passes over the data."},
       {"max_steps", unset_by(-1, whole(c.max_steps, 1)), "The number of steps. Overrides `num_epochs`."},
       {"training_time", seconds(c.training_time),
@@ -327,6 +332,11 @@ Table watching_keys(Draft& c, const Condition& with_evaluation_data) {
       {"evals_per_epoch", unset_by(0, whole(c.evals_per_epoch, 1)), "Evaluations in each epoch.", with_evaluation_data},
       {"eval_on_start", truth(c.eval_on_start), "Evaluate before the first step.", with_evaluation_data},
       {"max_eval_tokens", whole(c.max_eval_tokens, 1), "Limits the tokens of each evaluation.", with_evaluation_data},
+      {"do_causal_lm_eval", written_if(truth(c.do_causal_lm_eval), [&] { return c.do_causal_lm_eval; }),
+       "Also report `eval_causal_lm_metrics`.", with_evaluation_data},
+      {"eval_causal_lm_metrics", unset_by_false(text_list(c.eval_causal_lm_metrics)),
+       "Only `perplexity`, which is that of the trained tokens.",
+       used_by("`do_causal_lm_eval`", [&] { return c.do_causal_lm_eval; })},
       {"target_eval_loss", unset_by(0, number(c.target_eval_loss, positive)),
        "End the run at an evaluation loss this low.", with_evaluation_data},
       {"early_stopping_patience", unset_by(0, whole(c.early_stopping_patience, 1)),
@@ -351,8 +361,8 @@ Table watching_keys(Draft& c, const Condition& with_evaluation_data) {
 }  // namespace
 
 Table config_keys(Draft& draft) {
-  const Condition with_evaluation_data{"`val_set_size` or `test_datasets`",
-                                       [&] { return draft.val_set_size > 0 || !draft.test_datasets.empty(); }, true};
+  const Condition with_evaluation_data{"`val_set_size` or `test_datasets`", [&] { return draft.has_evaluation_data(); },
+                                       true};
   Table table;
   append(table, "Model", model_keys(draft));
   append(table, "Data", data_keys(draft));
@@ -360,6 +370,7 @@ Table config_keys(Draft& draft) {
   append(table, "Batch", batch_keys(draft));
   append(table, "Optimizer", optimizer_keys(draft));
   append(table, "Loss", loss_keys(draft));
+  append(table, "Techniques", technique_keys(draft));
   append(table, "Alignment", alignment_keys(draft));
   append(table, "Adapter", adapter_keys(draft));
   append(table, "Precision", precision_keys(draft));
@@ -367,7 +378,7 @@ Table config_keys(Draft& draft) {
   append(table, "Layout", layout_keys(draft));
   append(table, "Saving", saving_keys(draft));
   append(table, "Watching", watching_keys(draft, with_evaluation_data));
-  append(table, "", unapplied_config_keys(with_evaluation_data));
+  append(table, "", unapplied_config_keys(draft, with_evaluation_data));
   return table;
 }
 

@@ -32,6 +32,10 @@ struct Draft : Config {
   std::vector<Sharding> sharding;
   bool checkpointing_offloads = false;
   std::optional<bool> use_wandb;
+  std::optional<int64_t> num_labels;
+  std::optional<int64_t> qat_group_size;
+  bool use_ray = false;
+  std::optional<int64_t> ray_num_workers;
   bool asks_for_qlora = false;
   EvalStrategy eval_strategy = EvalStrategy::steps;
 };
@@ -51,12 +55,16 @@ Table alignment_keys(Draft& draft);
 // Runs once the batch and the adapter are resolved.
 void resolve_alignment(Draft& draft, Findings& findings);
 
+Table technique_keys(Draft& draft);
+// Runs once the adapter and the layout are resolved.
+void resolve_techniques(Draft& draft, Findings& findings);
+
 Table layout_keys(Draft& draft);
 // Applies what `draft.sharding` asks for.
 void resolve_layout(Draft& draft, Findings& findings);
 
 // The parts of these tables that are noted or refused.
-Table unapplied_config_keys(const Condition& with_evaluation_data);
+Table unapplied_config_keys(const Draft& draft, const Condition& with_evaluation_data);
 Table unapplied_dataset_keys();
 Table unapplied_trl_keys();
 

@@ -14,6 +14,7 @@ inline void remove_adapter(Config& config) {
   config.lora_target_modules = {};
   config.lora_target_linear = false;
   config.lora_modules_to_save.clear();
+  config.loftq = false;
 }
 
 }  // namespace drover

@@ -13,6 +13,8 @@
 namespace drover::config {
 namespace {
 
+constexpr int64_t max_rows = int64_t{1} << 40;
+
 void resolve_older_batch_size(Draft& c, Findings& findings) {
   for (const char* key : {"gradient_accumulation_steps", "global_batch_size"}) {
     if (c.is_set(key)) return refuse_both(c, "batch_size", key, "Remove `batch_size`", findings);
@@ -25,9 +27,25 @@ void resolve_older_batch_size(Draft& c, Findings& findings) {
   c.gradient_accumulation_steps = std::max<int64_t>(1, *c.batch_size / c.micro_batch_size);
 }
 
+void size_batch_for_ray(Draft& c, Findings& findings) {
+  if (!c.is_set("global_batch_size")) {
+    int64_t data_ranks = c.ray_num_workers.value_or(1);
+    for (const auto& size : {c.tensor_parallel_size, c.context_parallel_size, c.pipeline_parallel_size})
+      data_ranks = std::max<int64_t>(1, data_ranks / size.value_or(1));
+    if (c.global_batch_size > max_rows / data_ranks)
+      return findings.refuse(c.place_of("ray_num_workers"), "a step would have too many rows", "Lower it");
+    c.global_batch_size *= data_ranks;
+    c.set_micro_batch_size(c.micro_batch_size);
+    c.places["global_batch_size"] = c.place_of("use_ray");
+  }
+  findings.note(c.place_of("use_ray"),
+                fmt::format("Ray is not started. A step has {} rows on any number of ranks, which `--nproc N`, "
+                            "`mpirun` or `srun` start",
+                            c.global_batch_size));
+}
+
 void resolve_batch(Draft& c, Findings& findings) {
   if (c.batch_size) resolve_older_batch_size(c, findings);
-  constexpr int64_t max_rows = int64_t{1} << 40;
   if (c.max_steps && c.num_epochs != 1) note_overridden(c, "num_epochs", "max_steps", findings);
   if (!c.is_set("global_batch_size")) {
     if (c.gradient_accumulation_steps > max_rows / c.micro_batch_size) {
@@ -121,14 +139,8 @@ void resolve_adapter(Config& c, Findings& findings) {
     c.adapter = AdapterKind::lora;
   }
   if (c.adapter == AdapterKind::none) return remove_adapter(c);
-  const std::string_view cause = c.lora_model_dir ? "lora_model_dir" : "adapter";
-  if (!c.unfrozen_parameters.empty()) {
-    refuse_both(c, "unfrozen_parameters", cause, "List the layers to train in full under `lora_modules_to_save`",
-                findings);
-  }
-  if (c.reinit_weights) {
-    refuse_both(c, "reinit_weights", cause, "Remove one: an adapter needs trained weights beneath it", findings);
-  }
+  if (c.reinit_weights)
+    refuse_with_adapter(c, "reinit_weights", "Remove one: an adapter needs trained weights beneath it", findings);
 }
 
 void resolve_memory(Draft& c, Findings& findings) {
@@ -164,7 +176,7 @@ void resolve_saving(Config& c, Findings& findings) {
 
 // Runs once the evaluation keys are resolved.
 void check_uses_of_evaluation(const Config& c, Findings& findings) {
-  const bool has_data = c.val_set_size > 0 || !c.test_datasets.empty();
+  const bool has_data = c.has_evaluation_data();
   if (c.save_strategy == SaveStrategy::best && !(has_data && c.evaluate_in_training)) {
     findings.refuse(c.place_of("save_strategy"), "`save_strategy: best` needs evaluations during training",
                     "Add `val_set_size` or `test_datasets`, and leave `eval_strategy` unset");
@@ -177,10 +189,25 @@ void check_uses_of_evaluation(const Config& c, Findings& findings) {
   }
 }
 
+void check_perplexity(const Config& c, Findings& findings) {
+  if (!c.do_causal_lm_eval || !c.has_evaluation_data()) return;
+  if (c.eval_causal_lm_metrics != std::vector<std::string>{"perplexity"}) {
+    findings.refuse(c.place_of("do_causal_lm_eval"),
+                    "of the metrics of `do_causal_lm_eval`, only perplexity is supported",
+                    "Write `eval_causal_lm_metrics: [perplexity]`");
+  }
+  for (const auto& [key, changes_loss] : {std::pair{"label_smoothing_factor", c.label_smoothing_factor > 0},
+                                          {"z_loss", c.z_loss > 0},
+                                          {"use_eaft", c.use_eaft},
+                                          {"loss_weighting", c.loss_weighting != LossWeighting::token}}) {
+    if (changes_loss) refuse_both(c, "do_causal_lm_eval", key, "Remove one: perplexity needs the plain loss", findings);
+  }
+}
+
 void resolve_evaluation(Draft& c, Findings& findings) {
   if (c.eval_steps && c.evals_per_epoch) refuse_both(c, "eval_steps", "evals_per_epoch", "Keep one of them", findings);
   if (!c.is_set("eval_strategy")) return;
-  const bool has_data = c.val_set_size > 0 || !c.test_datasets.empty();
+  const bool has_data = c.has_evaluation_data();
   const std::string_view interval = c.eval_steps ? "eval_steps" : c.evals_per_epoch ? "evals_per_epoch" : "";
   if (c.eval_strategy == EvalStrategy::no) {
     c.evaluate_in_training = false;
@@ -250,6 +277,11 @@ void refuse_both(const Config& config, std::string_view key, std::string_view ot
                   fmt::format("`{}` does not go with `{}` at {}", key, other, config.place_of(other).str()), remedy);
 }
 
+void refuse_with_adapter(const Config& config, std::string_view key, std::string_view remedy, Findings& findings) {
+  if (config.adapter != AdapterKind::none)
+    refuse_both(config, key, config.lora_model_dir ? "lora_model_dir" : "adapter", remedy, findings);
+}
+
 void note_overridden(const Config& config, std::string_view key, std::string_view cause, Findings& findings) {
   findings.note(config.place_of(key), fmt::format("`{}` has no effect with `{}`", key, cause));
 }
@@ -262,17 +294,20 @@ void resolve(Draft& draft, Findings& findings) {
   resolve_paths(draft);
   resolve_data(draft, findings);
   resolve_batch(draft, findings);
+  if (draft.use_ray) size_batch_for_ray(draft, findings);
   resolve_schedule(draft, findings);
   resolve_adapter(draft, findings);
   resolve_quantisation(draft, findings);
   resolve_alignment(draft, findings);
   resolve_memory(draft, findings);
   resolve_layout(draft, findings);
+  resolve_techniques(draft, findings);
   resolve_precision(draft, findings);
   resolve_saving(draft, findings);
   resolve_wandb(draft, findings);
   resolve_evaluation(draft, findings);
   check_uses_of_evaluation(draft, findings);
+  check_perplexity(draft, findings);
 }
 
 }  // namespace drover::config

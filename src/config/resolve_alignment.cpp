@@ -111,9 +111,31 @@ void resolve_rollouts(Config& c, Findings& findings) {
   if (problem && c.is_set("global_batch_size")) findings.errors.push_back(*problem);
 }
 
+std::string_view objective_key(const Config& c) {
+  return c.process_reward_model ? "process_reward_model" : c.reward_model ? "reward_model" : "rl";
+}
+
+void check_step_rewards(const Draft& c, Findings& findings) {
+  if (c.process_reward_model && c.data_kind() != DataKind::texts)
+    refuse_both(c, "process_reward_model", c.reward_model ? "reward_model" : "rl", "Keep one objective", findings);
+  if (const int64_t labels = c.process_reward_model ? 2 : 1;
+      c.scores_text() && c.num_labels.value_or(labels) != labels) {
+    findings.refuse(c.place_of("num_labels"),
+                    fmt::format("`num_labels: {}` is not supported with `{}`", *c.num_labels, objective_key(c)),
+                    fmt::format("Write {}", labels));
+  }
+  for (const auto* list : {&c.datasets, &c.pretraining_dataset, &c.test_datasets, &c.trl.ptx_datasets}) {
+    for (const DatasetConfig& dataset : *list) {
+      if (c.process_reward_model == (dataset.type == DatasetType::stepwise_supervised)) continue;
+      findings.refuse(dataset.place, "`type: stepwise_supervised` and `process_reward_model` need each other",
+                      "Set both, or neither");
+    }
+  }
+}
+
 void refuse_language_model_keys(const Config& c, Findings& findings) {
   const auto refuse = [&](bool is_asked, std::string_view key, std::string_view remedy) {
-    if (is_asked) refuse_both(c, key, c.reward_model ? "reward_model" : "rl", remedy, findings);
+    if (is_asked) refuse_both(c, key, objective_key(c), remedy, findings);
   };
   constexpr std::string_view removal = "Remove it: it belongs to next-token prediction";
   refuse(!c.pretraining_dataset.empty(), "pretraining_dataset", "List the data under `datasets`");
@@ -121,6 +143,10 @@ void refuse_language_model_keys(const Config& c, Findings& findings) {
   refuse(c.use_pose, "use_pose", removal);
   refuse(c.label_smoothing_factor > 0, "label_smoothing_factor", "Remove it; DPO has `dpo_label_smoothing`");
   refuse(c.z_loss > 0, "z_loss", removal);
+  refuse(c.qat.is_on(), "qat", removal);
+  refuse(c.lisa_n_layers.has_value(), "lisa_n_layers", removal);
+  refuse(c.use_eaft, "use_eaft", removal);
+  refuse(c.do_causal_lm_eval && c.has_evaluation_data(), "do_causal_lm_eval", removal);
   refuse(c.loss_weighting == LossWeighting::turn, "loss_weighting", removal);
   refuse(c.train_on_inputs, "train_on_inputs", removal);
 }
@@ -217,12 +243,13 @@ void resolve_alignment(Draft& c, Findings& findings) {
   }
   resolve_dpo_loss(c, findings);
   reset_unused_keys(c);
+  check_step_rewards(c, findings);
   check_datasets(c, findings);
-  if (c.data_kind() == DataKind::texts) return;
+  if (c.data_kind() == DataKind::texts && !c.process_reward_model) return;
   if (c.rl != RlKind::none) resolve_beta(c, findings);
   if (c.has_rollouts()) resolve_rollouts(c, findings);
   refuse_language_model_keys(c, findings);
-  if (c.trl.disable_dropout && c.lora_dropout > 0) {
+  if (c.trl.disable_dropout && c.lora_dropout > 0 && !c.process_reward_model) {
     findings.note(c.place_of("lora_dropout"),
                   c.has_rollouts() ? "`lora_dropout` has no effect: rollouts never have dropout"
                                    : "`lora_dropout` has no effect without `trl.disable_dropout: false`");

@@ -93,6 +93,10 @@ void judge(const Key& key, const Value& member, Findings& findings) {
 
 }  // namespace
 
+Condition used_by(std::string_view needs, std::function<bool()> holds) {
+  return {needs, std::move(holds), /*only_noted=*/true, /*hides_key=*/true};
+}
+
 Key noted(std::string_view names, std::string_view reason) {
   return {.names = names, .meaning = reason, .stance = Key::Stance::noted};
 }
@@ -135,6 +139,7 @@ Given read_mapping(const Table& table, const Value& mapping, Findings& findings)
     const Value& value = entry.second;
     const Field& field = find_key(table, value.key)->field;
     if (value.is_empty()) return !(value.kind == Value::Kind::quoted && field.keeps_empty_text);
+    if (field.unsetting_word == "false") return asks_for_nothing(value, "");
     return !field.unsetting_word.empty() && lower_case(value.text) == field.unsetting_word;
   });
 

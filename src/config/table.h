@@ -36,6 +36,9 @@ struct Condition {
   bool hides_key = false;   // Whether a key that is only noted then stays out of the resolved settings too.
 };
 
+// A key of one objective or technique is noted in any other run, and stays out of its resolved settings.
+Condition used_by(std::string_view needs, std::function<bool()> holds);
+
 struct Key {
   enum class Stance { applied, noted, refused };
 

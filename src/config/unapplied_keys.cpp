@@ -32,11 +32,12 @@ Table noted_keys() {
             "Drover uses its own kernels"),
       noted("dpo_use_liger_kernel dpo_padding_free dpo_use_logits_to_keep precompute_ref_log_probs",
             "it only chooses how TRL computes the same loss"),
+      noted("ray_* resources_per_worker", "ranks start with `--nproc N`, `mpirun` or `srun`"),
       noted("vllm", "Drover generates with the model that it trains"),
       noted("quantize_moe_experts", "`load_in_4bit` and `load_in_8bit` quantise the experts too"),
       noted("pad_to_sequence_len", "rows are never padded"),
       noted("model_type type_of_model tokenizer_type tokenizer_use_fast is_*_derived_model lora_fan_in_fan_out "
-            "cls_model_config base_model_ignore_patterns",
+            "cls_model_config base_model_ignore_patterns lisa_layers_attribute",
             "the model's own files decide"),
       noted("tokenizer_use_mistral_common", "`tokenizer.json` and the chat template are used"),
       noted("trust_remote_code", "no code from a model is ever run"),
@@ -78,22 +79,20 @@ Table refused_keys() {
       refused("tokenizer_legacy", "Remove it, and set `legacy` in the tokenizer's own files"),
       refused("processor_type processor_config image_* freeze_mm_modules",
               "Remove it: multimodal training is not supported"),
-      refused("diffusion diffusion_* ebft use_eaft eaft_* kd_*",
-              "Remove it: diffusion, EBFT, EAFT and distillation losses are not supported"),
-      refused("lisa_* spectrum_*",
-              "Remove it: LISA and Spectrum are not supported, but `unfrozen_parameters` trains some layers"),
-      refused("use_ray ray_*", "Remove it, and start ranks with `--nproc N`, `mpirun` or `srun`"),
+      refused("diffusion diffusion_* ebft kd_*",
+              "Remove it: diffusion, EBFT and distillation losses are not supported"),
+      refused("spectrum_*", "Remove it: Spectrum is not supported, but `unfrozen_parameters` trains some layers"),
       refused("optim_args optim_target_modules embedding_lr embedding_lr_scale lr_groups loraplus_*",
               "Remove it: only `muon_learning_rate` gives some weights a rate of their own"),
       refused("cosine_constant_lr_ratio lr_quadratic_warmup lr_div_factor", "Remove it, and choose an `lr_scheduler`",
               "0"),
       refused("expert_parallel_token_capacity", "Remove it, or use `expert_capacity_factor`", "0"),
       refused("neftune_noise_alpha noisy_embedding_alpha", "Remove it to train without noise", "0"),
-      refused("qat quantization use_onebitllms nvfp4_* llmcompressor",
-              "Remove it: quantization-aware and sparse training are not supported"),
+      refused("quantization use_onebitllms nvfp4_* llmcompressor",
+              "Remove it: weights are saved unquantized and dense, though `qat` trains them for rounding"),
       refused("gptq gptq_* model_quantization_config model_quantization_config_kwargs",
               "Remove it, and use unquantized weights with `adapter: qlora`"),
-      refused("peft peft_* lora_on_cpu lora_target_parameters relora relora_* jagged_restart_*",
+      refused("peft_* lora_on_cpu lora_target_parameters relora relora_* jagged_restart_*",
               "Remove it to train a plain LoRA adapter"),
       refused("merge_lora", "Remove it, and run `drover merge-lora` after training"),
       refused("shrink_embeddings mean_resizing_embeddings",
@@ -103,7 +102,6 @@ Table refused_keys() {
       refused("float32", "Use `bf16: false`"),
       refused("gpu_memory_limit max_memory", "Use `memory_limit`"),
       refused("nproc nnodes", "Remove it, and start ranks with `--nproc N`, `mpirun` or `srun`", "1"),
-      refused("process_reward_model", "Remove it: `reward_model` scores whole replies, not their steps"),
       refused("dpo_use_weighting dpo_norm_loss rpo_alpha", "Remove it to train with the plain loss"),
       refused("dpo_loss_weights", "Remove it: one loss is trained", "1"),
       refused("dpo_generate_during_eval", "Remove it, and run `drover generate` on the export"),
@@ -118,18 +116,24 @@ Table refused_keys() {
 
 }  // namespace
 
-Table unapplied_config_keys(const Condition& with_evaluation_data) {
+Table unapplied_config_keys(const Draft& draft, const Condition& with_evaluation_data) {
   Table table = noted_keys();
   Key kernel_plugins = noted("plugins", "those that bring only kernels or a logger are not loaded");
   kernel_plugins.field.read = refuse_other_plugins;
   table.push_back(std::move(kernel_plugins));
 
   for (Key& key : refused_keys()) table.push_back(std::move(key));
-  Key other_metrics = refused(
-      "metric_for_best_model greater_is_better do_causal_lm_eval eval_causal_lm_metrics do_bench_eval eval_table_size",
-      "Remove it: evaluation measures the loss", "0 loss eval_loss");
+  Key other_metrics = refused("metric_for_best_model greater_is_better do_bench_eval",
+                              "Remove it: evaluation measures the loss", "0 loss eval_loss");
   other_metrics.condition = with_evaluation_data;
   table.push_back(std::move(other_metrics));
+  Key predictions = refused("eval_table_size", "Remove it: evaluation generates no text", "0");
+  predictions.condition = {"evaluation data and `wandb_project`, which gets the table",
+                           [&draft, has_data = with_evaluation_data.holds] {
+                             return has_data() && draft.use_wandb.value_or(draft.wandb_project.has_value());
+                           },
+                           true};
+  table.push_back(std::move(predictions));
   return table;
 }
 
@@ -166,8 +170,6 @@ Table unapplied_dataset_keys() {
   return {
       noted("trust_remote_code", "no code from a dataset is ever run"),
       refused("shards shards_idx preprocess_shards", "Remove it, and choose records with a slice in `split`"),
-      refused("step_separator train_on_last_step_only", "Remove it: process reward models are not supported"),
-      refused("max_completion_length", "Move it under `trl`"),
       refused("chat_template_jinja", "Move it to the top level: all datasets share one template"),
       refused("conversation", "Name the template in `chat_template`"),
       refused("field_human field_model", "Name the data's roles in `roles`"),

@@ -137,6 +137,8 @@ std::unique_ptr<Format> make_format(DatasetType settled, const Config& config, c
       return custom_prompt_format(inputs);
     case DatasetType::input_output:
       return segments_format(inputs);
+    case DatasetType::stepwise_supervised:
+      return steps_format(inputs);
     default:
       return completion_format(inputs);
   }

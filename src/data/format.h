@@ -61,6 +61,7 @@ std::unique_ptr<Format> alpaca_format(const FormatInputs& inputs);
 std::unique_ptr<Format> custom_prompt_format(const FormatInputs& inputs);
 std::unique_ptr<Format> completion_format(const FormatInputs& inputs);
 std::unique_ptr<Format> segments_format(const FormatInputs& inputs);
+std::unique_ptr<Format> steps_format(const FormatInputs& inputs);
 
 // The tokens of `encoding`, none of them trained yet.
 Encoded untrained(const Encoding& encoding);

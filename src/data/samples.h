@@ -16,7 +16,7 @@ constexpr TokenId not_trained = -100;
 
 struct Sample {
   std::span<const TokenId> ids;
-  std::span<const TokenId> labels;  // Unshifted: the id, or not_trained. The first is never a target.
+  std::span<const TokenId> labels;  // Unshifted: the id or a step's label, or not_trained. The first is never a target.
   Place place;
   TokenId next = not_trained;  // The last token's target, which a row of a token shard has.
   bool continues = false;      // Whether it is a further piece of the document before it.

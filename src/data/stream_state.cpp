@@ -15,8 +15,9 @@ constexpr const char* index_name = "stream.json";
 constexpr const char* tokens_name = "stream.bin";
 
 // In the order of DatasetType.
-constexpr auto type_names = std::to_array<std::string_view>(
-    {"token_ids", "chat_template", "alpaca", "completion", "input_output", "pretrain", "tokens", "custom"});
+constexpr auto type_names =
+    std::to_array<std::string_view>({"token_ids", "chat_template", "alpaca", "completion", "input_output", "pretrain",
+                                     "tokens", "stepwise_supervised", "custom"});
 
 // Calls `visit(name, number)` for each number of a lane.
 void for_each_number(auto& lane, const auto& visit) {

@@ -56,6 +56,7 @@ struct ModuleNames {
   std::string blocks;
   std::string final_norm;
   std::string head = "lm_head";
+  std::string step_head = "score";  // What a process reward model has in its place.
 
   // Within a block.
   std::string attention_norm;
@@ -123,11 +124,13 @@ struct ModelDescription {
   bool mlp_bias = false;
   bool tied_head = false;
   bool scalar_head = false;              // It gives a token one number, a reward or a value, in place of logits.
+  bool judges_steps = false;             // The scalar head has a bias, and two numbers: the logits of wrong and right.
   std::optional<int64_t> padding_token;  // Its row gets no gradient from the lookup, as in torch.nn.Embedding.
 
   float embedding_dropout = 0;
   float attention_dropout = 0;
   float residual_dropout = 0;
+  float head_dropout = 0;
 
   float initial_deviation = 0;
   float attention_output_deviation = 0;  // These two matrices write to the residual stream.

@@ -24,6 +24,7 @@ ModelDescription describe_falcon(Settings& config) {
   model.names = {.embedding = "transformer.word_embeddings",
                  .blocks = "transformer.h",
                  .final_norm = "transformer.ln_f",
+                 .step_head = "classifier",
                  .attention_norm = norms == 2 ? "ln_attn" : "input_layernorm",
                  .query_key_value = {"self_attention.query_key_value"},
                  .attention_output = "self_attention.dense",

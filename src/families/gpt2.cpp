@@ -14,6 +14,7 @@ ModelDescription describe_gpt2(Settings& config) {
                  .position_embedding = "transformer.wpe",
                  .blocks = "transformer.h",
                  .final_norm = "transformer.ln_f",
+                 .step_head = "classifier",
                  .attention_norm = "ln_1",
                  .query_key_value = {"attn.c_attn"},
                  .attention_output = "attn.c_proj",

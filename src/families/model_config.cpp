@@ -86,7 +86,7 @@ ModelConfig read_model_config(const fs::path& folder, const std::string& overrid
   ModelDescription description = describe(settings);
 
   std::vector<std::string> known(settings.keys_read().begin(), settings.keys_read().end());
-  known.insert(known.end(), {"use_cache", "bos_token_id", "eos_token_id", "pad_token_id"});
+  known.insert(known.end(), {"use_cache", "bos_token_id", "eos_token_id", "pad_token_id", "classifier_dropout"});
   for (const auto& [key, value] : changes.items()) {
     if (file.json().contains(key) || std::ranges::count(known, key) > 0) continue;
     throw settings.error(key, fmt::format("is not a setting of {} models", description.family),

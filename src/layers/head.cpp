@@ -1,5 +1,6 @@
 #include "layers/head.h"
 
+#include "ops/qat_rounding.h"
 #include "plan/pieces.h"
 
 namespace drover {
@@ -10,8 +11,25 @@ Head::Head(const ModelDescription& model, const ParameterTable& table)
       vocabulary_(table[weight_]),
       cap_(model.logit_cap) {}
 
-at::Tensor Head::project(const Pass& pass, const at::Tensor& normalised, float temperature) const {
-  const at::Tensor weight = pass.store.weight(weight_);
+at::Tensor Head::matrix(const Pass& pass) const {
+  at::Tensor stored = pass.store.weight(weight_);
+  if (!pass.qat.is_on()) return stored;
+  at::Tensor rounded = stored.new_empty(stored.sizes());
+  ops::round_weight(pass.qat, stored, rounded);
+  return rounded;
+}
+
+at::Tensor Head::input(const Pass& pass, const at::Tensor& x) const {
+  return ops::rounded_input(pass.qat, norm_.forward(pass, x));
+}
+
+at::Tensor Head::factors(const Pass& pass, const at::Tensor& scores, const EntropyFactor& factor) const {
+  const at::Tensor logarithms = vocabulary_.largest(pass, scores, factor.tokens).log_softmax(1);
+  return logarithms.exp().mul_(logarithms).sum(1).neg_().pow_(factor.power);
+}
+
+at::Tensor Head::project(const Pass& pass, const at::Tensor& normalised, const at::Tensor& weight,
+                         float temperature) const {
   at::Tensor out = normalised.new_empty({normalised.size(0), weight.size(0)}, at::kFloat);
   pass.ops.product(normalised, weight.t(), out, {.scale = cap_ > 0 ? 1 : 1 / temperature});
   if (cap_ > 0) out.div_(cap_).tanh_().mul_(cap_ / temperature);
@@ -35,12 +53,12 @@ at::Tensor Head::score(const Pass& pass, const at::Tensor& scores, const Targets
 }
 
 at::Tensor Head::logits(const Pass& pass, const at::Tensor& x) const {
-  return vocabulary_.gathered(pass, project(pass, norm_.forward(pass, x), 1));
+  return vocabulary_.gathered(pass, project(pass, input(pass, x), matrix(pass), 1));
 }
 
 HeadResult Head::cross_entropy(const Pass& pass, const at::Tensor& x, const Targets& targets,
                                const kernels::LossOptions& options, bool with_gradient) const {
-  const at::Tensor weight = pass.store.weight(weight_);
+  const at::Tensor weight = matrix(pass);
   const at::Tensor weight_grad = with_gradient ? pass.store.gradient(weight_) : at::Tensor();
   const int64_t count = targets.rows.size(0);
   HeadResult result{x.new_empty({count}), with_gradient ? x.new_zeros(x.sizes()) : at::Tensor()};
@@ -49,13 +67,16 @@ HeadResult Head::cross_entropy(const Pass& pass, const at::Tensor& x, const Targ
   for (int64_t first = 0; first < count; first += chunk_size) {
     const auto chunk = [&](const at::Tensor& all) { return all.slice(0, first, first + chunk_size); };
     const at::Tensor inputs = x.index_select(0, chunk(targets.rows));
-    const at::Tensor normalised = norm_.forward(pass, inputs);
-    const at::Tensor scores = project(pass, normalised, targets.temperature);
+    const at::Tensor normalised = input(pass, inputs);
+    const at::Tensor scores = project(pass, normalised, weight, targets.temperature);
     const at::Tensor losses = chunk(result.losses);
-    const at::Tensor weights = targets.weigh ? x.new_ones(losses.sizes()) : pass.scaled(chunk(targets.weights));
+    const at::Tensor factor = targets.entropy_factor ? factors(pass, scores, *targets.entropy_factor) : at::Tensor();
+    at::Tensor weights = targets.weigh ? x.new_ones(losses.sizes()) : pass.scaled(chunk(targets.weights));
+    if (factor.defined()) weights = weights.mul(factor);
     const at::Tensor scores_grad =
         score(pass, scores, {.tokens = chunk(targets.tokens), .weights = weights, .temperature = targets.temperature},
               options, losses, with_gradient);
+    if (factor.defined()) losses.mul_(factor);
     // A row's weight is a factor of both products, so it can be applied to their small sides.
     const at::Tensor late =
         targets.weigh ? pass.scaled(targets.weigh({first, losses.size(0)}, losses)).unsqueeze(1) : at::Tensor();

@@ -8,6 +8,12 @@
 
 namespace drover {
 
+// EAFT multiplies a target's loss by a power of the entropy of its likeliest tokens, which counts as a constant.
+struct EntropyFactor {
+  int64_t tokens = 0;
+  double power = 1;
+};
+
 // The tokens that carry a loss; the others skip the head. Each tensor is [targets].
 struct Targets {
   at::Tensor rows;     // int64: which token predicts.
@@ -16,6 +22,7 @@ struct Targets {
   // In place of `weights`, where they depend on the losses: gives those of some targets from theirs.
   std::function<at::Tensor(const Range& targets, const at::Tensor& losses)> weigh;
   float temperature = 1;  // Divides the logits.
+  std::optional<EntropyFactor> entropy_factor;
 };
 
 struct HeadResult {
@@ -35,7 +42,10 @@ class Head {
   at::Tensor logits(const Pass& pass, const at::Tensor& x) const;
 
  private:
-  at::Tensor project(const Pass& pass, const at::Tensor& normalised, float temperature) const;
+  at::Tensor matrix(const Pass& pass) const;
+  at::Tensor input(const Pass& pass, const at::Tensor& x) const;
+  at::Tensor project(const Pass& pass, const at::Tensor& normalised, const at::Tensor& weight, float temperature) const;
+  at::Tensor factors(const Pass& pass, const at::Tensor& scores, const EntropyFactor& factor) const;
   // Writes the losses of `scores`, and returns their gradient in the compute type if it is wanted. Spoils `scores`.
   at::Tensor score(const Pass& pass, const at::Tensor& scores, const Targets& targets,
                    const kernels::LossOptions& options, const at::Tensor& losses, bool with_gradient) const;

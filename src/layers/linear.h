@@ -43,7 +43,9 @@ class Linear {
     at::Tensor of(const at::Tensor& out) const { return out.narrow(1, first_column, columns); }
   };
 
-  bool is_stored_plainly() const { return std::ranges::all_of(parts_, &Part::is_plain); }
+  bool is_used_as_stored(const Pass& pass) const {
+    return !pass.qat.is_on() && std::ranges::all_of(parts_, &Part::is_plain);
+  }
   at::Tensor matrix(const Pass& pass, const at::Tensor& x) const;
   void adapter_backward(const Pass& pass, const Adapter& adapter, const at::Tensor& x, const at::Tensor& out_grad,
                         const at::Tensor& x_grad) const;

@@ -53,6 +53,7 @@ struct Pass {
   KeyValueCache* cache = nullptr;    // Only in generation.
   std::shared_ptr<Routing> routing;  // Null for a dense model.
   Repeats repeats;                   // With them, `tokens` counts the stream's rows.
+  QatConfig qat;
 
   // A matrix of the compute type with a row for each row of `like`.
   at::Tensor empty(const at::Tensor& like, int64_t columns) const {

@@ -97,8 +97,8 @@ void Router::backward(const Pass& pass, const at::Tensor& x, const at::Tensor& w
   const at::Tensor logits_grad =
       gradient.sub_(gradient.mul(probabilities).sum(1, true)).mul_(probabilities).to(x.dtype());
   pass.ops.product(logits_grad, pass.store.weight(weight_), x_grad, {.accumulate = true});
-  if (pass.store.is_trained(weight_))
-    pass.ops.product(logits_grad.t(), x, pass.store.gradient(weight_), {.accumulate = true});
+  if (const at::Tensor weight_grad = pass.store.gradient(weight_); weight_grad.defined())
+    pass.ops.product(logits_grad.t(), x, weight_grad, {.accumulate = true});
 }
 
 }  // namespace drover

@@ -1,4 +1,5 @@
-// The final norm and the projection onto one number: a reward, or a value. It is whole on every tensor-parallel rank.
+// The final norm and the projection onto a reward, a value, or a step's two logits. It is whole on every
+// tensor-parallel rank.
 #pragma once
 
 #include "layers/norm.h"
@@ -8,33 +9,24 @@ namespace drover {
 class ScalarHead {
  public:
   ScalarHead(const ModelDescription& model, const ParameterTable& table)
-      : norm_(model, table, model.names.final_norm), weight_(table.at(model.names.head + ".weight")) {}
+      : norm_(model, table, model.names.final_norm),
+        weight_(table.at(model.names.head + ".weight")),
+        bias_(table.find(model.names.head + ".bias")),
+        dropout_(model.names.head, model.head_dropout) {}
 
-  // fp32 [rows], for those rows of `x`.
-  at::Tensor forward(const Pass& pass, const at::Tensor& x, const at::Tensor& rows) const {
-    return normalised(pass, x.index_select(0, rows)).mul_(pass.store.weight(weight_)).sum(1);
-  }
-
+  // fp32 [rows], or for steps [rows, 2], for those rows of `x`.
+  at::Tensor forward(const Pass& pass, const at::Tensor& x, const at::Tensor& rows) const;
   // Returns the gradient of `x`.
-  at::Tensor backward(const Pass& pass, const at::Tensor& x, const at::Tensor& rows, const at::Tensor& out_grad) const {
-    const at::Tensor inputs = x.index_select(0, rows);
-    const at::Tensor column = pass.scaled(out_grad).to(at::kFloat).unsqueeze(1);
-    if (const at::Tensor gradient = pass.store.gradient(weight_); gradient.defined())
-      gradient.add_(normalised(pass, inputs).mul_(column).sum(0));
-    const at::Tensor inputs_grad = column.mul(pass.store.weight(weight_));
-    norm_.backward(pass, inputs, inputs_grad, inputs_grad, false);
-    return x.new_zeros(x.sizes()).index_add_(0, rows, inputs_grad);
-  }
+  at::Tensor backward(const Pass& pass, const at::Tensor& x, const at::Tensor& rows, const at::Tensor& out_grad) const;
 
  private:
-  at::Tensor normalised(const Pass& pass, const at::Tensor& inputs) const {
-    at::Tensor out = inputs.new_empty(inputs.sizes());
-    norm_.forward(pass, inputs, out);
-    return out;
-  }
+  at::Tensor features(const Pass& pass, const at::Tensor& inputs, const at::Tensor& rows) const;
+  void drop(const Pass& pass, const at::Tensor& values, const at::Tensor& rows) const;
 
   Norm norm_;
   ParameterId weight_;
+  std::optional<ParameterId> bias_;
+  DropoutSite dropout_;
 };
 
 }  // namespace drover

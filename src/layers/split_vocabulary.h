@@ -25,6 +25,9 @@ class VocabularyPart {
   // All columns of the logits, from this rank's.
   at::Tensor gathered(const Pass& pass, const at::Tensor& logits) const;
 
+  // The `count` largest of each row's logits on all ranks, or all if there are fewer.
+  at::Tensor largest(const Pass& pass, const at::Tensor& logits, int64_t count) const;
+
   // As Operations::cross_entropy, for this rank's columns of the logits, which it overwrites. All ranks get the losses.
   void cross_entropy(const Pass& pass, const at::Tensor& logits, const at::Tensor& targets, const at::Tensor& weights,
                      const kernels::LossOptions& options, const at::Tensor& losses,

@@ -88,6 +88,7 @@ Pass Decoder::begin_pass(const MicroBatch& batch, const std::optional<DropoutSee
             own(upload(batch.ids)).to(at::kLong),
             own(upload(batch.positions)).to(at::kLong)};
   pass.repeats = repeats;
+  pass.qat = qat_;
   if (rotary_) pass.turns = turns_of(*rotary_, batch, pass);
   pass.window_turns = window_rotary_ ? turns_of(*window_rotary_, batch, pass) : pass.turns;
   if (dropout) {

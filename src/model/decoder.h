@@ -23,6 +23,9 @@ class Decoder {
   // Puts this rank's tokens of a micro-batch on the device. Without a seed, dropout is off.
   Pass begin_pass(const MicroBatch& batch, const std::optional<DropoutSeed>& dropout) const;
 
+  // For the passes that begin from now on.
+  void start_rounding(const QatConfig& qat) { qat_ = qat; }
+
   // The units before the head, numbered as in the parameter table.
   const std::vector<std::unique_ptr<Unit>>& units() const { return units_; }
   // A model has one of these two.
@@ -61,6 +64,7 @@ class Decoder {
   int64_t width_;
   int64_t experts_;
   bool skips_repeats_;
+  QatConfig qat_;
   std::vector<std::unique_ptr<Unit>> units_;
   std::optional<Head> head_;
   std::optional<ScalarHead> scalar_head_;

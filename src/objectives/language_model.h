@@ -16,6 +16,7 @@ class LanguageModelLoss final : public Objective {
  private:
   const Decoder& decoder_;
   kernels::LossOptions options_;
+  std::optional<EntropyFactor> entropy_factor_;
   double total_weight_;
   DeviceMeans means_;
 };

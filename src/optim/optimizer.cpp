@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/trace.h"
+#include "optim/lisa.h"
 
 namespace drover {
 namespace {
@@ -26,10 +27,13 @@ kernels::AdamWStep adamw_step(const Config& config, int64_t step, double learnin
 
 }  // namespace
 
-Optimizer::Optimizer(const UpdateContext& context) : context_(context), muon_(context) {
-  std::ranges::copy_if(context.store.trained_pieces(), std::back_inserter(elementwise_), [&](const Piece& piece) {
-    return !takes_muon(context.config.optimizer, context.table[piece.id]);
+std::vector<Piece> Optimizer::elementwise_pieces() const {
+  std::vector<Piece> pieces;
+  std::ranges::copy_if(context_.store.trained_pieces(), std::back_inserter(pieces), [&](const Piece& piece) {
+    const Parameter& row = context_.table[piece.id];
+    return !takes_muon(context_.config.optimizer, row) && !context_.store.resting_units().contains(row.unit);
   });
+  return pieces;
 }
 
 double Optimizer::sum_of_squares() const {
@@ -48,15 +52,16 @@ void Optimizer::update(int64_t step, double learning_rate, double norm) const {
                       context_.store.gradient_scale();
   const bool has_own_rate = config.muon_learning_rate && config.learning_rate > 0;
   muon_.update(has_own_rate ? learning_rate / *config.learning_rate * *config.muon_learning_rate : learning_rate, clip);
-  context_.store.update(elementwise_, [&](const TrainedPiece& part) {
-    const double decay = context_.table[part.piece.id].is_decayed() ? config.weight_decay : 0;
+  const std::vector<int64_t> updates = updates_of_units(config, context_.table.units(), step);
+  context_.store.update(elementwise_pieces(), [&](const TrainedPiece& part) {
+    const Parameter& row = context_.table[part.piece.id];
+    const double decay = row.is_decayed() ? config.weight_decay : 0;
+    const kernels::AdamWStep adamw = adamw_step(config, updates[row.unit], learning_rate, decay, clip);
     if (!part.state.empty() && part.state[0].scalar_type() == at::kByte) {
       context_.operations.adamw_8bit(
-          adamw_step(config, step, learning_rate, decay, clip),
-          {part.master, part.gradient, part.state[0], part.state[1], part.weight, part.state[2], part.state[3]});
+          adamw, {part.master, part.gradient, part.state[0], part.state[1], part.weight, part.state[2], part.state[3]});
     } else if (config.optimizer != OptimizerKind::sgd) {
-      context_.operations.adamw(adamw_step(config, step, learning_rate, decay, clip),
-                                {part.master, part.gradient, part.state[0], part.state[1], part.weight});
+      context_.operations.adamw(adamw, {part.master, part.gradient, part.state[0], part.state[1], part.weight});
     } else {
       part.master.sub_(part.gradient.mul_(clip).add_(part.master, decay), learning_rate);
       part.gradient.zero_();

@@ -7,7 +7,7 @@ namespace drover {
 
 class Optimizer {
  public:
-  Optimizer(const UpdateContext& context);
+  Optimizer(const UpdateContext& context) : context_(context), muon_(context) {}
 
   // Of the gradients that this rank is in charge of, without their scale and before clipping. This is where a step
   // waits for the device.
@@ -18,9 +18,10 @@ class Optimizer {
   void discard_gradients() const;
 
  private:
+  std::vector<Piece> elementwise_pieces() const;  // Those that Muon leaves, and that do not rest.
+
   UpdateContext context_;
   Muon muon_;
-  std::vector<Piece> elementwise_;  // The trained pieces that Muon leaves.
 };
 
 }  // namespace drover

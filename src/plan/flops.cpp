@@ -14,13 +14,15 @@ double attended_pairs(double length, double window) {
 }  // namespace
 
 double training_flops(const ModelDescription& model, const ParameterTable& table,
-                      std::span<const int32_t> document_starts, int64_t trained_tokens, int64_t repeated_tokens) {
+                      std::span<const int32_t> document_starts, int64_t trained_tokens, int64_t repeated_tokens,
+                      const std::set<int64_t>& resting_units) {
   const int64_t first_trained = table.first_trainable_unit();
   double multiply_adds = 0;
   for (const Parameter& row : table.rows()) {
     const bool is_head = row.role == Role::head || !row.tied_name.empty();
     if (!is_head && !row.is_block_linear() && !row.is_lora() && row.role != Role::router) continue;
-    const int products = 1 + (row.unit >= first_trained || is_head ? 1 : 0) + (row.trainable ? 1 : 0);
+    const int products = 1 + (row.unit >= first_trained || is_head ? 1 : 0) +
+                         (row.trainable && !resting_units.contains(row.unit) ? 1 : 0);
     const int64_t tokens = is_head ? trained_tokens : document_starts.back() - repeated_tokens;
     const double active =
         row.expert ? static_cast<double>(model.experts.per_token) / static_cast<double>(model.experts.count) : 1;

@@ -77,6 +77,7 @@ bool cuts_moment_blocks(int64_t ranks, const Workload& work) {
 
 bool suits(const Axes& size, const Workload& work) {
   return suits(size, work.model) && (size.context == 1 || !work.config.has_rollouts()) &&
+         (size.tensor == 1 || !work.config.qat.is_on()) &&
          std::ranges::all_of(work.companions, [&](const PlannedModel& it) { return suits(size, it.model); }) &&
          !cuts_moment_blocks(size.tensor, work);
 }

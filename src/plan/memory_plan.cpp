@@ -75,6 +75,18 @@ int64_t muon_bytes(const Workload& work, const PlannedModel& whole, const ModelS
   return most;
 }
 
+// On the host: LoftQ's factors, and for one matrix what rounding lost, its Gram matrix and the eigensolver's work.
+int64_t loftq_bytes(const Workload& work) {
+  if (!work.config.loftq || work.config.lora_model_dir) return 0;
+  int64_t factors = 0, most = 0;
+  for (const Parameter& row : work.table.rows()) {
+    if (row.is_lora()) factors += row.size();
+    if (const int64_t side = std::ranges::min(row.shape); row.is_rounded)
+      most = std::max(most, row.size() + 4 * side * side);
+  }
+  return 4 * (factors + most);
+}
+
 // Measured on x86-64 Linux, apart from the kernels' scratch, which follows from their code.
 int64_t program_bytes(const Workload& work, const Machine& machine, const Choices& choices) {
   constexpr int64_t code_and_libraries = 180 * mebibyte;
@@ -90,7 +102,7 @@ int64_t program_bytes(const Workload& work, const Machine& machine, const Choice
   int64_t tensors = work.table.size();
   for (const PlannedModel& companion : work.companions) tensors += companion.table.size();
   const int64_t bytes = code_and_libraries + (machine.ranks > 1 ? message_passing : 0) + work.data_bytes +
-                        for_each_batched_token * step_tokens + for_each_tensor * tensors;
+                        for_each_batched_token * step_tokens + for_each_tensor * tensors + loftq_bytes(work);
   if (machine.device != DeviceKind::cpu) return bytes;
   const int64_t attention = 4 * (5 * machine.threads + 2) * batch.longest_document * work.model.head_size;
   return bytes + machine.threads * for_each_thread + attention;
@@ -200,7 +212,7 @@ MemoryPlanner::Stage& MemoryPlanner::stage_of(const Mesh& mesh, int64_t index) {
   // ROCm has ATen's products and attention, and the plain forms of the rest.
   const Arithmetic arithmetic{machine_.precision(config) == Precision::fp32 ? 4 : 2,
                               machine_.fuses(config) && machine_.device != DeviceKind::rocm,
-                              machine_.device != DeviceKind::cpu, config.fp8};
+                              machine_.device != DeviceKind::cpu, config.fp8, config.qat};
   for (const PlannedModel& whole : models_) {
     const Axes at{index, 0, 0, 0, widest_rank(whole.model, mesh.size.tensor)};
     Held& held = stage.models.emplace_back(share_of(whole.model, whole.table, whole.rules.is_sharded, mesh, at),

@@ -52,7 +52,9 @@ ParameterTable::ParameterTable(const ModelDescription& model) : units_(std::ssiz
   }
   for (int64_t block = 0; block < std::ssize(model.blocks); ++block) add_block(model, block);
   add_norm(model, names.final_norm, units_ - 1, model.width);
-  if (model.scalar_head) add({head, {1, model.width}, Role::scalar_head, units_ - 1, initialiser});
+  if (model.scalar_head)
+    add({head, {model.judges_steps ? 2 : 1, model.width}, Role::scalar_head, units_ - 1, initialiser});
+  if (model.judges_steps) add({names.head + ".bias", {2}, Role::scalar_head, units_ - 1});
   if (model.scalar_head || model.tied_head) return;
   add({.name = head,
        .shape = {model.vocabulary, model.width},

@@ -77,6 +77,7 @@ struct Parameter {
   bool serves_all_parts = false;  // It is whole on each rank, which uses it for its own part of a split dimension.
   std::optional<int64_t> expert;  // The one that it belongs to.
   bool is_borrowed = false;       // Another model of the run has the same frozen tensor, and lends it.
+  bool is_rounded = false;        // LoftQ takes the NF4 values of what the files hold.
   kernels::Quantisation quantisation = kernels::Quantisation::none;
   Placement placement;
 
@@ -92,7 +93,7 @@ struct Parameter {
   bool is_block_linear() const { return role == Role::input_linear || role == Role::output_linear; }
   bool is_lora() const { return role == Role::lora_a || role == Role::lora_b; }
   bool has_row_per_token() const { return role == Role::token_embedding || role == Role::head; }
-  bool is_decayed() const { return role != Role::bias && role != Role::norm; }
+  bool is_decayed() const { return is_matrix(); }
   std::vector<int64_t> file_shape() const;
   std::string module() const { return name.substr(0, name.rfind('.')); }
 };
@@ -125,6 +126,7 @@ class ParameterTable {
 
   void set_trainable(ParameterId id, bool trainable) { rows_[id].trainable = trainable; }
   void set_borrowed(ParameterId id) { rows_[id].is_borrowed = true; }
+  void set_rounded(ParameterId id) { rows_[id].is_rounded = true; }
   void quantise(ParameterId id, kernels::Quantisation kind) { rows_[id].quantisation = kind; }
   void set_initialiser(ParameterId id, const Initialiser& initialiser) { rows_[id].initialiser = initialiser; }
   void place(ParameterId id, std::vector<int64_t> shape, Placement placement);

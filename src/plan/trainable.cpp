@@ -123,6 +123,48 @@ std::string with_literal_dots(const std::string& pattern) {
   return result;
 }
 
+// Configs that also serve a family's multimodal models name its text model's parameters as those do.
+std::string name_beside_vision(const std::string& name) {
+  constexpr std::string_view prefix = "model.";
+  return name.starts_with(prefix) ? "model.language_model." + name.substr(prefix.size()) : name;
+}
+
+// Those whose name starts with a match. There is at least one.
+std::set<ParameterId> match_unfrozen(const std::string& pattern, const Place& place, const ParameterTable& table) {
+  if (std::regex_search(pattern, std::regex(R"(\[\d*:\d*\]$)"))) {
+    throw InputError(place,
+                     fmt::format("`unfrozen_parameters`: `{}` has a range of rows, which is not supported", pattern),
+                     "Unfreeze the whole tensor");
+  }
+  const std::regex expression = compile(with_literal_dots(pattern), place);
+  const bool is_beside_vision = pattern.find("language_model") != std::string::npos;
+  std::vector<std::string> names;
+  for (const Parameter& row : table.rows()) std::ranges::copy(names_of(row), std::back_inserter(names));
+  std::set<ParameterId> found;
+  for (const std::string& name : names) {
+    const std::string tried = is_beside_vision ? name_beside_vision(name) : name;
+    if (std::regex_search(tried, expression, std::regex_constants::match_continuous)) found.insert(table.at(name));
+  }
+  if (found.empty()) {
+    throw InputError(place, fmt::format("`unfrozen_parameters`: `{}` matches the start of no parameter", pattern),
+                     fmt::format("Did you mean `{}`?", nearest_name(pattern, names)));
+  }
+  return found;
+}
+
+void round_for_loftq(const LoraSettings& settings, ParameterId linear, ParameterTable& table) {
+  const Parameter& row = table[linear];
+  if (row.transposed_in_files || row.expert) {
+    throw InputError(settings.targets_place, fmt::format("PEFT could not load LoftQ's adapter for `{}`", row.module()),
+                     "Adapt other layers, or remove `peft`");
+  }
+  if (const int64_t most = std::min(row.shape[0], row.shape[1]); settings.rank > most) {
+    throw InputError(settings.targets_place,
+                     fmt::format("LoftQ can give `{}` a rank of at most {}", row.module(), most), "Lower `lora_r`");
+  }
+  table.set_rounded(linear);
+}
+
 }  // namespace
 
 void apply_lora(const LoraSettings& settings, ParameterTable& table) {
@@ -141,7 +183,9 @@ void apply_lora(const LoraSettings& settings, ParameterTable& table) {
                             static_cast<float>(settings.dropout)};
   const int64_t rows_before = table.size();
   for (const ParameterId linear : linears) {
-    if (!table[linear].trainable) table.add_lora(linear, settings.rank, scaling);
+    if (table[linear].trainable) continue;
+    if (settings.loftq) round_for_loftq(settings, linear, table);
+    table.add_lora(linear, settings.rank, scaling);
   }
   if (table.size() == rows_before) {
     throw InputError(settings.targets_place, "no linear layer is left for LoRA",
@@ -158,7 +202,8 @@ void save_scalar_head(const ParameterTable& table, LoraSettings& settings) {
 }
 
 LoraSettings lora_settings_from(const Config& config, const ParameterTable& table) {
-  LoraSettings settings{.targets = config.lora_target_modules,
+  LoraSettings settings{.loftq = config.loftq,
+                        .targets = config.lora_target_modules,
                         .modules_to_save = config.lora_modules_to_save,
                         .targets_place = config.place_of("lora_target_modules"),
                         .modules_to_save_place = config.place_of("lora_modules_to_save")};
@@ -187,6 +232,28 @@ LoraSettings lora_settings_from(const Config& config, const ParameterTable& tabl
   return settings;
 }
 
+std::vector<std::string> narrow_targets(const Config& config, const ParameterTable& table, LoraSettings& settings) {
+  if (config.unfrozen_parameters.empty()) return {};
+  const Place place = config.place_of("unfrozen_parameters");
+  const std::set<ParameterId> targets = match_targets(settings, table);
+  std::set<ParameterId> kept;
+  std::vector<std::string> idle;
+  for (const std::string& pattern : config.unfrozen_parameters) {
+    std::set<ParameterId> matched = match_unfrozen(pattern, place, table);
+    std::erase_if(matched, [&](ParameterId id) { return !targets.contains(id); });
+    if (matched.empty()) idle.push_back(pattern);
+    kept.merge(matched);
+  }
+  if (kept.empty()) {
+    throw InputError(place, "`unfrozen_parameters` matches none of the adapter's layers",
+                     "Remove it, and list the layers to train in full under `lora_modules_to_save`");
+  }
+  if (kept == targets) return idle;
+  settings.targets = {};
+  for (const ParameterId id : kept) settings.targets.suffixes.push_back(table[id].module());
+  return idle;
+}
+
 void quantise_frozen_linears(const Config& config, bool has_adapter, ParameterTable& table) {
   for (ParameterId id = 0; id < table.size() && (config.load_in_4bit || config.load_in_8bit); ++id) {
     if (table[id].is_block_linear() && !(has_adapter && table[id].trainable))
@@ -195,28 +262,9 @@ void quantise_frozen_linears(const Config& config, bool has_adapter, ParameterTa
 }
 
 void freeze_all_but(const std::vector<std::string>& patterns, const Place& place, ParameterTable& table) {
-  std::vector<std::string> names;
-  for (ParameterId id = 0; id < table.size(); ++id) {
-    table.set_trainable(id, false);
-    std::ranges::copy(names_of(table[id]), std::back_inserter(names));
-  }
+  for (ParameterId id = 0; id < table.size(); ++id) table.set_trainable(id, false);
   for (const std::string& pattern : patterns) {
-    if (std::regex_search(pattern, std::regex(R"(\[\d*:\d*\]$)"))) {
-      throw InputError(place,
-                       fmt::format("`unfrozen_parameters`: `{}` has a range of rows, which is not supported", pattern),
-                       "Unfreeze the whole tensor");
-    }
-    const std::regex expression = compile(with_literal_dots(pattern), place);
-    bool matched = false;
-    for (const std::string& name : names) {
-      if (!std::regex_search(name, expression, std::regex_constants::match_continuous)) continue;
-      table.set_trainable(table.at(name), true);
-      matched = true;
-    }
-    if (!matched) {
-      throw InputError(place, fmt::format("`unfrozen_parameters`: `{}` matches the start of no parameter", pattern),
-                       fmt::format("Did you mean `{}`?", nearest_name(pattern, names)));
-    }
+    for (const ParameterId id : match_unfrozen(pattern, place, table)) table.set_trainable(id, true);
   }
 }
 

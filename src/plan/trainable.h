@@ -12,6 +12,7 @@ struct LoraSettings {
   double alpha = 8;
   double dropout = 0;
   bool rank_stabilised = false;  // Scales by alpha / sqrt(rank).
+  bool loftq = false;
   LoraTargets targets;
   std::vector<std::string> modules_to_save;
   // Whether a tied embedding and head stay one tensor when saved. Otherwise, as in PEFT, saving one unties them.
@@ -30,6 +31,9 @@ void save_scalar_head(const ParameterTable& table, LoraSettings& settings);
 
 // The settings of a new adapter for the model in `table`.
 LoraSettings lora_settings_from(const Config& config, const ParameterTable& table);
+
+// Keeps the targets that `unfrozen_parameters` matches, if it is set. Returns the patterns that match none of them.
+std::vector<std::string> narrow_targets(const Config& config, const ParameterTable& table, LoraSettings& settings);
 
 // As `load_in_4bit` or `load_in_8bit` ask. Without an adapter, the model is taken to be frozen as a whole.
 void quantise_frozen_linears(const Config& config, bool has_adapter, ParameterTable& table);

@@ -57,7 +57,8 @@ class Counter {
     const int64_t both = bytes_per_target * batch_.targets + inputs + inputs / 4 * arithmetic_.element_bytes + logits;
     const int64_t plain_extra = plain(std::max(logits, widened(model_.vocabulary * (model_.width + chunk))));
     const int64_t deriving = std::max(inputs + (is_narrow() ? logits / 2 : 0), model_.logit_cap > 0 ? logits : 0);
-    return {0, both + plain_extra, both + plain_extra + stream() + deriving};
+    const int64_t rest = plain_extra + for_tokens(chunk).rounded(model_.vocabulary, model_.width);
+    return {0, both + rest, both + rest + stream() + deriving};
   }
 
  private:
@@ -67,6 +68,14 @@ class Counter {
   // The plain forms compute on fp32 copies, and draw dropout masks in several int64 tensors.
   int64_t widened(int64_t elements) const { return is_narrow() ? plain(4 * elements) : 0; }
   int64_t plain_dropout(int64_t columns, float chance) const { return plain(wide(columns) * (chance > 0 ? 11 : 2)); }
+
+  // QAT's copies of a matrix and of its input, and the piece that is being rounded.
+  int64_t rounded(int64_t outputs, int64_t inputs) const {
+    if (!arithmetic_.qat.is_on()) return 0;
+    const int64_t tokens = arithmetic_.qat.activation_dtype == QatFormat::none ? 0 : batch_.tokens;
+    return (arithmetic_.element_bytes * (outputs + tokens) + 9 * rows_per_piece(std::max(outputs, tokens), inputs)) *
+           inputs;
+  }
 
   // x + dropout(layer(norm(x))), for a layer whose figures include its result.
   UnitBytes branch(const UnitBytes& layer, bool normalises_result = false) const {
@@ -114,8 +123,8 @@ class Counter {
     const float chance = rank > 0 ? table_.lora().dropout : 0;
     const int64_t dropped = chance > 0 ? narrow(inputs) : 0;
     const int64_t rest = narrow(rank) + std::max(copies, chance > 0 ? plain_dropout(inputs, chance) : 0);
-    const int64_t decoded =
-        is_quantised ? arithmetic_.element_bytes * inputs * outputs + std::max(copies, decoding) : 0;
+    const int64_t decoded = is_quantised ? arithmetic_.element_bytes * inputs * outputs + std::max(copies, decoding)
+                                         : copies + rounded(outputs, inputs);
     return {std::max(decoded, dropped + rest), std::max(decoded, 2 * dropped + rest)};
   }
 

@@ -11,6 +11,7 @@ struct Arithmetic {
   bool fused = true;          // The plain forms' temporaries are only estimated.
   bool on_gpu = false;        // So are those of ATen's attention there,
   bool fp8 = false;           // and the operands' copies.
+  QatConfig qat;
 };
 
 struct UnitBytes {

@@ -46,7 +46,7 @@ def send(folder: Path, lines_sent: int) -> None:
     for index, line in enumerate(follow(folder / "metrics.jsonl")):
         if run_id != earlier_id or index >= lines_sent:
             run.log(tagged(line))
-    run.finish()
+    run.finish(exit_code=0 if sys.stdin.read() else 1)  # A run that fails, stops or is killed says nothing.
 
 
 def main() -> None:

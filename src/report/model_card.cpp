@@ -28,7 +28,9 @@ std::string model_card(const std::string& settings, const fs::path& run_folder, 
   const bool names_base = is_on_the_hub(base) && !config.value("reinit_weights", false);
   std::string card =
       fmt::format("---\nlibrary_name: {}\npipeline_tag: {}\ntags: [drover]\n", is_adapter ? "peft" : "transformers",
-                  config.value("reward_model", false) ? "text-classification" : "text-generation");
+                  config.value("reward_model", false)           ? "text-classification"
+                  : config.value("process_reward_model", false) ? "token-classification"
+                                                                : "text-generation");
   if (names_base) card += fmt::format("base_model: {}\n", Json(base).dump());
   std::set<std::string> datasets;
   for (const char* list : {"datasets", "pretraining_dataset"}) {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <exception>
+
 #include "base/json.h"
 #include "base/log.h"
 #include "base/own_files.h"
@@ -25,6 +27,8 @@ WandbFollower::WandbFollower(const fs::path& run_folder, bool is_resumed) {
 
 WandbFollower::~WandbFollower() {
   if (!child_) return;
+  std::string_view farewell = std::uncaught_exceptions() == 0 ? "finished" : "";
+  child_->send(farewell);
   child_->close_input();
   constexpr double patience = 60;
   const std::optional<std::string> fate = child_->fate(patience);

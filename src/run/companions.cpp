@@ -142,7 +142,7 @@ std::vector<ParameterId> lendable(const Holder& lender, const Holder& borrower) 
     const std::optional<ParameterId> lent = theirs.find(row.name);
     if (lent && theirs[*lent].name == row.name && theirs[*lent].shape == row.shape && !theirs[*lent].is_borrowed &&
         lender.keeps_base_value(theirs[*lent]) && borrower.keeps_base_value(row) &&
-        row.quantisation == theirs[*lent].quantisation &&
+        row.quantisation == theirs[*lent].quantisation && row.is_rounded == theirs[*lent].is_rounded &&
         (row.tied_name.empty() || row.tied_name == theirs[*lent].tied_name)) {
       ids.push_back(id);
     } else if (row.is_block_linear() || row.role == Role::bias) {

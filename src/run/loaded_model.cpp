@@ -5,7 +5,9 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/words.h"
+#include "checkpoint/loftq.h"
 #include "device/gpu.h"
+#include "optim/lisa.h"
 #include "report/memory.h"
 #include "run/job_setup.h"
 #include "store/allocator.h"
@@ -92,6 +94,7 @@ void LoadedModel::load() {
                        format_count(table.count_elements(false)), trained, backend_.summary));
 
   job_.now_doing("loading");
+  if (resumed_ == nullptr) start_from_rounding_errors(table, job_.world(), initial_);
   constexpr double seconds_between_lines = 10;
   Progress progress("Loading", table.size(), seconds_between_lines);
   for (ParameterId id = 0; id < table.size(); ++id) {
@@ -105,6 +108,17 @@ void LoadedModel::load() {
   }
   store_.set_gradient_scale(loss_scale_.value());
   store_.share_weights();
+  // An evaluation rounds as the step before it did.
+  const QatConfig& qat = blueprint_.config().qat;
+  const int64_t last_step = resumed_ != nullptr ? resumed_->manifest.state.step : 0;
+  if (use_ == Use::inference || std::max<int64_t>(last_step, 1) > qat.fake_quant_after_n_steps)
+    decoder_.start_rounding(qat);
+}
+
+void LoadedModel::begin_step(int64_t step) {
+  const Config& config = blueprint_.config();
+  if (step > config.qat.fake_quant_after_n_steps) decoder_.start_rounding(config.qat);
+  store_.set_resting_units(drover::resting_units(config, share_.table.units(), step - loss_scale_.skipped_updates()));
 }
 
 Optimizer LoadedModel::make_optimizer() {

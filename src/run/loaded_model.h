@@ -31,6 +31,9 @@ class LoadedModel {
               const Checkpoint* resumed = nullptr, const Company& company = {});
 
   void load();
+  // Starts QAT's rounding, and draws LISA's blocks, where they are due.
+  void begin_step(int64_t step);
+  const std::set<int64_t>& resting_units() const { return store_.resting_units(); }
 
   const Blueprint& blueprint() const { return blueprint_; }
   const Config& run_config() const { return run_config_; }  // A further model's blueprint has a config of its own.

@@ -79,7 +79,7 @@ RankBatches share_rows(const LoadedModel& model, const SampleSet& samples, std::
     const int64_t skipped =
         model.share().skips_repeats() ? std::reduce(batch.repeated.begin(), batch.repeated.end()) : 0;
     flops += training_flops(model.blueprint().description(), model.blueprint().table(), batch.document_starts, trained,
-                            skipped);
+                            skipped, model.resting_units());
   }
   const std::vector<std::vector<double>> of_ranks = model.job().world().gather(
       std::vector{weight, tokens, flops, static_cast<double>(documents), static_cast<double>(targets)});

@@ -115,7 +115,7 @@ at::Tensor Store::stacked_weight(const std::vector<ParameterId>& ids) const {
 }
 
 at::Tensor Store::gradient(ParameterId id) const {
-  if (!is_trained(id)) return {};
+  if (!is_trained(id) || resting_units_.contains(table_[id].unit)) return {};
   const at::Tensor& all = unit_of(id).gradients.in_use();
   return all.narrow(0, offsets_[id].gradient.whole, table_[id].size()).view(table_[id].shape);
 }

@@ -5,6 +5,7 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "comm/ranks.h"
@@ -46,7 +47,11 @@ class Store {
   at::Tensor weight(ParameterId id) const { return stacked_weight({id}); }
   // Neighbours in the table, stacked along their first dimension without a copy.
   at::Tensor stacked_weight(const std::vector<ParameterId>& ids) const;
-  at::Tensor gradient(ParameterId id) const;  // fp32; undefined unless the parameter is trained.
+  at::Tensor gradient(
+      ParameterId id) const;  // fp32; undefined unless the parameter is trained, and its unit does not rest.
+  // The units that get no gradient and no update for now.
+  const std::set<int64_t>& resting_units() const { return resting_units_; }
+  void set_resting_units(std::set<int64_t> units) { resting_units_ = std::move(units); }
   // Backward passes start from this multiple of the objective's gradient.
   double gradient_scale() const { return gradient_scale_; }
   void set_gradient_scale(double scale) { gradient_scale_ = scale; }
@@ -68,7 +73,8 @@ class Store {
   // This one leaves out the pieces that another rank is in charge of.
   void for_each_gradient(const std::function<void(const at::Tensor&)>& visit) const;
   const std::vector<Piece>& trained_pieces() const { return trained_pieces_; }
-  // Keeps what `change` does to the tensors. It must zero the gradient. A step calls it once for each trained piece,
+  // Keeps what `change` does to the tensors. It must zero the gradient. A step calls it once for each piece that has
+  // one,
   void update(const std::vector<Piece>& pieces, const std::function<void(const TrainedPiece&)>& change);
   void finish_update();      // and then this.
   void discard_gradients();  // In place of both.
@@ -137,6 +143,7 @@ class Store {
   std::vector<Offsets> offsets_;
   std::vector<Piece> trained_pieces_;
   double gradient_scale_ = 1;
+  std::set<int64_t> resting_units_;
 };
 
 }  // namespace drover

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "base/progress.h"
 #include "base/stop_signals.h"
 
@@ -37,6 +39,8 @@ std::optional<Evaluation> evaluate(Method& method, const std::vector<EvaluationS
   }
   result.loss = method.loss_of(of_all);
   result.figures = method.figures_of(of_all);
+  if (const Config& config = method.model().run_config(); config.do_causal_lm_eval && config.has_evaluation_data())
+    result.figures.emplace_back("perplexity", std::exp(result.loss));
   return result;
 }
 

@@ -43,9 +43,16 @@ std::string template_fingerprint(const Blueprint& blueprint) {
 }
 
 std::string objective_name(const Config& config) {
-  if (config.reward_model) return "reward model";
+  if (config.scores_text()) return config.reward_model ? "reward model" : "process reward model";
   return std::array{
       "language model", "dpo", "ipo", "simpo", "orpo", "kto", "grpo", "ppo"}[static_cast<size_t>(config.rl)];
+}
+
+// LISA's draws say how many updates each block's moments have had.
+std::string optimizer_name(const Config& config) {
+  std::string name = std::array{"adamw", "sgd", "muon", "adamw_8bit"}[static_cast<size_t>(config.optimizer)];
+  if (!config.lisa_n_layers) return name;
+  return fmt::format("{} lisa {} {} {}", name, *config.lisa_n_layers, config.lisa_step_interval.value(), config.seed);
 }
 
 bool part_differs(const Checkpoint& checkpoint, const RunIdentity& identity, const char* part) {
@@ -175,8 +182,7 @@ RunIdentity identify_run(const Blueprint& blueprint, const PreparedData& data, c
   }
   return {{{"model_config", Digest().add(nlohmann::json(blueprint.model_settings().json()).dump()).hex()},
            {"trained_parameters", trained_fingerprint(blueprint.table())},
-           {"optimizer",
-            std::array{"adamw", "sgd", "muon", "adamw_8bit"}[static_cast<size_t>(blueprint.config().optimizer)]},
+           {"optimizer", optimizer_name(blueprint.config())},
            {objective_part, objective_name(blueprint.config())},
            {"tokenizer", blueprint.codec() != nullptr ? blueprint.codec()->tokenizer.fingerprint() : ""},
            {"chat_template", template_fingerprint(blueprint)},

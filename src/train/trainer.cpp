@@ -162,7 +162,8 @@ std::optional<double> Trainer::evaluate_step() {
 
 void Trainer::evaluate_if_due() {
   const std::optional<double> loss = cadence_.evaluates_after(state_.step) ? evaluate_step() : std::nullopt;
-  if (!loss) return;
+  // A loss from before QAT's rounding is lower for that alone.
+  if (!loss || std::max<int64_t>(state_.step, 1) <= config_.qat.fake_quant_after_n_steps) return;
   ++state_.evaluations_since_best;
   if (!(*loss < state_.best_eval_loss.value_or(INFINITY))) return;
   state_.best_eval_loss = loss;

@@ -69,6 +69,11 @@ void require_same_run(const Job& job, const RunIdentity& identity) {
   require_same(job, fingerprint_of(identity.data), "the training data");
 }
 
+void check_start_of_rounding(const Config& config, int64_t steps) {
+  if (config.qat.is_on() && config.qat.fake_quant_after_n_steps >= steps)
+    log_warning(fmt::format("the run's {} steps end before `qat.fake_quant_after_n_steps`, so none is rounded", steps));
+}
+
 void check_profile_step(const Config& config, int64_t steps, int64_t steps_done) {
   if (config.profile_step > steps)
     throw InputError(config.place_of("profile_step"), fmt::format("`profile_step` is past the run's {} steps", steps),
@@ -168,6 +173,7 @@ int64_t train(Config config, const Job& job, bool overwrite, const TrainingEvent
     check_same_run(*resumed, identity, config);
     check_not_past_the_end(*resumed, config, rows.steps());
   }
+  check_start_of_rounding(config, rows.steps());
   check_profile_step(config, rows.steps(), resumed ? resumed->manifest.state.step : 0);
   const int64_t stream_bytes = config.streams() && !resumed ? start_stream(rows, world) : 0;
   const RunPlan plan = settle_plan(config, run,

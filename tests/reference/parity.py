@@ -118,9 +118,9 @@ class Job:
     def evaluate(self, **settings):
         return json.loads(self.run("evaluate", "--json", **settings).stdout)
 
-    def training(self, **settings):
+    def training(self, *flags, **settings):
         """Trains, and reads the changes off the export as transformers or peft loads it."""
-        run = self.train(**settings)
+        run = self.train(*flags, **settings)
         adapter = settings.get("lora_model_dir")
         before = trainable(load_model(self.model, adapter))
         after = trainable(load_model(self.model, run.output) if adapter else load_model(run.output))

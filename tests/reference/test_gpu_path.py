@@ -196,3 +196,25 @@ def test_a_pipeline_refuses_streams_that_take_turns(job, monkeypatch):
     monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1")
     write_model(job.model, "llama")
     assert "CUDA_DEVICE_MAX_CONNECTIONS: is 1" in job.train(*flags("pipeline2"), code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"qat": {"weight_dtype": "nvfp4"}, "use_eaft": True, "lisa_n_layers": 1, "lisa_step_interval": 1},
+        {"qat": {"weight_dtype": "mxfp4", "activation_dtype": "int8"}},
+        FRESH_LORA | {"peft": {"loftq_config": {"loftq_bits": 4}}},
+        {"process_reward_model": True},
+    ],
+)
+def test_the_techniques_give_the_cpus_loss(job, settings):
+    write_tokenizer(write_model(job.model, "llama", hidden_size=64, intermediate_size=96, num_attention_heads=4))
+    if "process_reward_model" in settings:
+        settings = settings | {
+            "datasets": job.dataset([{"prompt": "a", "completions": ["b"], "labels": [1]}], type="stepwise_supervised")
+        }
+    run, expected = (job.train(**settings, device=device) for device in ("cuda", "cpu"))
+    # Where inputs are rounded, the last bits decide some codes.
+    tolerance = 1e-2 if "activation_dtype" in settings.get("qat", {}) else 1e-4
+    for field in ("loss", "grad_norm"):
+        assert run.column(field) == pytest.approx(expected.column(field), rel=tolerance)

@@ -72,6 +72,15 @@ def test_wandb_records_a_run_and_its_resume_offline(job, settings, monkeypatch):
     assert [row["train/global_step"] for row in wandb_history(wandb_records(second))] == [9, 10, 10]
 
 
+@pytest.mark.parametrize("fails", [False, True])
+def test_wandb_learns_whether_the_run_failed(job, settings, monkeypatch, fails):
+    monkeypatch.setenv("DROVER_PYTHON", sys.executable)
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    settings |= {"wandb_project": "sheep", "wandb_mode": "offline", "loss_watchdog_threshold": 1e-9 if fails else None}
+    (file,) = job.train(**settings, code=int(fails)).output.glob("wandb/offline-run-*/*.wandb")
+    assert [record.exit.exit_code for record in wandb_records(file) if record.HasField("exit")] == [int(fails)]
+
+
 @pytest.mark.parametrize("python", ["/no/such/python", "false"])
 def test_a_failure_of_wandb_does_not_stop_training(job, settings, monkeypatch, python):
     monkeypatch.setenv("DROVER_PYTHON", python)

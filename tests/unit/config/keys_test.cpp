@@ -268,7 +268,28 @@ TEST(Keys, BadSettingsAreRefusedWithPlaceAndRemedy) {
            {"chat_template_date: 2025-02-30", "Write a date"},
            {"gradient_checkpointing: offload\nactivation_offloading: false", "does not go with"},
            {"neftune_noise_alpha: 2", ":2: `neftune_noise_alpha` is not supported by this version. Remove it"},
-           {"process_reward_model: true", "`process_reward_model` is not supported"},
+           {"process_reward_model: true\nreward_model: true", "does not go with `reward_model`"},
+           {"process_reward_model: true\nnum_labels: 1", "Write 2"},
+           {"process_reward_model: true\ndatasets: [{path: a, type: alpaca}]", "need each other"},
+           {"datasets: [{path: a, type: stepwise_supervised}]", "need each other"},
+           {"lisa_n_layers: 1\nlisa_step_interval: 1\nunfrozen_parameters: [a]", "Keep one way"},
+           {"use_eaft: true\neaft_k: 2000", "is above 1024"},
+           {"adapter: lora\nrl: ppo\ntrl: {rewards: [{regex: a}]}\npeft: {loftq_config: {loftq_iter: 1}}",
+            "would not start as its reference"},
+           {"datasets: [{path: a, max_completion_length: 5}]", "applies only with `type: stepwise_supervised`"},
+           {"qat: {activation_dtype: int8}", "`qat.weight_dtype` is unset"},
+           {"qat: {weight_dtype: int8}", "Use `int4`, `nvfp4` or `mxfp4`"},
+           {"qat: {weight_dtype: int4, activation_dtype: int4}", "Use `int8`, `nvfp4` or `mxfp4`"},
+           {"qat: {weight_dtype: nvfp4, group_size: 32}", "this format has 16"},
+           {"qat: {weight_dtype: int4}\nadapter: lora", "does not go with `adapter`"},
+           {"qat: {weight_dtype: int4}\ntensor_parallel_size: 2", "a scale needs a whole row"},
+           {"qat: {weight_dtype: int4}\nrl: dpo", "does not go with `rl`"},
+           {"lisa_n_layers: 2", "LISA needs both"},
+           {"lisa_n_layers: 2\nlisa_step_interval: 5\noptimizer: muon", "does not go with `optimizer`"},
+           {"adapter: lora\npeft: {loftq_config: {loftq_bits: 2}}", "Write 4"},
+           {"val_set_size: 2\ndo_causal_lm_eval: true", "only perplexity"},
+           {"val_set_size: 2\ndo_causal_lm_eval: true\neval_causal_lm_metrics: [perplexity]\nz_loss: 1", "plain loss"},
+           {"val_set_size: 2\nwandb_project: a\neval_table_size: 2", "evaluation generates no text"},
            {"plugins: [my.KDPlugin]", "the plugin `my.KDPlugin` is not supported"},
            {"val_set_size: 2\nmetric_for_best_model: bleu", "is not supported"},
            {"val_set_size: 2\nearly_stopping_patience: 3\neval_strategy: no", "it needs evaluations"},
@@ -283,7 +304,6 @@ TEST(Keys, BadSettingsAreRefusedWithPlaceAndRemedy) {
            {"eval_steps: 5\nevals_per_epoch: 1", "does not go with `evals_per_epoch`"},
            {"val_set_size: 5\neval_steps: 5\neval_strategy: epoch", "does not go with `eval_steps`"},
            {"val_set_size: 5\ntest_datasets: [{path: a}]", "does not go with `test_datasets`"},
-           {"adapter: lora\nunfrozen_parameters: [a]", "does not go with `adapter`"},
            {"lora_model_dir: a\nreinit_weights: true", "does not go with `lora_model_dir`"},
            {"lr_scheduler: warmup_stable_decay", "num_decay_steps"},
            {"lr_scheduler_kwargs: {num_decay_steps: 3}", "applies only with `lr_scheduler: warmup_stable_decay`"},
@@ -363,11 +383,11 @@ TEST(Table, EachUnappliedKeyIsNotedOrRefusedByName) {
     if (key.stance == config::Key::Stance::applied || key.field.read) continue;
     for (std::string name : config::split(key.names)) {
       std::ranges::replace(name, '*', 'x');
-      const std::string line = "val_set_size: 2\n" + name;
+      const std::string others = "val_set_size: 2\nwandb_project: a\n", line = others + name;
       if (key.stance == config::Key::Stance::noted) {
-        EXPECT_THAT(load(line + ": 3").notes, ElementsAre(HasSubstr(":3: `" + name + "` has no effect")));
+        EXPECT_THAT(load(line + ": 3").notes, ElementsAre(HasSubstr(":4: `" + name + "` has no effect")));
       } else {
-        EXPECT_THAT(refusal("val_set_size: 2", {"--" + name, "3"}), HasSubstr("`" + name + "` is not supported"));
+        EXPECT_THAT(refusal(others, {"--" + name, "3"}), HasSubstr("`" + name + "` is not supported"));
         EXPECT_THAT(load(line + ": false").notes, IsEmpty());
       }
     }

@@ -138,7 +138,7 @@ TEST(Flags, BadOnesAreRefusedByName) {
            {{"--lerning-rate="}, "is not a known key"},
            {{"--no-such-thing"}, "--no-such-thing: `such_thing` is not a known key"},
            {{"--output-dir"}, "--output-dir: `output_dir` needs a value"},
-           {{"--peft.loftq=1"}, "--peft.loftq: `peft` is not supported"},
+           {{"--ebft.stride=1"}, "--ebft.stride: `ebft` is not supported"},
            {{"--tokens", "a", "b"}, "--tokens: more than one value follows"},
            {{"--tokens", "[a"}, "--tokens: this is not valid YAML"},
            {{"--datasets.3.path=a"}, "`datasets` is a list, and has no entry `3`"},

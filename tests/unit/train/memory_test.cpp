@@ -98,6 +98,16 @@ TEST(MemoryPlan, TensorBytesAreWithinTwoPercentOfThoseAllocated) {
                [](const Outcome& outcome) { EXPECT_NEAR(outcome.planned / outcome.allocated, 1, 0.02); });
 }
 
+TEST(MemoryPlan, TheRoundedCopiesOfQatAreNotUnderestimated) {
+  for (const char* family : {"llama", "mistral", "mixtral"}) {
+    for (const char* qat : {"{weight_dtype: int4}", "{weight_dtype: nvfp4, activation_dtype: mxfp4}"}) {
+      const Outcome outcome = run_step(family, fmt::format("sequence_len: 300, bf16: false, qat: {}", qat), false);
+      EXPECT_GE(outcome.planned / outcome.allocated, 0.98) << family << qat;
+      EXPECT_LE(outcome.planned / outcome.allocated, 1.2) << family << qat;
+    }
+  }
+}
+
 TEST(MemoryPlan, ThePlainFormsAreNotUnderestimated) {
   for_each_run("sequence_len: 200, fused_kernels: false", [](const Outcome& outcome) {
     EXPECT_GE(outcome.planned / outcome.allocated, 0.98);

@@ -1,0 +1,108 @@
+// The keys of QAT, LISA, EAFT and LoftQ, and the rules between them and the rest.
+#include <fmt/format.h>
+
+#include "config/fields.h"
+#include "config/resolve.h"
+
+namespace drover::config {
+namespace {
+
+Table qat_keys(Draft& c) {
+  QatConfig& qat = c.qat;
+  Field group_size = whole(c.qat_group_size, 1);
+  group_size.write = [&qat, write = whole(qat.group_size, 1).write] {
+    return qat.weight_dtype == QatFormat::int4 ? write() : Value{};
+  };
+  return {
+      {"weight_dtype",
+       choice(qat.weight_dtype, {"none", "int4", "int8", "nvfp4", "mxfp4"}, {"*", "Use `int4`, `nvfp4` or `mxfp4`"}),
+       "What the weights of linear layers and of the head are rounded to: `int4`, `nvfp4` or `mxfp4`. Required."},
+      {"activation_dtype",
+       choice(qat.activation_dtype, {"none", "int4", "int8", "nvfp4", "mxfp4"},
+              {"*", "Use `int8`, `nvfp4` or `mxfp4`"}),
+       "What their inputs are rounded to: `int8`, `nvfp4` or `mxfp4`."},
+      {"group_size", group_size,
+       "The weights in a row that share a scale. Unset: 32, but NVFP4 always has 16 and MXFP4 32."},
+      {"fake_quant_after_n_steps", whole(qat.fake_quant_after_n_steps, 0), "The first steps, which round nothing."},
+      refused("quantize_embedding", "Remove it: the embedding is not rounded"),
+  };
+}
+
+Table peft_keys(Draft& c) {
+  const Field bits = choice_by_index(
+      {"0", "4"}, {"*", "Write 4"}, [&c](size_t index) { c.loftq = index == 1; }, [&c] { return c.loftq ? 1U : 0U; });
+  const Table loftq = {
+      {"loftq_bits", bits,
+       "With 4, the adapted layers are rounded to NF4, and the adapter starts from what that lost."},
+      {"loftq_iter", one_of({"1"}, {"*", "Remove it"}), "The rounds of that fit."},
+  };
+  Field settings = unset_by_false(nested_mapping(loftq));
+  settings.read = [&c, read = settings.read](const Value& value, Findings& findings) {
+    c.loftq = true;
+    read(value, findings);
+  };
+  return {{"loftq_config", settings, "LoftQ's settings. Its bits are 4 unless they are set to 0."}};
+}
+
+void resolve_qat(Draft& c, Findings& findings) {
+  QatConfig& qat = c.qat;
+  const Place place = c.place_of("qat");
+  if (!qat.is_on() || qat.weight_dtype == QatFormat::int8) {
+    return findings.refuse(place, "`qat.weight_dtype` is unset or `int8`, which is not supported",
+                           "Use `int4`, `nvfp4` or `mxfp4`");
+  }
+  if (qat.activation_dtype == QatFormat::int4)
+    findings.refuse(place, "`qat.activation_dtype: int4` is not supported", "Use `int8`, `nvfp4` or `mxfp4`");
+  qat.group_size = c.qat_group_size.value_or(qat.group_size);
+  if (const int64_t group = qat.group_of(qat.weight_dtype); c.qat_group_size.value_or(group) != group) {
+    findings.refuse(place, fmt::format("`qat.group_size` is {}, and this format has {}", *c.qat_group_size, group),
+                    "Remove it");
+  }
+  refuse_with_adapter(c, "qat", "Train the model's own weights", findings);
+  if (c.fp8) refuse_both(c, "qat", "fp8", "Keep one of them", findings);
+  if (c.tensor_parallel_size > 1)
+    refuse_both(c, "qat", "tensor_parallel_size", "Shard with `dp_shard_size`: a scale needs a whole row", findings);
+}
+
+void check_lisa(const Config& c, Findings& findings) {
+  if (!c.lisa_n_layers || !c.lisa_step_interval) {
+    return findings.refuse(c.place_of(c.lisa_n_layers ? "lisa_n_layers" : "lisa_step_interval"),
+                           "LISA needs both `lisa_n_layers` and `lisa_step_interval`", "Set both, or neither");
+  }
+  refuse_with_adapter(c, "lisa_n_layers", "Train the model's own weights", findings);
+  if (c.optimizer == OptimizerKind::muon) refuse_both(c, "lisa_n_layers", "optimizer", "Use `adamw`", findings);
+  if (!c.unfrozen_parameters.empty())
+    refuse_both(c, "lisa_n_layers", "unfrozen_parameters", "Keep one way to choose what is trained", findings);
+}
+
+}  // namespace
+
+Table technique_keys(Draft& c) {
+  const Condition with_eaft = used_by("`use_eaft`", [&] { return c.use_eaft; });
+  return {
+      {"qat", unset_by_false(written_if(nested_mapping(qat_keys(c)), [&] { return c.qat.is_on(); })),
+       "Quantisation-aware training: compute with rounded values, and update the unrounded weights."},
+      {"lisa_n_layers", unset_by_false(unset_by(0, whole(c.lisa_n_layers, 1))),
+       "LISA: the blocks that are trained at a time, which are drawn at random."},
+      {"lisa_step_interval", unset_by_false(unset_by(0, whole(c.lisa_step_interval, 1))), "The steps between draws."},
+      {"use_eaft", written_if(truth(c.use_eaft), [&] { return c.use_eaft; }),
+       "Multiply each token's loss by the entropy of the model's likeliest tokens there."},
+      {"eaft_alpha", unset_by_false(number(c.eaft_alpha, not_negative)), "The power of that entropy.", with_eaft},
+      {"eaft_k", unset_by_false(whole(c.eaft_k, 2)), "How many tokens it is of, up to 1024.", with_eaft},
+      {"peft", unset_by_false(written_if(nested_mapping(peft_keys(c)), [&] { return c.loftq; })),
+       "How a new adapter starts.",
+       used_by("`adapter: lora`", [&] { return c.adapter != AdapterKind::none || c.lora_model_dir; })},
+  };
+}
+
+void resolve_techniques(Draft& c, Findings& findings) {
+  if (c.is_set("qat")) resolve_qat(c, findings);
+  if (c.lisa_n_layers || c.lisa_step_interval) check_lisa(c, findings);
+  if (c.loftq && c.has_rollouts())
+    refuse_both(c, "peft", "rl", "Remove it: the policy would not start as its reference", findings);
+  constexpr int64_t most_eaft_tokens = 1024;  // Their copies stay within the plan's allowance for gaps.
+  if (c.use_eaft && c.eaft_k > most_eaft_tokens)
+    findings.refuse(c.place_of("eaft_k"), fmt::format("`eaft_k` is above {}", most_eaft_tokens), "Lower it");
+}
+
+}  // namespace drover::config
