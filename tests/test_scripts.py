@@ -11,7 +11,7 @@ SCRIPTS = Path(__file__).parent.parent / "scripts"
 CLANG_TIDY = Path(sys.executable).with_name("clang-tidy")
 
 ORDERED_PROJECT = {
-    "src/folders.txt": "base\ntext/jinja\ntext\nkernels/cpu\ncomm\n",
+    "src/folders.txt": "base\ntext/jinja\ntext\nkernels/cpu\nkernels/gpu\ncomm\n",
     "src/base/log.h": "#include <string>\n",
     "src/text/jinja/parser.h": '#include "base/log.h"\n',
     "src/text/chat.h": '#include "text/jinja/parser.h"\n',

@@ -94,10 +94,10 @@ void remove_leftovers(const fs::path& folder) {
   for (const fs::path& path : entries_of(folder)) {
     const std::string name = path.filename();
     const auto is = [&](const char* start, const char* end) { return name.starts_with(start) && name.ends_with(end); };
-    if (is(".checkpoint-", ".partial") || is(".checkpoint-", ".removed") || is("metrics.jsonl.", ".partial") ||
-        is("completions.jsonl.", ".partial") || is("drover.yaml.", ".partial")) {
-      erase(path);
-    }
+    const auto is_partial = [&](const char* start) { return is(start, ".partial"); };
+    constexpr std::array written = {".checkpoint-",  "metrics.jsonl.", "completions.jsonl.", "drover.yaml.",
+                                    "summary.json.", "report.html.",   "README.md."};
+    if (is(".checkpoint-", ".removed") || std::ranges::any_of(written, is_partial)) erase(path);
   }
 }
 

@@ -11,11 +11,12 @@
 #include "checkpoint/checkpoint_folders.h"
 #include "checkpoint/staging.h"
 #include "report/metrics.h"
+#include "report/page.h"
 
 namespace drover {
 namespace {
 
-constexpr std::array record_names = {settings_file_name, metrics_file_name};
+constexpr std::array record_names = {settings_file_name, metrics_file_name, summary_file_name, report_file_name};
 
 fs::path earlier_name(const fs::path& name) { return name.stem().concat(".earlier").concat(name.extension().string()); }
 

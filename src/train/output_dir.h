@@ -15,7 +15,7 @@ void check_holds_no_run(const fs::path& folder, const Place& place);
 // Also that `folder` does not hold the weights that `config` starts from.
 void check_output_folder(const Config& config, const fs::path& folder);
 
-// An earlier export stays until the new one is whole. So do its settings and metrics, under names with `.earlier`.
+// An earlier export stays until the new one is whole. So do its records, under names with `.earlier`.
 void set_earlier_records_aside(const fs::path& folder);
 void remove_earlier_records(const fs::path& folder);
 

@@ -48,7 +48,7 @@ CHATS = [
 ]
 
 
-def files_in(folder, but=("metrics.jsonl", "drover.yaml")):
+def files_in(folder, but=("metrics.jsonl", "drover.yaml", "report.html", "summary.json")):
     return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file() and file.name not in but}
 
 

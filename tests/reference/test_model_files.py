@@ -205,7 +205,7 @@ def test_an_earlier_run_is_replaced_only_when_asked(job):
     for _ in range(2):
         job.train("--overwrite", code=1, output_dir=run.output, **GRADIENT_STEP, weight_decay=1, max_steps=20)
     for file, content in earlier.items():
-        is_record = file.name in ("drover.yaml", "metrics.jsonl")
+        is_record = file.name in ("drover.yaml", "metrics.jsonl", "summary.json", "report.html")
         assert (file.with_suffix(f".earlier{file.suffix}") if is_record else file).read_bytes() == content
 
     job.train("--overwrite", output_dir=run.output)

@@ -82,7 +82,11 @@ def test_each_write_that_fails_loses_nothing_and_names_the_cause(job, drover, sa
     start, config, unbroken, calls = saving
     for call in (number for number, name in enumerate(calls, 1) if name != "unlinkat"):
         failed = Run(shutil.copytree(start, job.new_path("failed")))
-        assert "No space left on device" in with_fault(drover, config, failed.output, f"{call} full", 1).stderr
+        result = with_fault(drover, config, failed.output, f"{call} full", None)
+        assert "No space left on device" in result.stderr
+        # The report comes after the export, and `drover report` makes it again.
+        lacks_only_report = "Saved the model" in result.stderr and "there is no report" in result.stderr
+        assert result.returncode == (0 if lacks_only_report else 1), result.stderr
         assert_whole(failed.output / f"checkpoint-{failed.checkpoints()[-1]}")
         assert not list(failed.output.glob(".checkpoint-*.partial"))
 
