@@ -105,7 +105,9 @@ int64_t program_bytes(const Workload& work, const Machine& machine, const Choice
                         for_each_batched_token * step_tokens + for_each_tensor * tensors + loftq_bytes(work);
   if (machine.device != DeviceKind::cpu) return bytes;
   const int64_t attention = 4 * (5 * machine.threads + 2) * batch.longest_document * work.model.head_size;
-  return bytes + machine.threads * for_each_thread + attention;
+  // A build for GPUs loads their libraries on a CPU too.
+  constexpr int64_t idle_libraries = 224 * mebibyte * DROVER_LINKS_GPU_LIBRARIES;
+  return bytes + machine.threads * for_each_thread + attention + idle_libraries;
 }
 
 // The base allowance is for two communicators. Each further one takes as much, and so does each peer of an all-to-all.
