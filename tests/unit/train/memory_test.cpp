@@ -100,7 +100,7 @@ TEST(MemoryPlan, TensorBytesAreWithinTwoPercentOfThoseAllocated) {
 
 TEST(MemoryPlan, TheRoundedCopiesOfQatAreNotUnderestimated) {
   for (const char* family : {"llama", "mistral", "mixtral"}) {
-    for (const char* qat : {"{weight_dtype: int4}", "{weight_dtype: nvfp4, activation_dtype: mxfp4}"}) {
+    for (const char* qat : {"{weight_dtype: int4}", "{weight_dtype: nvfp4, activation_dtype: nvfp4}"}) {
       const Outcome outcome = run_step(family, fmt::format("sequence_len: 300, bf16: false, qat: {}", qat), false);
       EXPECT_GE(outcome.planned / outcome.allocated, 0.98) << family << qat;
       EXPECT_LE(outcome.planned / outcome.allocated, 1.2) << family << qat;
