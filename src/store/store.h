@@ -47,9 +47,8 @@ class Store {
   at::Tensor weight(ParameterId id) const { return stacked_weight({id}); }
   // Neighbours in the table, stacked along their first dimension without a copy.
   at::Tensor stacked_weight(const std::vector<ParameterId>& ids) const;
-  at::Tensor gradient(
-      ParameterId id) const;  // fp32; undefined unless the parameter is trained, and its unit does not rest.
-  // The units that get no gradient and no update for now.
+  at::Tensor gradient(ParameterId id) const;  // fp32; undefined unless it is trained, and its unit does not rest.
+  // A resting unit gets no gradient and no update.
   const std::set<int64_t>& resting_units() const { return resting_units_; }
   void set_resting_units(std::set<int64_t> units) { resting_units_ = std::move(units); }
   // Backward passes start from this multiple of the objective's gradient.
@@ -73,8 +72,7 @@ class Store {
   // This one leaves out the pieces that another rank is in charge of.
   void for_each_gradient(const std::function<void(const at::Tensor&)>& visit) const;
   const std::vector<Piece>& trained_pieces() const { return trained_pieces_; }
-  // Keeps what `change` does to the tensors. It must zero the gradient. A step calls it once for each piece that has
-  // one,
+  // Keeps what `change` does to the tensors. It must zero the gradient. A step calls it once for each piece with one,
   void update(const std::vector<Piece>& pieces, const std::function<void(const TrainedPiece&)>& change);
   void finish_update();      // and then this.
   void discard_gradients();  // In place of both.
