@@ -4,6 +4,7 @@
 #include <map>
 #include <ranges>
 
+#include "kernels/cpu/generated_code.h"
 #include "plan/memory_walk.h"
 #include "plan/optimizer_state.h"
 #include "plan/pieces.h"
@@ -107,7 +108,10 @@ int64_t program_bytes(const Workload& work, const Machine& machine, const Choice
   const int64_t attention = 4 * (5 * machine.threads + 2) * batch.longest_document * work.model.head_size;
   // A build for GPUs loads their libraries on a CPU too.
   constexpr int64_t idle_libraries = 224 * mebibyte * DROVER_LINKS_GPU_LIBRARIES;
-  return bytes + machine.threads * for_each_thread + attention + idle_libraries;
+  const bool generates_code =
+      machine.fast_bf16 && machine.precision(work.config) == Precision::bf16 && machine.fuses(work.config);
+  return bytes + machine.threads * for_each_thread + attention + idle_libraries +
+         (generates_code ? kernels::cpu::generated_code_bytes : 0);
 }
 
 // The base allowance is for two communicators. Each further one takes as much, and so does each peer of an all-to-all.

@@ -248,6 +248,8 @@ def test_memory_and_open_files_stay_flat_over_2000_steps_and_50_saves(job, drove
     assert result.stderr.count(f"Saved {run.output}/checkpoint-") == 50
     peaks = run.column("peak_memory_bytes")
     assert len(peaks) == 2000 and peaks[-1] - peaks[400] < 2**21
+    # Token counts vary from step to step, and what is kept for each shape of product must be in the plan too.
+    assert peaks[-1] <= job.plan(**settings)["peak_memory_bytes"]
 
 
 def test_launching_a_finished_run_again_leaves_its_result(job):

@@ -21,7 +21,9 @@ void product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductO
   if (out.rows == 0 || out.columns == 0) return;
   if (depth == 0) return empty_product(out, options);
   if (out.rows <= few_rows && !options.transpose_a) return few_rows_product(a, b, out, options);
-  if (!try_onednn_product(a, b, out, options)) packed_product(a, b, out, options);
+  // In fp32 arithmetic oneDNN is no faster, and generates code for each new token count.
+  if (a.element == Element::bf16 && has_fast_bf16() && try_onednn_product(a, b, out, options)) return;
+  packed_product(a, b, out, options);
 }
 
 }  // namespace drover::kernels::cpu

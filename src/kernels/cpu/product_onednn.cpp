@@ -1,9 +1,8 @@
 // The calls to oneDNN.
-#include <hwy/detect_compiler_arch.h>
-
 #include <oneapi/dnnl/dnnl.hpp>
 #include <string_view>
 
+#include "kernels/cpu/generated_code.h"
 #include "kernels/cpu/product_paths.h"
 #include "kernels/cpu/work.h"
 
@@ -14,8 +13,7 @@ using Layout = dnnl::memory::desc;
 
 const dnnl::engine& engine() {
   static const dnnl::engine cpu = [] {
-    // oneDNN keeps the code of the shapes it saw last. Token counts seldom repeat, so a few steps' worth is enough.
-    dnnl::set_primitive_cache_capacity(256);
+    dnnl::set_primitive_cache_capacity(kept_product_shapes);
     return dnnl::engine(dnnl::engine::kind::cpu, 0);
   }();
   return cpu;
@@ -40,11 +38,6 @@ dnnl::primitive_attr attributes_of(const ProductOptions& options) {
   return attributes;
 }
 
-// Its primitive is up to twice as slow as packed_product with AVX2, and emulates bf16 where that is missing.
-bool is_fast_for(Element element) {
-  return element == Element::f32 ? !HWY_ARCH_X86 || target_has_avx512() : has_fast_bf16();
-}
-
 }  // namespace
 
 bool has_fast_bf16() {
@@ -53,7 +46,6 @@ bool has_fast_bf16() {
 }
 
 bool try_onednn_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
-  if (!is_fast_for(a.element)) return false;
   if (a.stride < a.columns || b.stride < b.columns || out.stride < out.columns) return false;
   const Matrix bias = float_matrix(options.bias, 1, out.columns, out.columns);
   const dnnl::matmul::primitive_desc plan(engine(), layout_of(a, options.transpose_a),

@@ -12,8 +12,9 @@ HWY_BEFORE_NAMESPACE();
 namespace drover::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// Four rows of three vectors of sums, a row of `b` and one element of `a` fill 16 registers, with the fewest loads.
-constexpr int64_t tile_rows = 4;
+// Rows of three vectors of sums, a row of `b` and one element of `a` fill 16 registers, or 28 of 32. The more rows, the
+// less often `b` comes from the second cache.
+constexpr int64_t tile_rows = vector_registers / 4;
 constexpr int64_t widest_stripe = 3 * hn::MaxLanes(FloatTag());
 HWY_INLINE int64_t stripe_columns() { return 3 * lanes(); }
 
@@ -51,7 +52,7 @@ HWY_NOINLINE void write_tile(const float* sums, const Destination& to, int64_t f
   }
 }
 
-// Four rows of `a`. Element (row, step) is data[row * stride + step], or where `stride` is 0, data[4 * step + row].
+// A tile's rows of `a`. Element (row, step) is data[row * stride + step], or interleaved, data[tile_rows * step + row].
 struct Rows {
   const float* data = nullptr;
   int64_t stride = 0;
@@ -64,6 +65,7 @@ HWY_INLINE void multiply_tile(const Rows& a, const float* stripe, const Destinat
                               bool is_direct) {
   // Named one by one, since scalable vectors cannot form an array.
   Floats s00, s01, s02, s10, s11, s12, s20, s21, s22, s30, s31, s32;
+  Floats s40, s41, s42, s50, s51, s52, s60, s61, s62, s70, s71, s72;
   const auto for_each_sum = [&](const auto& visit) DROVER_INLINE {
     const auto in_row = [&](int64_t row, Floats& sum0, Floats& sum1, Floats& sum2) DROVER_INLINE {
       visit(row, 0, sum0);
@@ -71,6 +73,8 @@ HWY_INLINE void multiply_tile(const Rows& a, const float* stripe, const Destinat
       if constexpr (vectors > 2) visit(row, 2 * lanes(), sum2);
     };
     in_row(0, s00, s01, s02), in_row(1, s10, s11, s12), in_row(2, s20, s21, s22), in_row(3, s30, s31, s32);
+    if constexpr (tile_rows > 4)
+      in_row(4, s40, s41, s42), in_row(5, s50, s51, s52), in_row(6, s60, s61, s62), in_row(7, s70, s71, s72);
   };
   const int64_t out_stride = to.out.stride;
   float* const out = is_direct ? static_cast<float*>(to.out.data) + a.first * out_stride + column : nullptr;
@@ -147,14 +151,14 @@ void pack_block(const Matrix& b, bool transposed, float* block, float* staging) 
   }
 }
 
-// Each four columns of `a` into [padded_depth, 4].
+// Each tile's columns of `a` into [padded_depth, tile_rows].
 template <class Stored>
 void interleave(const Matrix a, float* band) {
   const auto widen = [&](const Stored* from, float* to) DROVER_INLINE {
-    float four[tile_rows];
-#pragma GCC unroll 4
-    for (int64_t index = 0; index < tile_rows; ++index) four[index] = hwy::ConvertScalarTo<float>(from[index]);
-    std::memcpy(to, four, sizeof(four));
+    float step[tile_rows];
+#pragma GCC unroll 8
+    for (int64_t index = 0; index < tile_rows; ++index) step[index] = hwy::ConvertScalarTo<float>(from[index]);
+    std::memcpy(to, step, sizeof(step));
   };
   const int64_t padded_depth = padded(a.rows);
   const int64_t whole = a.columns / tile_rows * tile_rows;

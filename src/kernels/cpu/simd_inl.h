@@ -32,6 +32,8 @@ using Bf16Tag = hn::Rebind<hwy::bfloat16_t, FloatTag>;
 using Floats = hn::Vec<FloatTag>;
 using Words = hn::Vec<WordTag>;
 
+constexpr int vector_registers = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 16 : 32;
+
 HWY_INLINE int64_t lanes() { return static_cast<int64_t>(hn::Lanes(FloatTag())); }
 HWY_INLINE Floats splat(float value) { return hn::Set(FloatTag(), value); }
 HWY_INLINE Words splat_word(uint32_t value) { return hn::Set(WordTag(), value); }

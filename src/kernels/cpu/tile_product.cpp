@@ -12,7 +12,7 @@ namespace {
 
 // Six rows of sums, a row of `b` and one element of `a` fill 15 of 16 registers, or 29 of 32.
 constexpr int most_rows = 6;
-constexpr int most_vectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : 4;
+constexpr int most_vectors = vector_registers / 8;
 
 template <bool paired>
 HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {

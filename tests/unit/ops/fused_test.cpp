@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <bitset>
 
+#include "kernels/cpu/product_paths.h"
 #include "ops/forms.h"
+#include "ops/raw_views.h"
 
 namespace drover::ops {
 namespace {
@@ -63,6 +65,31 @@ TEST(Product, TakesEmptyAndNarrowMatrices) {
 TEST(Product, CrossesTheEdgesOfBlocksAndThreads) {
   check_products({{2, 531, 70}, {531, 16, 67}, {19, 531, 67}, {19, 21, 531}}, {0, 7});
   check_products({{2163, 65, 66}, {65, 1027, 66}, {65, 66, 1027}}, {7});
+}
+
+// `product` chooses it only with bf16 instructions. This reaches it on other processors too, in the types that it
+// takes.
+TEST(Product, OneDnnTakesEveryOption) {
+  int products = 0;
+  for (const Types types : product_types) {
+    for (unsigned bits = 0; bits < 32; ++bits) {
+      const std::bitset<5> variant = bits;
+      SCOPED_TRACE(describe({33, 18, 21}, types) << ", variant " << variant);
+      Tensors make;
+      const at::Tensor a = variant[3] ? make.matrix(21, 33, types.in) : make.matrix(33, 21, types.in);
+      const at::Tensor b = variant[4] ? make.matrix(18, 21, types.in) : make.matrix(21, 18, types.in);
+      const at::Tensor bias = variant[1] ? make.contiguous({18}) : at::Tensor();
+      const at::Tensor out = make.matrix(33, 18, types.out), expected = out.clone();
+      const float scale = variant[2] ? -0.75F : 1;
+      if (!kernels::cpu::try_onednn_product(matrix(a), matrix(b), matrix(out),
+                                            {variant[3], variant[4], variant[0], scale, elements(bias)}))
+        continue;
+      ++products;
+      Operations().product(variant[3] ? a.t() : a, variant[4] ? b.t() : b, expected, {variant[0], scale, bias});
+      EXPECT_TRUE(is_close(out, expected, {}));
+    }
+  }
+  if (products == 0) GTEST_SKIP() << "this build or processor has no fast oneDNN";
 }
 
 TEST(DropoutAdd, TakesAnyMixOfTypesAndWorksInPlace) {

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "families/model_config.h"
+#include "kernels/cpu/generated_code.h"
 #include "plan/flops.h"
+#include "plan/memory_plan.h"
 #include "plan/pieces.h"
 #include "plan/schedule.h"
 #include "plan/trainable.h"
@@ -128,6 +130,23 @@ TEST(Placement, ExactlyOneRankIsInChargeOfEachElement) {
     for (ParameterId id = 0; id < table.size(); ++id)
       EXPECT_EQ(counts[id], std::vector(table[id].size(), 1)) << table[id].name;
   }
+}
+
+TEST(MemoryPlan, CountsGeneratedCodeOnlyWhereBf16InstructionsAreUsed) {
+  const ParameterTable table(two_blocks());
+  Workload work{.model = two_blocks(),
+                .table = table,
+                .rules = match_partition_rules({}, table),
+                .training = full_row_shapes(16, {.sizes = {1}, .vocabulary = 10})};
+  const auto program_bytes = [&](Toggle bf16, bool fast_bf16) {
+    work.config.bf16 = bf16;
+    const Machine machine{.fast_bf16 = fast_bf16};
+    return MemoryPlanner(work, machine).plan({}).program_bytes;
+  };
+  const int64_t without = program_bytes(Toggle::off, false);
+  EXPECT_EQ(program_bytes(Toggle::on, false), without);
+  EXPECT_EQ(program_bytes(Toggle::off, true), without);
+  EXPECT_EQ(program_bytes(Toggle::automatic, true), without + kernels::cpu::generated_code_bytes);
 }
 
 TEST(Flops, AreSixForEachWeightAndTokenPlusAttention) {
