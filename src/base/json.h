@@ -11,6 +11,9 @@ namespace drover {
 // Reads a file that holds one JSON object. Throws InputError with the line of a syntax error.
 Json read_json_object(const fs::path& path);
 
+// On one line, whatever bytes its texts hold.
+std::string json_line(const Json& json);
+
 // Writes indented JSON, atomically.
 void write_json_file(const fs::path& path, const Json& value);
 

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/progress.h"
+#include "checkpoint/quantiser.h"
 #include "checkpoint/tensor_io.h"
 
 namespace drover {
@@ -19,9 +20,7 @@ at::Tensor rounding_error(const ParameterTable& table, const InitialWeights& wei
     const at::Tensor original = read_rows(weights.sources().tensors[id].value(), piece.first_row, piece.rows);
     error.narrow(0, piece.first_row, piece.rows).copy_(original).sub_(weights.read(piece));
   }
-  if (!error.sum().isfinite().item<bool>())
-    throw InputError({}, fmt::format("`{}` has weights that are not finite", table[id].name),
-                     "Download the model again");
+  require_finite(error, table[id]);
   return error;
 }
 

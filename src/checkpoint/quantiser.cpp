@@ -71,6 +71,11 @@ void round_to_nf4(std::span<float> weights) {
   }
 }
 
+void require_finite(const at::Tensor& values, const Parameter& parameter) {
+  if (std::isfinite(values.sum().item<float>())) return;
+  throw InputError({}, fmt::format("`{}` has weights that are not finite", parameter.name), "Download the model again");
+}
+
 Quantiser::Quantiser(const InitialWeights& weights, const ParameterTable& table, ParameterId id)
     : weights_(weights), parameter_(table[id]), id_(id) {
   if (parameter_.quantisation != kernels::Quantisation::nf4) return;
@@ -123,10 +128,7 @@ void Quantiser::encode_nf4(const float* weights, int64_t first_element, int64_t 
 
 at::Tensor Quantiser::encode(const Range& rows, const Range& columns) const {
   const at::Tensor values = weights_.read({id_, rows.first, rows.count}).to(at::kFloat).contiguous();
-  // A code would hide it.
-  if (!std::isfinite(values.sum().item<float>()))
-    throw InputError({}, fmt::format("`{}` has weights that are not finite", parameter_.name),
-                     "Download the model again");
+  require_finite(values, parameter_);
   const int64_t width = parameter_.row_size(), bytes = quantised_row_bytes(parameter_.quantisation, columns.count);
   at::Tensor encoded = at::zeros({rows.count, bytes}, at::kByte);
   const float* const elements = values.const_data_ptr<float>();

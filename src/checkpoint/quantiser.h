@@ -10,6 +10,9 @@ namespace drover {
 // In place, in blocks from the start of `weights`, whose scales stay exact.
 void round_to_nf4(std::span<float> weights);
 
+// Throws InputError, since a code would hide such a weight. `values` are on the CPU.
+void require_finite(const at::Tensor& values, const Parameter& parameter);
+
 class Quantiser {
  public:
   // NF4 reads the whole matrix for its scales, so that a weight gets the same value on whichever rank it lies. `table`

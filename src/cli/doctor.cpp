@@ -14,7 +14,6 @@
 #include "device/gpu.h"
 #include "doctor/checks.h"
 #include "kernels/cpu/kernels.h"
-#include "report/metrics.h"
 #include "run/job_setup.h"
 
 namespace drover::cli {

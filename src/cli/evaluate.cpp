@@ -7,7 +7,6 @@
 
 #include "base/json.h"
 #include "cli/verbs.h"
-#include "report/metrics.h"
 
 namespace drover::cli {
 namespace {

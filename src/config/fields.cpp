@@ -293,7 +293,7 @@ Field nested_mapping(const Table& table) {
 }
 
 Field unset_by_false(Field field) {
-  field.unsetting_word = "false";
+  field.leaves_unset = [](const Value& value) { return asks_for_nothing(value); };
   return field;
 }
 

@@ -55,7 +55,7 @@ Table model_keys(Draft& c) {
 Field batch_size(int64_t& variable, const bool& is_open) {
   Field field = whole(variable, 1);
   field.write = [&is_open, write = field.write] { return is_open ? text_value("auto") : write(); };
-  field.unsetting_word = "auto";
+  field.leaves_unset = [](const Value& value) { return lower_case(value.text) == "auto"; };
   return field;
 }
 

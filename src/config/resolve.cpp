@@ -4,16 +4,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-
 #include <utility>
 
 #include "base/files.h"
 #include "config/no_adapter.h"
+#include "config/step_rows.h"
 
 namespace drover::config {
 namespace {
-
-constexpr int64_t max_rows = int64_t{1} << 40;
 
 void resolve_older_batch_size(Draft& c, Findings& findings) {
   for (const char* key : {"gradient_accumulation_steps", "global_batch_size"}) {
@@ -29,12 +27,9 @@ void resolve_older_batch_size(Draft& c, Findings& findings) {
 
 void size_batch_for_ray(Draft& c, Findings& findings) {
   if (!c.is_set("global_batch_size")) {
-    int64_t data_ranks = c.ray_num_workers.value_or(1);
-    for (const auto& size : {c.tensor_parallel_size, c.context_parallel_size, c.pipeline_parallel_size})
-      data_ranks = std::max<int64_t>(1, data_ranks / size.value_or(1));
-    if (c.global_batch_size > max_rows / data_ranks)
-      return findings.refuse(c.place_of("ray_num_workers"), "a step would have too many rows", "Lower it");
-    c.global_batch_size *= data_ranks;
+    const std::optional<int64_t> rows = step_rows_on(c.ray_num_workers.value_or(1), c);
+    if (!rows) return findings.refuse(c.place_of("ray_num_workers"), "a step would have too many rows", "Lower it");
+    c.global_batch_size = *rows;
     c.set_micro_batch_size(c.micro_batch_size);
     c.places["global_batch_size"] = c.place_of("use_ray");
   }
@@ -48,7 +43,7 @@ void resolve_batch(Draft& c, Findings& findings) {
   if (c.batch_size) resolve_older_batch_size(c, findings);
   if (c.max_steps && c.num_epochs != 1) note_overridden(c, "num_epochs", "max_steps", findings);
   if (!c.is_set("global_batch_size")) {
-    if (c.gradient_accumulation_steps > max_rows / c.micro_batch_size) {
+    if (c.gradient_accumulation_steps > most_step_rows / c.micro_batch_size) {
       findings.refuse(c.place_of(c.is_set("micro_batch_size") ? "micro_batch_size" : "gradient_accumulation_steps"),
                       "a step would have too many rows", "Lower `micro_batch_size` or `gradient_accumulation_steps`");
       return;

@@ -115,7 +115,7 @@ std::string_view objective_key(const Config& c) {
   return c.process_reward_model ? "process_reward_model" : c.reward_model ? "reward_model" : "rl";
 }
 
-void check_step_rewards(const Draft& c, Findings& findings) {
+void check_reward_labels(const Draft& c, Findings& findings) {
   if (c.process_reward_model && c.data_kind() != DataKind::texts)
     refuse_both(c, "process_reward_model", c.reward_model ? "reward_model" : "rl", "Keep one objective", findings);
   if (const int64_t labels = c.process_reward_model ? 2 : 1;
@@ -243,7 +243,7 @@ void resolve_alignment(Draft& c, Findings& findings) {
   }
   resolve_dpo_loss(c, findings);
   reset_unused_keys(c);
-  check_step_rewards(c, findings);
+  check_reward_labels(c, findings);
   check_datasets(c, findings);
   if (c.data_kind() == DataKind::texts && !c.process_reward_model) return;
   if (c.rl != RlKind::none) resolve_beta(c, findings);

@@ -17,17 +17,6 @@ bool matches(std::string_view pattern, std::string_view name) {
          name.ends_with(pattern.substr(star + 1));
 }
 
-bool asks_for_nothing(const Value& value, std::string_view idle_values = "") {
-  if (value.is_collection()) {
-    return std::ranges::all_of(value.items, [&](const Value& item) { return asks_for_nothing(item, idle_values); });
-  }
-  if (value.text.empty() || value.text == "[]" || value.text == "{}" || parse_truth(value.text) == false) return true;
-  const auto number = parse_number(value.text);
-  return std::ranges::any_of(split(idle_values), [&](const std::string& idle) {
-    return idle == lower_case(value.text) || (number && number == parse_number(idle));
-  });
-}
-
 void report_unknown(const Table& table, const Value& member, Findings& findings) {
   std::vector<std::string> names;
   for (const Key& key : table) std::ranges::move(split(key.names), std::back_inserter(names));
@@ -129,6 +118,17 @@ const Key* find_key(const Table& table, std::string_view spelling) {
   return nullptr;
 }
 
+bool asks_for_nothing(const Value& value, std::string_view idle_values) {
+  if (value.is_collection()) {
+    return std::ranges::all_of(value.items, [&](const Value& item) { return asks_for_nothing(item, idle_values); });
+  }
+  if (value.text.empty() || value.text == "[]" || value.text == "{}" || parse_truth(value.text) == false) return true;
+  const auto number = parse_number(value.text);
+  return std::ranges::any_of(split(idle_values), [&](const std::string& idle) {
+    return idle == lower_case(value.text) || (number && number == parse_number(idle));
+  });
+}
+
 Given read_mapping(const Table& table, const Value& mapping, Findings& findings) {
   Given given;
   for (const Value& member : mapping.items) {
@@ -139,8 +139,7 @@ Given read_mapping(const Table& table, const Value& mapping, Findings& findings)
     const Value& value = entry.second;
     const Field& field = find_key(table, value.key)->field;
     if (value.is_empty()) return !(value.kind == Value::Kind::quoted && field.keeps_empty_text);
-    if (field.unsetting_word == "false") return asks_for_nothing(value, "");
-    return !field.unsetting_word.empty() && lower_case(value.text) == field.unsetting_word;
+    return field.leaves_unset != nullptr && field.leaves_unset(value);
   });
 
   std::vector<std::pair<const Key*, const Value*>> asking;

@@ -24,8 +24,8 @@ struct Field {
   std::function<Value()> write;
   // The keys inside the value, if it has fixed ones.
   std::function<void(const std::function<void(const Table&)>& visit)> nested;
-  bool keeps_empty_text = false;    // Whether "" is a value, and not a way to leave the key unset.
-  std::string_view unsetting_word;  // A further way to leave it unset.
+  bool keeps_empty_text = false;                 // Whether "" is a value, and not a way to leave the key unset.
+  bool (*leaves_unset)(const Value&) = nullptr;  // Further ways to do that.
 };
 
 // What else a key needs before it can have an effect. Asked once the whole mapping is read.
@@ -59,6 +59,9 @@ Key noted(std::string_view names, std::string_view reason);
 Key refused(std::string_view names, std::string_view remedy, std::string_view idle_values = "");
 
 void append(Table& table, std::string_view area, Table rows);
+
+// Whether it is empty, false or one of `idle_values`, or holds only such values.
+bool asks_for_nothing(const Value& value, std::string_view idle_values = "");
 
 std::vector<std::string> split(std::string_view text, char separator = ' ');
 

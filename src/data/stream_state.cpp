@@ -116,7 +116,7 @@ void write_stream_state(const StreamState& state, const fs::path& folder) {
     index["datasets"].push_back(std::move(entry));
   }
   index["files"] = rows.commit();
-  write_file(folder / index_name, index.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+  write_file(folder / index_name, json_line(index) + "\n");
 }
 
 std::optional<StreamState> read_stream_state(const fs::path& folder) {

@@ -68,6 +68,17 @@ ModelDescription describe_llama_like(Settings& config, const LlamaDefaults& defa
   return model;
 }
 
+ModuleNames gpt2_names() {
+  return {.embedding = "transformer.wte",
+          .blocks = "transformer.h",
+          .attention_norm = "ln_1",
+          .query_key_value = {"attn.c_attn"},
+          .attention_output = "attn.c_proj",
+          .mlp_norm = "ln_2",
+          .mlp_input = {"mlp.c_fc"},
+          .mlp_output = "mlp.c_proj"};
+}
+
 int64_t gpt2_head_size(const Settings& config, const ModelDescription& model) {
   if (model.width % model.heads != 0) {
     throw config.error("n_head", fmt::format("is {}", model.heads),

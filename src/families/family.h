@@ -42,6 +42,9 @@ struct LlamaDefaults {
 // The decoder that Llama set the pattern for: RMSNorm, rotary positions, a gated MLP, no biases and no window.
 ModelDescription describe_llama_like(Settings& config, const LlamaDefaults& defaults);
 
+// Those that GPT-2 and nanoGPT share.
+ModuleNames gpt2_names();
+
 // The width over the heads, or an error that names `n_embd` and `n_head`.
 int64_t gpt2_head_size(const Settings& config, const ModelDescription& model);
 

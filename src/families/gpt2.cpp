@@ -10,19 +10,12 @@ ModelDescription describe_gpt2(Settings& config) {
     throw config.error("add_cross_attention", "is not supported", "Use a decoder-only model");
   }
   ModelDescription model;
-  model.names = {.embedding = "transformer.wte",
-                 .position_embedding = "transformer.wpe",
-                 .blocks = "transformer.h",
-                 .final_norm = "transformer.ln_f",
-                 .step_head = "classifier",
-                 .attention_norm = "ln_1",
-                 .query_key_value = {"attn.c_attn"},
-                 .attention_output = "attn.c_proj",
-                 .mlp_norm = "ln_2",
-                 .mlp_input = {"mlp.c_fc"},
-                 .mlp_output = "mlp.c_proj",
-                 .optional_prefix = "transformer.",
-                 .buffers = {".attn.bias", ".attn.masked_bias"}};
+  model.names = gpt2_names();
+  model.names.position_embedding = "transformer.wpe";
+  model.names.final_norm = "transformer.ln_f";
+  model.names.step_head = "classifier";
+  model.names.optional_prefix = "transformer.";
+  model.names.buffers = {".attn.bias", ".attn.masked_bias"};
   model.linears_transposed_in_files = true;
 
   // transformers also takes Llama's names for four of the sizes, and lets them win.

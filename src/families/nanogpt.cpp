@@ -9,15 +9,8 @@ namespace drover {
 
 ModelDescription describe_nanogpt(Settings& config) {
   ModelDescription model;
-  model.names = {.embedding = "transformer.wte",
-                 .blocks = "transformer.h",
-                 .attention_norm = "ln_1",
-                 .query_key_value = {"attn.c_attn"},
-                 .attention_output = "attn.c_proj",
-                 .mlp_norm = "ln_2",
-                 .mlp_input = {"mlp.c_fc"},
-                 .mlp_output = "mlp.c_proj",
-                 .buffers = {"rotary.inv_freq"}};
+  model.names = gpt2_names();
+  model.names.buffers = {"rotary.inv_freq"};
   model.vocabulary = config.size("vocab_size", 50257);
   model.width = config.size("n_embd", 768);
   model.mlp_width = 4 * model.width;

@@ -37,6 +37,7 @@ at::Tensor ScalarHead::backward(const Pass& pass, const at::Tensor& x, const at:
   const at::Tensor inputs_grad = inputs.new_zeros(inputs.sizes());
   for (int64_t output = 0; output < weight.size(0); ++output) {
     const at::Tensor column = columns.narrow(1, output, 1);
+    // Made again for each output, which saves a copy.
     if (weight_grad.defined()) weight_grad[output].add_(features(pass, inputs, rows).mul_(column).sum(0));
     inputs_grad.addcmul_(column, weight[output].to(at::kFloat));
   }

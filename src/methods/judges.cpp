@@ -7,7 +7,6 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "data/scored_text.h"
-#include "report/metrics.h"
 #include "run/passes.h"
 
 namespace drover {

@@ -137,7 +137,7 @@ class Ppo final : public RolloutLearning {
   }
 
   void take_update(int64_t step, int64_t update, const Rollout& rollout, std::span<const Row> rows,
-                   const Experience& experience, double rate, Tally& tally) const {
+                   const Experience& experience, double rate, Tally& tally) {
     const int64_t number = (step - 1) * updates_per_step() + update + 1;
     RankBatches own = share_rows(model_, rollout.rows.samples, rows, Purpose::training);
     const PolicyTargets targets{.advantages = rollout.select(experience.advantages, rows),

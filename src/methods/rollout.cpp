@@ -2,7 +2,6 @@
 
 #include "base/json.h"
 #include "data/scored_text.h"
-#include "report/metrics.h"
 #include "rewards/rules.h"
 
 namespace drover {

@@ -1,7 +1,5 @@
 #include "optim/lisa.h"
 
-#include <algorithm>
-
 #include "base/random.h"
 
 namespace drover {
@@ -15,14 +13,12 @@ std::set<int64_t> resting_units(const Config& config, int64_t units, int64_t upd
   return resting;
 }
 
-std::vector<int64_t> updates_of_units(const Config& config, int64_t units, int64_t update) {
-  std::vector<int64_t> counts(units, update);
-  const int64_t interval = std::min(update, config.lisa_step_interval.value_or(update));
-  for (int64_t first = 1; first <= update; first += interval) {
-    for (const int64_t unit : resting_units(config, units, first))
-      counts[unit] -= std::min(interval, update - first + 1);
+const std::vector<int64_t>& UnitUpdates::through(const Config& config, int64_t update) {
+  while (counted_ < update) {
+    const std::set<int64_t> resting = resting_units(config, std::ssize(counts_), ++counted_);
+    for (int64_t unit = 0; unit < std::ssize(counts_); ++unit) counts_[unit] += resting.contains(unit) ? 0 : 1;
   }
-  return counts;
+  return counts_;
 }
 
 }  // namespace drover

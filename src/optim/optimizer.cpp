@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "base/trace.h"
-#include "optim/lisa.h"
 
 namespace drover {
 namespace {
@@ -44,7 +43,7 @@ double Optimizer::sum_of_squares() const {
   return total.item<double>() / std::pow(context_.store.gradient_scale(), 2);
 }
 
-void Optimizer::update(int64_t step, double learning_rate, double norm) const {
+void Optimizer::update(int64_t step, double learning_rate, double norm) {
   const TraceSpan span(SpanKind::phase, "update");
   const Config& config = context_.config;
   // The 1e-6 is torch.nn.utils.clip_grad_norm_'s.
@@ -52,7 +51,7 @@ void Optimizer::update(int64_t step, double learning_rate, double norm) const {
                       context_.store.gradient_scale();
   const bool has_own_rate = config.muon_learning_rate && config.learning_rate > 0;
   muon_.update(has_own_rate ? learning_rate / *config.learning_rate * *config.muon_learning_rate : learning_rate, clip);
-  const std::vector<int64_t> updates = updates_of_units(config, context_.table.units(), step);
+  const std::vector<int64_t>& updates = updates_.through(config, step);
   context_.store.update(elementwise_pieces(), [&](const TrainedPiece& part) {
     const Parameter& row = context_.table[part.piece.id];
     const double decay = row.is_decayed() ? config.weight_decay : 0;

@@ -7,6 +7,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "config/step_rows.h"
+
 namespace drover {
 namespace {
 
@@ -208,12 +210,9 @@ int64_t written_ranks(const Config& config) {
 
 void scale_batch_to_ranks(int64_t ranks, Config& config) {
   if (config.is_set("global_batch_size")) return;
-  const Axes size = written_sizes(config);
-  const int64_t data_ranks = std::max<int64_t>(1, ranks / (size.tensor * size.context * size.pipeline));
-  if (config.global_batch_size > (int64_t{1} << 40) / data_ranks) {
-    throw InputError({config.file}, "a step would have too many rows", "Set `global_batch_size`");
-  }
-  config.global_batch_size *= data_ranks;
+  const std::optional<int64_t> rows = step_rows_on(ranks, config);
+  if (!rows) throw InputError({config.file}, "a step would have too many rows", "Set `global_batch_size`");
+  config.global_batch_size = *rows;
 }
 
 LayoutOptions layout_options(const Workload& work, const Machine& machine) {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "report/html.h"
+
 namespace drover {
 namespace {
 
@@ -84,15 +86,6 @@ std::string line_chart(std::string_view title, const std::vector<Series>& all, b
                        all[index].is_dashed ? R"(stroke-dasharray="5 4" )" : "", path, dots);
   }
   return svg + "</svg></figure>\n";
-}
-
-std::string escaped(std::string_view text) {
-  std::string safe;
-  for (const char byte : text) {
-    const bool is_markup = std::string_view("<>&\"'").find(byte) != std::string_view::npos;
-    safe += is_markup ? fmt::format("&#{};", static_cast<int>(byte)) : std::string(1, byte);
-  }
-  return safe;
 }
 
 }  // namespace drover

@@ -16,7 +16,4 @@ struct Series {
 // Empty without a point. A long series is drawn as the means of equal stretches.
 std::string line_chart(std::string_view title, const std::vector<Series>& all, bool starts_at_zero);
 
-// For HTML's text and quoted attributes.
-std::string escaped(std::string_view text);
-
 }  // namespace drover

@@ -62,8 +62,6 @@ std::vector<Json> read_step_lines(const fs::path& path) {
   return lines;
 }
 
-std::string json_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
 MetricsFile::MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier, bool has_rollouts,
                          bool has_events)
     : metrics_(folder / metrics_file_name, earlier) {

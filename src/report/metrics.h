@@ -47,9 +47,6 @@ struct Evaluation {
 constexpr const char* metrics_file_name = "metrics.jsonl";
 constexpr const char* completions_file_name = "completions.jsonl";
 
-// On one line, whatever bytes its texts hold.
-std::string json_line(const Json& json);
-
 // The objects of a file of JSON lines. A missing file has none, and a last line that is still being written is left
 // out. Throws InputError for any other that is not an object with a whole `step`.
 void for_each_step_line(const fs::path& path, const std::function<void(const Json&)>& visit);

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/words.h"
 #include "report/chart.h"
+#include "report/html.h"
 #include "report/metrics.h"
 
 namespace drover {

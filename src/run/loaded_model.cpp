@@ -7,6 +7,7 @@
 #include "base/words.h"
 #include "checkpoint/loftq.h"
 #include "device/gpu.h"
+#include "ops/qat_rounding.h"
 #include "optim/lisa.h"
 #include "report/memory.h"
 #include "run/job_setup.h"
@@ -111,13 +112,12 @@ void LoadedModel::load() {
   // An evaluation rounds as the step before it did.
   const QatConfig& qat = blueprint_.config().qat;
   const int64_t last_step = resumed_ != nullptr ? resumed_->manifest.state.step : 0;
-  if (use_ == Use::inference || std::max<int64_t>(last_step, 1) > qat.fake_quant_after_n_steps)
-    decoder_.start_rounding(qat);
+  if (use_ == Use::inference || ops::step_rounds(qat, last_step)) decoder_.start_rounding(qat);
 }
 
 void LoadedModel::begin_step(int64_t step) {
   const Config& config = blueprint_.config();
-  if (step > config.qat.fake_quant_after_n_steps) decoder_.start_rounding(config.qat);
+  if (ops::step_rounds(config.qat, step)) decoder_.start_rounding(config.qat);
   store_.set_resting_units(drover::resting_units(config, share_.table.units(), step - loss_scale_.skipped_updates()));
 }
 

@@ -41,7 +41,7 @@ void Learner::require_usable(const std::string& update, double loss, const Gradi
                     divergence_remedy);
 }
 
-void Learner::apply(const Gradient& gradient, int64_t update, double rate) const {
+void Learner::apply(const Gradient& gradient, int64_t update, double rate) {
   const bool has_overflowed = !std::isfinite(gradient.norm);
   if (has_overflowed) {
     optimizer_.discard_gradients();

@@ -43,7 +43,7 @@ class Learner {
   // Throws StepFailure unless both are finite, or a lower loss scale may help. `update` is "Step 3" or the like.
   void require_usable(const std::string& update, double loss, const Gradient& gradient) const;
   // `update` counts from 1 through the run. A gradient that has overflowed is dropped.
-  void apply(const Gradient& gradient, int64_t update, double rate) const;
+  void apply(const Gradient& gradient, int64_t update, double rate);
 
  private:
   LoadedModel& model_;

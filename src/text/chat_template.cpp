@@ -178,7 +178,7 @@ ChatTemplate::ChatTemplate(TemplateSource source, const Json& variables, const s
   state_->source = std::move(source);
   try {
     const Value values = variables.is_object() ? to_value(variables) : Value(jinja::Dict());
-    state_->variables = variables.dump(-1, ' ', false, Json::error_handler_t::replace);
+    state_->variables = json_line(variables);
     state_->renderers.emplace_back(state_->source.text, values, now);
     if (state_->source.tool_use_text) state_->renderers.emplace_back(*state_->source.tool_use_text, values, now);
   } catch (const jinja::Error& error) {

@@ -9,6 +9,7 @@
 #include "base/stop_signals.h"
 #include "base/trace.h"
 #include "base/words.h"
+#include "ops/qat_rounding.h"
 #include "train/evaluation.h"
 #include "train/step_profile.h"
 
@@ -163,7 +164,7 @@ std::optional<double> Trainer::evaluate_step() {
 void Trainer::evaluate_if_due() {
   const std::optional<double> loss = cadence_.evaluates_after(state_.step) ? evaluate_step() : std::nullopt;
   // A loss from before QAT's rounding is lower for that alone.
-  if (!loss || std::max<int64_t>(state_.step, 1) <= config_.qat.fake_quant_after_n_steps) return;
+  if (!loss || !ops::step_rounds(config_.qat, state_.step)) return;
   ++state_.evaluations_since_best;
   if (!(*loss < state_.best_eval_loss.value_or(INFINITY))) return;
   state_.best_eval_loss = loss;

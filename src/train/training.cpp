@@ -10,6 +10,7 @@
 #include "base/stop_signals.h"
 #include "base/words.h"
 #include "config/load.h"
+#include "ops/qat_rounding.h"
 #include "report/memory.h"
 #include "run/data_checks.h"
 #include "run/job_setup.h"
@@ -70,7 +71,7 @@ void require_same_run(const Job& job, const RunIdentity& identity) {
 }
 
 void check_start_of_rounding(const Config& config, int64_t steps) {
-  if (config.qat.is_on() && config.qat.fake_quant_after_n_steps >= steps)
+  if (config.qat.is_on() && !ops::step_rounds(config.qat, steps))
     log_warning(fmt::format("the run's {} steps end before `qat.fake_quant_after_n_steps`, so none is rounded", steps));
 }
 

@@ -64,7 +64,7 @@ Outcome run_step(const std::string& family, const std::string& settings, bool lo
   model.load();
   LanguageModelLoss loss(config, model.decoder(), 1000);
   model.engine().run(planned_training(model.share(), model.choices(), 2), batches, DropoutSeed{1, 1}, loss);
-  const Optimizer optimizer = model.make_optimizer();
+  Optimizer optimizer = model.make_optimizer();
   optimizer.update(1, 1e-3, std::sqrt(optimizer.sum_of_squares()));
   return {static_cast<double>(plan.fit.memory.tensor_bytes), static_cast<double>(tensor_arena().take_peak_bytes())};
 }
