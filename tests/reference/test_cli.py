@@ -36,6 +36,13 @@ def test_the_program_needs_no_environment(programs, tmp_path):
     assert result.stdout.startswith("drover 0.")
 
 
+def test_the_program_looks_for_no_library_in_the_current_folder(programs):
+    tracing = {"LD_DEBUG": "libs"}
+    trace = subprocess.run([programs / "drover", "--version"], env=tracing, capture_output=True, text=True).stderr
+    paths = re.findall(r"search path=(.*?)\t+\(R\w*PATH from file .*/drover\)", trace)
+    assert paths and all(folder.startswith("/") for path in paths for folder in path.split(":"))
+
+
 def test_onednn_uses_none_of_the_copy_inside_libtorch(programs):
     """Such a mix gives the right numbers at a third of the speed."""
     tracing = {"LD_DEBUG": "bindings", "LD_BIND_NOW": "1"}
