@@ -14,7 +14,7 @@ set(DROVER_TORCH "" CACHE PATH "A LibTorch in place of the environment's, such a
 option(DROVER_WITH_ARROW "Read Parquet, Arrow and CSV files" ON)
 option(DROVER_WITH_CURL "Reach the Hugging Face Hub" ON)
 option(DROVER_WITH_MPI "Run under --nproc, mpirun and srun" ON)
-option(DROVER_WITH_ONEDNN "Use oneDNN's products on CPUs with AVX-512 bf16 instructions" ON)
+option(DROVER_WITH_ONEDNN "Use oneDNN's products on CPUs with AMX" ON)
 option(DROVER_BUILD_TESTS "Add the test programs, which the target `tests` builds" ON)
 option(DROVER_FUZZ "Link the libFuzzer programs, which the target `fuzzers` builds" OFF)
 

@@ -46,7 +46,7 @@ void require_formats(const Config& config, const GpuProperties& gpu) {
 
 Backend start_cpu(const Config& config, const Machine& machine) {
   if (machine.precision(config) == Precision::bf16 && !machine.fast_bf16)
-    log_note("this CPU has no bf16 instructions, or this build no oneDNN, so `bf16` saves memory here but no time");
+    log_note("this CPU has no bf16 instructions that this build can use, so `bf16` saves memory here but no time");
   if (config.fp16 || config.fp8)
     log_note(fmt::format("a CPU emulates `{}`, which is slow", config.fp8 ? "fp8" : "fp16"));
   if (config.device == DeviceChoice::automatic) {
@@ -95,7 +95,9 @@ bool has_device(const Config& config) {
 }
 
 Machine local_cpu(const Config& config) {
-  return {.fast_bf16 = kernels::cpu::has_fast_bf16(), .threads = config.threads.value_or(at::get_num_threads())};
+  return {.fast_bf16 = kernels::cpu::has_fast_bf16(),
+          .generates_bf16_code = kernels::cpu::uses_onednn(),
+          .threads = config.threads.value_or(at::get_num_threads())};
 }
 
 Machine local_machine(const Config& config) {

@@ -109,7 +109,7 @@ int64_t program_bytes(const Workload& work, const Machine& machine, const Choice
   // A build for GPUs loads their libraries on a CPU too.
   constexpr int64_t idle_libraries = 224 * mebibyte * DROVER_LINKS_GPU_LIBRARIES;
   const bool generates_code =
-      machine.fast_bf16 && machine.precision(work.config) == Precision::bf16 && machine.fuses(work.config);
+      machine.generates_bf16_code && machine.precision(work.config) == Precision::bf16 && machine.fuses(work.config);
   return bytes + machine.threads * for_each_thread + attention + idle_libraries +
          (generates_code ? kernels::cpu::generated_code_bytes : 0);
 }

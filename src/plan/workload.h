@@ -60,7 +60,8 @@ inline const char* name_of(Precision precision) {
 struct Machine {
   DeviceKind device = DeviceKind::cpu;
   bool fast_bf16 = false;
-  int64_t threads = 1;  // Of each rank.
+  bool generates_bf16_code = false;  // For each shape of product.
+  int64_t threads = 1;               // Of each rank.
   int64_t ranks = 1;
   int64_t hosts = 1;
   int64_t ranks_per_host = 1;           // The most.

@@ -54,6 +54,7 @@ void describe_job(const Config& config, const Job& job, Machine& machine) {
   machine.ranks_per_host = -least(world, -job.host().size());
   machine.threads = -least(world, -machine.threads);
   machine.fast_bf16 = !world.any(!machine.fast_bf16);
+  machine.generates_bf16_code = world.any(machine.generates_bf16_code);
   machine.offload_dir_is_memory = world.any(disk_of(offload_folder(config)).is_memory);
 }
 

@@ -15,7 +15,7 @@ class Backward {
   Backward(const Attention& attention, int64_t longest, Buffers& buffers)
       : tiles_(attention, longest, buffers),
         summed_keys_(tiles_.paired ? buffers.take(longest * tiles_.stride) : tiles_.keys),
-        values_(buffers.take(longest * tiles_.stride)),
+        values_(buffers.take(longest * tiles_.key_stride)),
         key_grads_(buffers.take(longest * tiles_.stride)),
         value_grads_(buffers.take(longest * tiles_.stride)),
         query_rows_(buffers.take(tile_queries * tiles_.stride)),
@@ -33,9 +33,9 @@ class Backward {
     const bool paired = tiles_.paired;
     const int64_t stride = tiles_.stride;
     const Matrix keys = key_block(attention, attention.k, head, 0, head.length);
-    pack_along_rows(keys, paired, tiles_.keys, stride);
+    pack_along_rows(keys, paired, tiles_.keys, tiles_.key_stride);
     if (paired) pack_across_rows(keys, paired, summed_keys_, stride);
-    pack_along_rows(key_block(attention, attention.v, head, 0, head.length), paired, values_, stride);
+    pack_along_rows(key_block(attention, attention.v, head, 0, head.length), paired, values_, tiles_.key_stride);
     std::fill_n(key_grads_, head.length * stride, 0.0F);
     std::fill_n(value_grads_, head.length * stride, 0.0F);
     for (int64_t first = 0; first < head.length; first += tile_queries) {
@@ -152,7 +152,7 @@ class Backward {
 
   HeadTiles tiles_;
   float* summed_keys_;       // [length, stride], packed across rows.
-  float* values_;            // [length, stride], packed along rows.
+  float* values_;            // [length, key_stride], packed along rows.
   float* key_grads_;         // [length, stride]
   float* value_grads_;       // [length, stride]
   float* query_rows_;        // [queries, stride], packed across rows.

@@ -24,7 +24,7 @@ class Forward {
     const Attention& attention = tiles_.attention;
     const int64_t first_key = first_key_read(attention, begin);
     pack_along_rows(key_block(attention, attention.k, head, first_key, end - first_key), tiles_.paired,
-                    tiles_.keys + first_key * tiles_.stride, tiles_.stride);
+                    tiles_.keys + first_key * tiles_.key_stride, tiles_.key_stride);
     pack_across_rows(key_block(attention, attention.v, head, first_key, end - first_key), tiles_.paired,
                      values_ + cells_for(first_key, tiles_.paired) * tiles_.stride, tiles_.stride);
     for (int64_t first = begin; first < end; first += tile_queries) {

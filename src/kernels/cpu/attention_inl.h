@@ -120,8 +120,9 @@ HWY_INLINE void for_each_tile(const Attention& attention, int64_t first_query, i
 struct HeadTiles {
   const Attention& attention;
   bool paired;
-  int64_t stride;        // Of every buffer that has a row for each position.
-  float* keys;           // [length, stride], packed along rows.
+  int64_t stride;        // Of the buffers that have a row for each position.
+  int64_t key_stride;    // The same for keys and values that are packed along rows, which pairs shorten.
+  float* keys;           // [length, key_stride], packed along rows.
   float* staging;        // [queries, stride]
   float* query_columns;  // [stride, queries]
   float* scores;         // [keys, queries]
@@ -132,7 +133,8 @@ struct HeadTiles {
       : attention(problem),
         paired(target_takes_pairs && problem.q.element == Element::bf16),
         stride(row_stride(problem)),
-        keys(buffers.take(longest * stride)),
+        key_stride(cells_for(stride, paired)),
+        keys(buffers.take(longest * key_stride)),
         staging(buffers.take(tile_queries * stride)),
         query_columns(buffers.take(stride * tile_stride)),
         scores(buffers.take(tile_keys * tile_stride)),
@@ -178,8 +180,8 @@ struct HeadTiles {
     multiply_tiles({.rows = tile.keys,
                     .columns = tile.end - tile.begin,
                     .depth = cells_for(attention.head_size, paired),
-                    .a = by_key + tile.first_key * stride,
-                    .a_row_stride = stride,
+                    .a = by_key + tile.first_key * key_stride,
+                    .a_row_stride = key_stride,
                     .a_depth_stride = 1,
                     .b = by_query + tile.begin,
                     .b_stride = tile_stride,

@@ -1,4 +1,4 @@
-// With bf16 instructions, oneDNN generates code for each shape of product, and keeps that of the shapes it saw last.
+// oneDNN generates code for each shape of product, and keeps that of the shapes it saw last.
 #pragma once
 
 #include <cstdint>

@@ -15,6 +15,8 @@ namespace drover::kernels::cpu {
 
 // Whether this processor multiplies bf16 faster than fp32. Without that, bf16 products widen their operands first.
 bool has_fast_bf16();
+// Whether it takes oneDNN for that, which generates code as it goes.
+bool uses_onednn();
 
 // Highway's names for the SIMD targets that are compiled in and that this processor runs, best first.
 std::vector<std::string> simd_targets();

@@ -16,13 +16,14 @@ void empty_product(const Matrix& out, const ProductOptions& options) {
 
 }  // namespace
 
+bool has_fast_bf16() { return target_multiplies_bf16() || uses_onednn(); }
+
 void product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
   const int64_t depth = options.transpose_a ? a.rows : a.columns;
   if (out.rows == 0 || out.columns == 0) return;
   if (depth == 0) return empty_product(out, options);
   if (out.rows <= few_rows && !options.transpose_a) return few_rows_product(a, b, out, options);
-  // In fp32 arithmetic oneDNN is no faster, and generates code for each new token count.
-  if (a.element == Element::bf16 && has_fast_bf16() && try_onednn_product(a, b, out, options)) return;
+  if (a.element == Element::bf16 && uses_onednn() && try_onednn_product(a, b, out, options)) return;
   packed_product(a, b, out, options);
 }
 

@@ -40,8 +40,10 @@ dnnl::primitive_attr attributes_of(const ProductOptions& options) {
 
 }  // namespace
 
-bool has_fast_bf16() {
-  const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+// Only for instructions that the packed product lacks: with the same ones, oneDNN is slower.
+bool uses_onednn() {
+  const auto wanted = static_cast<unsigned>(target_multiplies_bf16() ? dnnl::cpu_isa::avx512_core_amx
+                                                                     : dnnl::cpu_isa::avx512_core_bf16);
   return target_has_avx512() && (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
 }
 

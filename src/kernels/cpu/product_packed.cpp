@@ -1,35 +1,26 @@
-// Large products in fp32 arithmetic. A thread packs a block of `b` into its second cache, and runs rows of `a` past it.
+// Large products. A thread packs a block of `b` into its second cache, and runs rows of `a` past it.
 // Each sum is taken in an order that depends on the depth alone, so any thread may do any part.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/product_packed.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/product_operands_inl.h"
 #include "kernels/cpu/product_paths.h"
 #include "kernels/cpu/product_shares.h"
-#include "kernels/cpu/tile_operands_inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace drover::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// Rows of three vectors of sums, a row of `b` and one element of `a` fill 16 registers, or 28 of 32. The more rows, the
-// less often `b` comes from the second cache.
-constexpr int64_t tile_rows = vector_registers / 4;
-constexpr int64_t widest_stripe = 3 * hn::MaxLanes(FloatTag());
-HWY_INLINE int64_t stripe_columns() { return 3 * lanes(); }
-
 // A block of `b` takes about 330 KiB. A transposed `a` is packed again for each block, so it gets wider ones.
 struct BlockSize {
-  int64_t depth, columns;
+  int64_t depth, columns;  // In cells.
 };
 constexpr BlockSize deep_block{576, std::max<int64_t>(144, widest_stripe)};
 constexpr BlockSize wide_block{288, std::max<int64_t>(288, widest_stripe)};
+// A shallow product, such as an adapter's, spends its time on `out`, and whole rows of that are the fastest to reach.
+constexpr BlockSize shallow_block{48, 1728};
 constexpr int64_t band_rows = ProductShares::band_rows;
-
-// The steps from one packed stripe or row to the next, with the room that `transpose` and `pack_along_rows` ask for.
-constexpr int64_t padded(int64_t depth) {
-  return round_up(depth, std::max<int64_t>(line_floats, hn::MaxLanes(FloatTag()))) + tile_rows;
-}
 
 // What one stretch of the depth does with its sums: out = scale * sums + earlier + bias.
 struct Destination {
@@ -52,7 +43,7 @@ HWY_NOINLINE void write_tile(const float* sums, const Destination& to, int64_t f
   }
 }
 
-// A tile's rows of `a`. Element (row, step) is data[row * stride + step], or interleaved, data[tile_rows * step + row].
+// A tile's rows of `a`. Cell (row, step) is data[row * stride + step], or interleaved, data[tile_rows * step + row].
 struct Rows {
   const float* data = nullptr;
   int64_t stride = 0;
@@ -60,7 +51,7 @@ struct Rows {
   int64_t first = 0;  // In the destination.
 };
 
-template <bool interleaved, int vectors>
+template <bool paired, bool interleaved, int vectors>
 HWY_INLINE void multiply_tile(const Rows& a, const float* stripe, const Destination& to, int64_t column,
                               bool is_direct) {
   // Named one by one, since scalable vectors cannot form an array.
@@ -77,25 +68,34 @@ HWY_INLINE void multiply_tile(const Rows& a, const float* stripe, const Destinat
       in_row(4, s40, s41, s42), in_row(5, s50, s51, s52), in_row(6, s60, s61, s62), in_row(7, s70, s71, s72);
   };
   const int64_t out_stride = to.out.stride;
-  float* const out = is_direct ? static_cast<float*>(to.out.data) + a.first * out_stride + column : nullptr;
-  for_each_sum([&](int64_t row, int64_t at, Floats& sum) DROVER_INLINE {
-    sum = zeros();
-    if (is_direct) __builtin_prefetch(out + row * out_stride + at, 1);
-  });
+  const auto at_corner = [&](const auto& visit) DROVER_INLINE {
+    const int64_t corner = a.first * out_stride + column;
+    if (paired && to.out.element == Element::bf16) return visit(static_cast<hwy::bfloat16_t*>(to.out.data) + corner);
+    visit(static_cast<float*>(to.out.data) + corner);
+  };
+  for_each_sum([&](int64_t, int64_t, Floats& sum) DROVER_INLINE { sum = zeros(); });
+  if (is_direct) {
+    at_corner([&](const auto* out) DROVER_INLINE {
+      for_each_sum([&](int64_t row, int64_t at, Floats&)
+                       DROVER_INLINE { __builtin_prefetch(out + row * out_stride + at, 1); });
+    });
+  }
   const float* factors = a.data;
   // Unrolled by hand, this loop makes GCC spill sums.
 #pragma GCC unroll 4
   for (int64_t left = a.depth; left > 0; --left, stripe += stripe_columns(), factors += interleaved ? tile_rows : 1) {
     for_each_sum([&](int64_t row, int64_t at, Floats& sum) DROVER_INLINE {
-      sum = hn::MulAdd(splat(factors[interleaved ? row : row * a.stride]), load(stripe + at), sum);
+      sum = multiply_add<paired>(splat(factors[interleaved ? row : row * a.stride]), load(stripe + at), sum);
     });
   }
   if (is_direct && column + vectors * lanes() <= to.out.columns) {
     const Floats scale = splat(to.scale);
     const bool adds = to.earlier.data != nullptr;
-    return for_each_sum([&](int64_t row, int64_t at, Floats& sum) DROVER_INLINE {
-      float* const place = out + row * out_stride + at;
-      store(hn::MulAdd(sum, scale, adds ? load(place) : zeros()), place);
+    return at_corner([&](auto* out) DROVER_INLINE {
+      for_each_sum([&](int64_t row, int64_t at, Floats& sum) DROVER_INLINE {
+        auto* const place = out + row * out_stride + at;
+        store(hn::MulAdd(sum, scale, adds ? load(place) : zeros()), place);
+      });
     });
   }
   float sums[tile_rows * widest_stripe];
@@ -104,16 +104,18 @@ HWY_INLINE void multiply_tile(const Rows& a, const float* stripe, const Destinat
   write_tile(sums, to, a.first, column);
 }
 
-template <bool interleaved>
+template <bool paired, bool interleaved>
 HWY_NOINLINE void multiply_rows(const Rows a, const float* block, const Destination& to) {
-  const bool is_direct = to.out.element == Element::f32 && (!to.earlier.data || to.earlier.data == to.out.data) &&
-                         !to.bias && a.first + tile_rows <= to.out.rows;
+  const bool is_direct = (paired || to.out.element == Element::f32) &&
+                         (!to.earlier.data || to.earlier.data == to.out.data) && !to.bias &&
+                         a.first + tile_rows <= to.out.rows;
   int64_t column = 0;
   for (; to.out.columns - column > 2 * lanes(); column += stripe_columns()) {
-    multiply_tile<interleaved, 3>(a, block + column * padded(a.depth), to, column, is_direct);
+    multiply_tile<paired, interleaved, 3>(a, block + column * padded(a.depth), to, column, is_direct);
   }
-  if (column < to.out.columns)
-    multiply_tile<interleaved, 2>(a, block + column * padded(a.depth), to, column, is_direct);
+  const float* const stripe = block + column * padded(a.depth);
+  if (to.out.columns - column > lanes()) return multiply_tile<paired, interleaved, 2>(a, stripe, to, column, is_direct);
+  if (column < to.out.columns) multiply_tile<paired, interleaved, 1>(a, stripe, to, column, is_direct);
 }
 
 Matrix operand_block(const Matrix& matrix, bool transposed, int64_t row, int64_t rows, int64_t column,
@@ -121,95 +123,60 @@ Matrix operand_block(const Matrix& matrix, bool transposed, int64_t row, int64_t
   return transposed ? block_of(matrix, column, columns, row, rows) : block_of(matrix, row, rows, column, columns);
 }
 
-// Into stripes of [padded_depth, stripe_columns], the last of which is filled up with zeros.
-void pack_block(const Matrix& b, bool transposed, float* block, float* staging) {
-  const int64_t width = stripe_columns();
-  const int64_t padded_depth = padded(transposed ? b.columns : b.rows);
-  if (transposed) {
-    for (int64_t column = 0; column < b.rows; column += width) {
-      const int64_t columns = std::min(width, b.rows - column);
-      pack_along_rows(block_of(b, column, columns, 0, b.columns), false, staging, padded_depth);
-      std::fill(staging + columns * padded_depth, staging + width * padded_depth, 0.0F);
-      transpose(staging, padded_depth, width, b.columns, block + column * padded_depth, width);
-    }
-    return;
-  }
-  for (int64_t step = 0; step < b.rows; ++step) {
-    prefetch_later_row(b, step);
-    const Row row(b, step);
-    for (int64_t column = 0; column < b.columns; column += width) {
-      float* const to = block + column * padded_depth + step * width;
-      if (column + width <= b.columns) {
-        for (int64_t at = 0; at < width; at += lanes()) store(row.get(column + at, lanes()), to + at);
-        continue;
-      }
-      for (int64_t at = 0; at < width; at += lanes()) {
-        const int64_t count = std::min(b.columns - column - at, lanes());
-        store(count > 0 ? row.get(column + at, count) : zeros(), to + at);
-      }
-    }
-  }
-}
-
-// Each tile's columns of `a` into [padded_depth, tile_rows].
-template <class Stored>
-void interleave(const Matrix a, float* band) {
-  const auto widen = [&](const Stored* from, float* to) DROVER_INLINE {
-    float step[tile_rows];
-#pragma GCC unroll 8
-    for (int64_t index = 0; index < tile_rows; ++index) step[index] = hwy::ConvertScalarTo<float>(from[index]);
-    std::memcpy(to, step, sizeof(step));
-  };
-  const int64_t padded_depth = padded(a.rows);
-  const int64_t whole = a.columns / tile_rows * tile_rows;
-  for (int64_t step = 0; step < a.rows; ++step, band += tile_rows) {
-    prefetch_later_row(a, step);
-    const Stored* const row = static_cast<const Stored*>(a.data) + step * a.stride;
-    for (int64_t at = 0; at < whole; at += tile_rows) widen(row + at, band + at * padded_depth);
-    if (whole == a.columns) continue;
-    Stored rest[tile_rows];
-    copy_and_pad(row + whole, a.columns - whole, rest, tile_rows);
-    widen(rest, band + whole * padded_depth);
-  }
+// Whether the rows of `a` can be read where they lie.
+bool is_in_cells(const Matrix& a, bool paired) {
+  if (!paired) return a.element == Element::f32;
+  return a.columns % 2 == 0 && a.stride % 2 == 0 && reinterpret_cast<uintptr_t>(a.data) % sizeof(float) == 0;
 }
 
 // `a` is one stretch of the depth, for all rows of the destination.
+template <bool paired>
 void multiply_block(const Matrix& a, const float* block, float* band, const Destination& to) {
-  const int64_t padded_depth = padded(a.columns);
+  const int64_t depth = cells_for(a.columns, paired);
+  const int64_t padded_depth = padded(depth);
   for (int64_t row = 0; row < a.rows; row += tile_rows) {
     // The processor's own prefetching takes over once it has seen the start of a row.
     for (int64_t next = row + tile_rows; next < std::min(row + 2 * tile_rows, a.rows); ++next) {
-      for (int64_t at = 0; at < std::min(a.columns, 6 * line_floats); at += line_floats)
-        __builtin_prefetch(block_of(a, next, 1, at, 1).data, 0, 2);
+      for (int64_t at = 0; at < std::min(depth, 6 * line_floats); at += line_floats)
+        __builtin_prefetch(block_of(a, next, 1, paired ? 2 * at : at, 1).data, 0, 2);
     }
     const Matrix rows = block_of(a, row, std::min(tile_rows, a.rows - row), 0, a.columns);
-    if (a.element == Element::f32 && rows.rows == tile_rows) {
-      multiply_rows<false>({static_cast<const float*>(rows.data), a.stride, a.columns, row}, block, to);
+    if (is_in_cells(a, paired) && rows.rows == tile_rows) {
+      multiply_rows<paired, false>({static_cast<const float*>(rows.data), cells_for(a.stride, paired), depth, row},
+                                   block, to);
       continue;
     }
-    copy_block(rows, float_matrix(band, rows.rows, rows.columns, padded_depth));
+    pack_along_rows(rows, paired, band, padded_depth);
     std::fill(band + rows.rows * padded_depth, band + tile_rows * padded_depth, 0.0F);
-    multiply_rows<false>({band, padded_depth, a.columns, row}, block, to);
+    multiply_rows<paired, false>({band, padded_depth, depth, row}, block, to);
   }
 }
 
+template <bool paired>
 void multiply_block_transposed(const Matrix& a, const float* block, float* band, const Destination& to) {
+  const int64_t depth = cells_for(a.rows, paired);
+  const auto pack_band = paired                      ? interleave_pairs
+                         : a.element == Element::f32 ? interleave<float>
+                                                     : interleave<hwy::bfloat16_t>;
   for (int64_t row = 0; row < a.columns; row += band_rows) {
     const int64_t rows = std::min(band_rows, a.columns - row);
-    (a.element == Element::f32 ? interleave<float> : interleave<hwy::bfloat16_t>)(block_of(a, 0, a.rows, row, rows),
-                                                                                  band);
+    pack_band(block_of(a, 0, a.rows, row, rows), band);
     for (int64_t done = 0; done < rows; done += tile_rows) {
-      multiply_rows<true>({band + done * padded(a.rows), 0, a.rows, row + done}, block, to);
+      multiply_rows<paired, true>({band + done * padded(depth), 0, depth, row + done}, block, to);
     }
   }
 }
 
-void multiply(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
+template <bool paired>
+void multiply_in_blocks(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
   const int64_t depth = options.transpose_a ? a.rows : a.columns;
-  const auto [most_depth, most_columns] = options.transpose_a ? wide_block : deep_block;
+  const int64_t cells = cells_for(depth, paired);
+  const auto [most_depth, most_columns] = cells <= shallow_block.depth ? shallow_block
+                                          : options.transpose_a        ? wide_block
+                                                                       : deep_block;
   const int64_t block_floats = round_up(padded(most_depth) * most_columns, line_floats);
   const int64_t band_floats = round_up(padded(most_depth) * std::max(band_rows, widest_stripe), line_floats);
-  const int64_t depth_step = divide_up(depth, divide_up(depth, most_depth));
+  const int64_t depth_step = divide_up(cells, divide_up(cells, most_depth)) * (paired ? 2 : 1);
   const int threads = threads_for(out.rows * out.columns, divide_up(depth, line_floats));
   ProductShares shares(out.rows, out.columns, stripe_columns(), most_columns, threads);
   // Sums are rounded to bf16 only once.
@@ -228,15 +195,21 @@ void multiply(const Matrix& a, const Matrix& b, const Matrix& out, const Product
       for (int64_t done = 0; done < depth; done += depth_step) {
         const int64_t more = std::min(depth_step, depth - done);
         if (done + more == depth) to.out = target;
-        pack_block(operand_block(b, options.transpose_b, done, more, column, columns), options.transpose_b, block,
-                   band);
-        (options.transpose_a ? multiply_block_transposed : multiply_block)(
-            operand_block(a, options.transpose_a, row, rows, done, more), block, band, to);
+        pack_block<paired>(operand_block(b, options.transpose_b, done, more, column, columns), options.transpose_b,
+                           block, band);
+        (options.transpose_a
+             ? multiply_block_transposed<paired>
+             : multiply_block<paired>)(operand_block(a, options.transpose_a, row, rows, done, more), block, band, to);
         to.earlier = sums;
         to.bias = nullptr;
       }
     }
   });
+}
+
+void multiply(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
+  if (a.element == Element::bf16) return multiply_in_blocks<target_takes_pairs>(a, b, out, options);
+  multiply_in_blocks<false>(a, b, out, options);
 }
 
 }  // namespace

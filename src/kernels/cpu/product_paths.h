@@ -7,6 +7,7 @@ namespace drover::kernels::cpu {
 
 // Of the SIMD target in use.
 bool target_has_avx512();
+bool target_multiplies_bf16();
 
 // Reads `b` once, as it is stored. `a` is not transposed, and has so few rows that memory sets the speed.
 void few_rows_product(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options);

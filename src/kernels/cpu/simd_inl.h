@@ -86,6 +86,11 @@ class Row {
     return load(static_cast<const hwy::bfloat16_t*>(data_) + at, count);
   }
 
+  HWY_INLINE hn::Vec<Bf16Tag> get_bf16(int64_t at, int64_t count) const {
+    if (wide_ || count != lanes()) return hn::DemoteTo(Bf16Tag(), get(at, count));
+    return hn::LoadU(Bf16Tag(), static_cast<const hwy::bfloat16_t*>(data_) + at);
+  }
+
   HWY_INLINE void set(int64_t at, int64_t count, Floats values) const {
     if (wide_) return store(values, static_cast<float*>(data_) + at, count);
     store(values, static_cast<hwy::bfloat16_t*>(data_) + at, count);

@@ -25,6 +25,8 @@ int64_t& current_target() {
 // Better targets have lower numbers.
 bool target_has_avx512() { return HWY_ARCH_X86 && current_target() <= HWY_AVX3; }
 
+bool target_multiplies_bf16() { return current_target() == HWY_AVX3_ZEN4; }
+
 std::vector<std::string> simd_targets() {
   std::vector<std::string> names;
   for (const int64_t target : usable_targets()) names.emplace_back(hwy::TargetName(target));

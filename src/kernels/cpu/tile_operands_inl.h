@@ -19,6 +19,26 @@ constexpr bool target_takes_pairs = HWY_TARGET == HWY_AVX3_ZEN4 || HWY_TARGET ==
 
 HWY_INLINE int64_t cells_for(int64_t steps, bool paired) { return paired ? divide_up(steps, 2) : steps; }
 
+template <bool paired>
+HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+  if constexpr (paired) {
+    const hn::Repartition<hwy::bfloat16_t, FloatTag> tag;
+    Floats rest = zeros();
+    sum = hn::ReorderWidenMulAccumulate(FloatTag(), hn::BitCast(tag, a), hn::BitCast(tag, b), sum, rest);
+    return hn::RearrangeToOddPlusEven(sum, rest);
+  } else {
+    return hn::MulAdd(a, b, sum);
+  }
+}
+
+// The cells of two steps of the depth. An `odd` that does not exist counts as zeros.
+HWY_INLINE Floats pair_up(const Row& even, const Row& odd, int64_t at, int64_t count) {
+  const auto bits = [&](const Row& row) DROVER_INLINE {
+    return hn::PromoteTo(WordTag(), hn::BitCast(hn::RebindToUnsigned<Bf16Tag>(), row.get_bf16(at, count)));
+  };
+  return hn::BitCast(FloatTag(), odd.exists() ? hn::Or(hn::ShiftLeft<16>(bits(odd)), bits(even)) : bits(even));
+}
+
 // Rows far apart defeat the processor's own prefetching.
 HWY_INLINE void prefetch_later_row(const Matrix& block, int64_t row) {
   constexpr int64_t ahead = 8;
@@ -35,7 +55,7 @@ inline void pack_along_rows(const Matrix block, bool paired, float* cells, int64
     const Row input(block, row);
     for_each_vector(block.columns, [&](int64_t at, int64_t count) DROVER_INLINE {
       if (target_takes_pairs && paired)
-        return store(input.get(at, count), reinterpret_cast<hwy::bfloat16_t*>(cells) + at);
+        return hn::StoreU(input.get_bf16(at, count), Bf16Tag(), reinterpret_cast<hwy::bfloat16_t*>(cells) + at);
       store(input.get(at, count), cells + at);
     });
   }
@@ -44,18 +64,13 @@ inline void pack_along_rows(const Matrix block, bool paired, float* cells, int64
 // For a product whose depth runs from row to row of `block`. An odd last row is paired with zeros.
 inline void pack_across_rows(const Matrix block, bool paired, float* cells, int64_t stride) {
   if (!target_takes_pairs || !paired) return pack_along_rows(block, false, cells, stride);
-  const auto bf16_bits = [](Floats values) DROVER_INLINE {
-    return hn::PromoteTo(WordTag(), hn::BitCast(hn::RebindToUnsigned<Bf16Tag>(), hn::DemoteTo(Bf16Tag(), values)));
-  };
   for (int64_t row = 0; row < block.rows; row += 2, cells += stride) {
     prefetch_later_row(block, row);
     prefetch_later_row(block, row + 1);
     const Row even(block, row);
     const Row odd(row + 1 < block.rows ? block : Matrix{}, row + 1);
-    for_each_vector(block.columns, [&](int64_t at, int64_t count) DROVER_INLINE {
-      const Words high = hn::ShiftLeft<16>(bf16_bits(odd.exists() ? odd.get(at, count) : zeros()));
-      store(hn::BitCast(FloatTag(), hn::Or(high, bf16_bits(even.get(at, count)))), cells + at);
-    });
+    for_each_vector(block.columns,
+                    [&](int64_t at, int64_t count) DROVER_INLINE { store(pair_up(even, odd, at, count), cells + at); });
   }
 }
 

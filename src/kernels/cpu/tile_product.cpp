@@ -14,18 +14,6 @@ namespace {
 constexpr int most_rows = 6;
 constexpr int most_vectors = vector_registers / 8;
 
-template <bool paired>
-HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
-  if constexpr (paired) {
-    const hn::Repartition<hwy::bfloat16_t, FloatTag> tag;
-    Floats rest = zeros();
-    sum = hn::ReorderWidenMulAccumulate(FloatTag(), hn::BitCast(tag, a), hn::BitCast(tag, b), sum, rest);
-    return hn::RearrangeToOddPlusEven(sum, rest);
-  } else {
-    return hn::MulAdd(a, b, sum);
-  }
-}
-
 template <bool paired, int rows, int vectors>
 HWY_INLINE void multiply_block(const TileProduct& product, int64_t first_row, int64_t first_column) {
   // Named one by one, since scalable vectors cannot form an array. Those beyond the block are optimised away.

@@ -1,9 +1,9 @@
-// Every product is then one of ours, in fp32 arithmetic.
+// Every product is then one of ours.
 #include "kernels/cpu/product_paths.h"
 
 namespace drover::kernels::cpu {
 
-bool has_fast_bf16() { return false; }
+bool uses_onednn() { return false; }
 
 bool try_onednn_product(const Matrix& /*a*/, const Matrix& /*b*/, const Matrix& /*out*/,
                         const ProductOptions& /*options*/) {

@@ -65,10 +65,23 @@ TEST(Product, TakesEmptyAndNarrowMatrices) {
 TEST(Product, CrossesTheEdgesOfBlocksAndThreads) {
   check_products({{2, 531, 70}, {531, 16, 67}, {19, 531, 67}, {19, 21, 531}}, {0, 7});
   check_products({{2163, 65, 66}, {65, 1027, 66}, {65, 66, 1027}}, {7});
+  check_products({{19, 1747, 16}, {19, 50, 1154}, {19, 50, 1155}}, {0, 1, 7});
 }
 
-// `product` chooses it only with bf16 instructions. This reaches it on other processors too, in the types that it
-// takes.
+// Rows of bf16 are read in place only where they are aligned, which those of `Tensors` are not.
+TEST(Product, TakesAlignedOperands) {
+  for (const Types types : product_types) {
+    for (const int64_t depth : {16, 70, 1154}) {
+      SCOPED_TRACE(describe({19, 50, depth}, types));
+      expect_forms_agree([&](const Operations& ops, Tensors& make) {
+        const at::Tensor a = make.contiguous({19, depth}, types.in).clone(), b = make.matrix(depth, 50, types.in);
+        ops.product(a, b, make.blank(19, 50, types.out), {});
+      });
+    }
+  }
+}
+
+// `product` chooses it on few processors. This reaches it on the others too, in the types that it takes.
 TEST(Product, OneDnnTakesEveryOption) {
   int products = 0;
   for (const Types types : product_types) {

@@ -132,15 +132,15 @@ TEST(Placement, ExactlyOneRankIsInChargeOfEachElement) {
   }
 }
 
-TEST(MemoryPlan, CountsGeneratedCodeOnlyWhereBf16InstructionsAreUsed) {
+TEST(MemoryPlan, CountsGeneratedCodeOnlyWhereBf16ProductsGenerateIt) {
   const ParameterTable table(two_blocks());
   Workload work{.model = two_blocks(),
                 .table = table,
                 .rules = match_partition_rules({}, table),
                 .training = full_row_shapes(16, {.sizes = {1}, .vocabulary = 10})};
-  const auto program_bytes = [&](Toggle bf16, bool fast_bf16) {
+  const auto program_bytes = [&](Toggle bf16, bool generates) {
     work.config.bf16 = bf16;
-    const Machine machine{.fast_bf16 = fast_bf16};
+    const Machine machine{.fast_bf16 = true, .generates_bf16_code = generates};
     return MemoryPlanner(work, machine).plan({}).program_bytes;
   };
   const int64_t without = program_bytes(Toggle::off, false);
