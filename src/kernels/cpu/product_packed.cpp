@@ -4,6 +4,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/product_packed.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/lookahead.h"
 #include "kernels/cpu/product_operands_inl.h"
 #include "kernels/cpu/product_paths.h"
 #include "kernels/cpu/product_shares.h"
@@ -12,14 +13,22 @@ HWY_BEFORE_NAMESPACE();
 namespace drover::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// A block of `b` takes about 330 KiB. A transposed `a` is packed again for each block, so it gets wider ones.
+// A block of `b` takes about 330 KiB. A transposed `a` is packed again for each block, so it gets wider ones, of twice
+// that size on processors with 32 registers, whose caches are larger too.
 struct BlockSize {
   int64_t depth, columns;  // In cells.
 };
 constexpr BlockSize deep_block{576, std::max<int64_t>(144, widest_stripe)};
-constexpr BlockSize wide_block{288, std::max<int64_t>(288, widest_stripe)};
+constexpr BlockSize wide_block{288, std::max<int64_t>(72 * tile_rows, widest_stripe)};
 // A shallow product, such as an adapter's, spends its time on `out`, and whole rows of that are the fastest to reach.
 constexpr BlockSize shallow_block{48, 1728};
+
+BlockSize block_size(int64_t depth, const Matrix& out, const ProductOptions& options) {
+  if (depth <= shallow_block.depth) return shallow_block;
+  // The unrounded sums of a bf16 `out` would take too much scratch for a wide block.
+  return options.transpose_a && out.element == Element::f32 ? wide_block : deep_block;
+}
+
 constexpr int64_t band_rows = ProductShares::band_rows;
 
 // What one stretch of the depth does with its sums: out = scale * sums + earlier + bias.
@@ -43,6 +52,11 @@ HWY_NOINLINE void write_tile(const float* sums, const Destination& to, int64_t f
   }
 }
 
+// The next parts of the operands. Reading them from memory takes longer than packing them does.
+struct Upcoming {
+  Lookahead a, b;
+};
+
 // A tile's rows of `a`. Cell (row, step) is data[row * stride + step], or interleaved, data[tile_rows * step + row].
 struct Rows {
   const float* data = nullptr;
@@ -52,8 +66,8 @@ struct Rows {
 };
 
 template <bool paired, bool interleaved, int vectors>
-HWY_INLINE void multiply_tile(const Rows& a, const float* stripe, const Destination& to, int64_t column,
-                              bool is_direct) {
+HWY_INLINE void multiply_tile(const Rows& a, const float* stripe, const Destination& to, int64_t column, bool is_direct,
+                              Upcoming& upcoming) {
   // Named one by one, since scalable vectors cannot form an array.
   Floats s00, s01, s02, s10, s11, s12, s20, s21, s22, s30, s31, s32;
   Floats s40, s41, s42, s50, s51, s52, s60, s61, s62, s70, s71, s72;
@@ -81,12 +95,17 @@ HWY_INLINE void multiply_tile(const Rows& a, const float* stripe, const Destinat
     });
   }
   const float* factors = a.data;
-  // Unrolled by hand, this loop makes GCC spill sums.
+  constexpr int64_t steps_between_fetches = 128 / tile_rows;
+  for (int64_t rest = a.depth; rest > 0; rest -= steps_between_fetches) {
+    if (!upcoming.a.fetch_some()) upcoming.b.fetch_some();
+    // Unrolled by hand, this loop makes GCC spill sums.
 #pragma GCC unroll 4
-  for (int64_t left = a.depth; left > 0; --left, stripe += stripe_columns(), factors += interleaved ? tile_rows : 1) {
-    for_each_sum([&](int64_t row, int64_t at, Floats& sum) DROVER_INLINE {
-      sum = multiply_add<paired>(splat(factors[interleaved ? row : row * a.stride]), load(stripe + at), sum);
-    });
+    for (int64_t left = std::min(rest, steps_between_fetches); left > 0;
+         --left, stripe += stripe_columns(), factors += interleaved ? tile_rows : 1) {
+      for_each_sum([&](int64_t row, int64_t at, Floats& sum) DROVER_INLINE {
+        sum = multiply_add<paired>(splat(factors[interleaved ? row : row * a.stride]), load(stripe + at), sum);
+      });
+    }
   }
   if (is_direct && column + vectors * lanes() <= to.out.columns) {
     const Floats scale = splat(to.scale);
@@ -105,17 +124,18 @@ HWY_INLINE void multiply_tile(const Rows& a, const float* stripe, const Destinat
 }
 
 template <bool paired, bool interleaved>
-HWY_NOINLINE void multiply_rows(const Rows a, const float* block, const Destination& to) {
+HWY_NOINLINE void multiply_rows(const Rows a, const float* block, const Destination& to, Upcoming& upcoming) {
   const bool is_direct = (paired || to.out.element == Element::f32) &&
                          (!to.earlier.data || to.earlier.data == to.out.data) && !to.bias &&
                          a.first + tile_rows <= to.out.rows;
   int64_t column = 0;
   for (; to.out.columns - column > 2 * lanes(); column += stripe_columns()) {
-    multiply_tile<paired, interleaved, 3>(a, block + column * padded(a.depth), to, column, is_direct);
+    multiply_tile<paired, interleaved, 3>(a, block + column * padded(a.depth), to, column, is_direct, upcoming);
   }
   const float* const stripe = block + column * padded(a.depth);
-  if (to.out.columns - column > lanes()) return multiply_tile<paired, interleaved, 2>(a, stripe, to, column, is_direct);
-  if (column < to.out.columns) multiply_tile<paired, interleaved, 1>(a, stripe, to, column, is_direct);
+  if (to.out.columns - column > lanes())
+    return multiply_tile<paired, interleaved, 2>(a, stripe, to, column, is_direct, upcoming);
+  if (column < to.out.columns) multiply_tile<paired, interleaved, 1>(a, stripe, to, column, is_direct, upcoming);
 }
 
 Matrix operand_block(const Matrix& matrix, bool transposed, int64_t row, int64_t rows, int64_t column,
@@ -131,29 +151,27 @@ bool is_in_cells(const Matrix& a, bool paired) {
 
 // `a` is one stretch of the depth, for all rows of the destination.
 template <bool paired>
-void multiply_block(const Matrix& a, const float* block, float* band, const Destination& to) {
+void multiply_block(const Matrix& a, const float* block, float* band, const Destination& to, Upcoming& upcoming) {
   const int64_t depth = cells_for(a.columns, paired);
   const int64_t padded_depth = padded(depth);
   for (int64_t row = 0; row < a.rows; row += tile_rows) {
-    // The processor's own prefetching takes over once it has seen the start of a row.
-    for (int64_t next = row + tile_rows; next < std::min(row + 2 * tile_rows, a.rows); ++next) {
-      for (int64_t at = 0; at < std::min(depth, 6 * line_floats); at += line_floats)
-        __builtin_prefetch(block_of(a, next, 1, paired ? 2 * at : at, 1).data, 0, 2);
-    }
+    const int64_t next = std::min(row + tile_rows, a.rows);
+    upcoming.a = Lookahead(block_of(a, next, std::min(tile_rows, a.rows - next), 0, a.columns));
     const Matrix rows = block_of(a, row, std::min(tile_rows, a.rows - row), 0, a.columns);
     if (is_in_cells(a, paired) && rows.rows == tile_rows) {
       multiply_rows<paired, false>({static_cast<const float*>(rows.data), cells_for(a.stride, paired), depth, row},
-                                   block, to);
+                                   block, to, upcoming);
       continue;
     }
     pack_along_rows(rows, paired, band, padded_depth);
     std::fill(band + rows.rows * padded_depth, band + tile_rows * padded_depth, 0.0F);
-    multiply_rows<paired, false>({band, padded_depth, depth, row}, block, to);
+    multiply_rows<paired, false>({band, padded_depth, depth, row}, block, to, upcoming);
   }
 }
 
 template <bool paired>
-void multiply_block_transposed(const Matrix& a, const float* block, float* band, const Destination& to) {
+void multiply_block_transposed(const Matrix& a, const float* block, float* band, const Destination& to,
+                               Upcoming& upcoming) {
   const int64_t depth = cells_for(a.rows, paired);
   const auto pack_band = paired                      ? interleave_pairs
                          : a.element == Element::f32 ? interleave<float>
@@ -161,8 +179,9 @@ void multiply_block_transposed(const Matrix& a, const float* block, float* band,
   for (int64_t row = 0; row < a.columns; row += band_rows) {
     const int64_t rows = std::min(band_rows, a.columns - row);
     pack_band(block_of(a, 0, a.rows, row, rows), band);
+    upcoming.a = Lookahead(block_of(a, 0, a.rows, row + rows, std::min(band_rows, a.columns - row - rows)));
     for (int64_t done = 0; done < rows; done += tile_rows) {
-      multiply_rows<paired, true>({band + done * padded(depth), 0, depth, row + done}, block, to);
+      multiply_rows<paired, true>({band + done * padded(depth), 0, depth, row + done}, block, to, upcoming);
     }
   }
 }
@@ -171,9 +190,7 @@ template <bool paired>
 void multiply_in_blocks(const Matrix& a, const Matrix& b, const Matrix& out, const ProductOptions& options) {
   const int64_t depth = options.transpose_a ? a.rows : a.columns;
   const int64_t cells = cells_for(depth, paired);
-  const auto [most_depth, most_columns] = cells <= shallow_block.depth ? shallow_block
-                                          : options.transpose_a        ? wide_block
-                                                                       : deep_block;
+  const auto [most_depth, most_columns] = block_size(cells, out, options);
   const int64_t block_floats = round_up(padded(most_depth) * most_columns, line_floats);
   const int64_t band_floats = round_up(padded(most_depth) * std::max(band_rows, widest_stripe), line_floats);
   const int64_t depth_step = divide_up(cells, divide_up(cells, most_depth)) * (paired ? 2 : 1);
@@ -197,9 +214,12 @@ void multiply_in_blocks(const Matrix& a, const Matrix& b, const Matrix& out, con
         if (done + more == depth) to.out = target;
         pack_block<paired>(operand_block(b, options.transpose_b, done, more, column, columns), options.transpose_b,
                            block, band);
-        (options.transpose_a
-             ? multiply_block_transposed<paired>
-             : multiply_block<paired>)(operand_block(a, options.transpose_a, row, rows, done, more), block, band, to);
+        const int64_t next = done + more;
+        Upcoming upcoming{.b = Lookahead(operand_block(b, options.transpose_b, next, std::min(depth_step, depth - next),
+                                                       column, columns))};
+        (options.transpose_a ? multiply_block_transposed<paired>
+                             : multiply_block<paired>)(operand_block(a, options.transpose_a, row, rows, done, more),
+                                                       block, band, to, upcoming);
         to.earlier = sums;
         to.bias = nullptr;
       }

@@ -41,11 +41,11 @@ HWY_INLINE Floats pair_up(const Row& even, const Row& odd, int64_t at, int64_t c
 
 // Rows far apart defeat the processor's own prefetching.
 HWY_INLINE void prefetch_later_row(const Matrix& block, int64_t row) {
-  constexpr int64_t ahead = 8;
+  constexpr int64_t ahead = 16;
   if (row + ahead >= block.rows) return;
   const auto* const begin = static_cast<const char*>(block_of(block, row + ahead, 1, 0, 0).data);
   const auto* const end = static_cast<const char*>(block_of(block, row + ahead, 1, block.columns, 0).data);
-  for (const char* line = begin; line < end; line += line_floats * sizeof(float)) __builtin_prefetch(line);
+  for (const char* line = begin; line < end; line += line_floats * sizeof(float)) __builtin_prefetch(line, 0, 2);
 }
 
 // For a product whose depth runs along each row of `block`. Rows are padded with zeros to whole vectors.

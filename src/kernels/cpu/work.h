@@ -20,8 +20,10 @@ constexpr int64_t round_up(int64_t value, int64_t step) { return divide_up(value
 // Floats in a cache line. Buffers of different threads start on different lines.
 constexpr int64_t line_floats = 16;
 
+constexpr int64_t bytes_of(Element element) { return element == Element::f32 ? 4 : 2; }
+
 inline Matrix block_of(const Matrix& matrix, int64_t row, int64_t rows, int64_t column, int64_t columns) {
-  const int64_t offset = (row * matrix.stride + column) * (matrix.element == Element::f32 ? 4 : 2);
+  const int64_t offset = (row * matrix.stride + column) * bytes_of(matrix.element);
   return {static_cast<std::byte*>(matrix.data) + offset, matrix.element, rows, columns, matrix.stride};
 }
 
