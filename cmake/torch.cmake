@@ -34,7 +34,8 @@ endif()
 
 set(torch_parts_cuda torch_cuda c10_cuda)
 set(torch_parts_rocm torch_hip c10_hip)
-# Nothing calls a GPU's operators by name, so a linker would otherwise drop them.
+# Nothing calls a GPU's operators by name, so a linker would otherwise drop them. A program leaves them out by the
+# property DROVER_WITHOUT_GPU.
 set(CMAKE_LINK_LIBRARY_USING_kept "LINKER:--push-state,--no-as-needed" "<LINK_ITEM>" "LINKER:--pop-state")
 set(CMAKE_LINK_LIBRARY_USING_kept_SUPPORTED TRUE)
 foreach(part ${torch_parts_${DROVER_GPU}} torch_cpu c10)
@@ -42,7 +43,11 @@ foreach(part ${torch_parts_${DROVER_GPU}} torch_cpu c10)
   if(NOT TORCH_LIBRARY_${part})
     message(FATAL_ERROR "The LibTorch at ${TORCH_HEADERS} has no lib${part}.so, which DROVER_GPU=${DROVER_GPU} needs.")
   endif()
-  target_link_libraries(LibTorch INTERFACE "$<LINK_LIBRARY:kept,${TORCH_LIBRARY_${part}}>")
+  set(library "$<LINK_LIBRARY:kept,${TORCH_LIBRARY_${part}}>")
+  if(part IN_LIST torch_parts_${DROVER_GPU})
+    set(library "$<$<NOT:$<BOOL:$<TARGET_PROPERTY:DROVER_WITHOUT_GPU>>>:${library}>")
+  endif()
+  target_link_libraries(LibTorch INTERFACE "${library}")
 endforeach()
 
 if(DROVER_GPU STREQUAL "cuda")

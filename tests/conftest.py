@@ -1,20 +1,26 @@
 """Fixtures for the tests that compare Drover's programs with the Python references."""
 
+import contextlib
 import os
 import subprocess
+import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).parent.parent
-MODE = SimpleNamespace(on_gpu=False, stand_in=False, plain_kernels=False)
+MODE = SimpleNamespace(on_gpu=False, stand_in=False, plain_kernels=False, full_size=False, drover=None)
+collect_ignore = ["gpu", "wheel"]  # The GPU kit and `make test-wheel` name them.
 
 
 def pytest_addoption(parser):
     parser.addoption("--on-gpu", action="store_true", help="let Drover see the GPUs, and compare by tolerance")
     parser.addoption("--stand-in", action="store_true", help="run every training on the stand-in for a GPU")
     parser.addoption("--plain-kernels", action="store_true", help="make `fused_kernels: false` the default")
+    parser.addoption("--full-size", action="store_true", help="give tests/gpu models of realistic sizes")
+    parser.addoption("--drover", type=Path, help="the program to test, in place of the build's")
 
 
 def pytest_configure(config):
@@ -24,6 +30,18 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+@pytest.fixture(autouse=True)
+def no_process_outlives_its_test(monkeypatch):
+    """A variable marks the test's processes, since orphans and daemons are no longer its descendants."""
+    mark = uuid.uuid4().hex
+    monkeypatch.setenv("DROVER_TEST_MARK", mark)
+    yield
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get("DROVER_TEST_MARK") == mark:
+                process.kill()
+
+
 @pytest.fixture(scope="session")
 def programs():
     """The folder with `drover` and the probes."""
@@ -31,8 +49,10 @@ def programs():
 
 
 def wait_for(process, words):
-    """Reads its standard error up to a line with `words`."""
-    assert any(words in line for line in process.stderr), f"it ended with {process.wait()} before {words!r}"
+    """Reads its standard error up to a line with `words`, and gives that line."""
+    line = next((line for line in process.stderr if words in line), None)
+    assert line, f"it ended with {process.wait()} before {words!r}"
+    return line
 
 
 class Drover:
@@ -42,7 +62,7 @@ class Drover:
         self.programs = programs
         self.folder = folder
         self.started = []
-        self.program = programs / ("drover_on_stand_in" if MODE.stand_in else "drover")
+        self.program = MODE.drover or programs / ("drover_on_stand_in" if MODE.stand_in else "drover")
 
     def start(self, *words, env=None, launcher=(), **options):
         hub_home = os.environ.get(

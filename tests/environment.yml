@@ -16,6 +16,8 @@ dependencies:
   - pyyaml >=6,<7
   - pytest >=8
   - pytest-xdist >=3.5
+  - pytest-timeout >=2.3
+  - psutil
   - ruff >=0.14,<1
   - mypy >=1.15
   - types-pyyaml

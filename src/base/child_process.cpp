@@ -13,6 +13,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -34,10 +35,30 @@ size_t bytes_moved(ssize_t result) {
   return std::max<ssize_t>(result, 0);
 }
 
+// The wheel runs on glibc 2.28, which has no closefrom().
+std::vector<int> open_descriptors() {
+  std::vector<int> descriptors;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
+    descriptors.push_back(std::stoi(entry.path().filename()));
+  return descriptors;
+}
+
+// Without the folders that the wheel's launcher put on the library path, since the child may use another PyTorch.
+std::vector<std::string> users_environment() {
+  constexpr std::string_view path = "LD_LIBRARY_PATH=";
+  const char* const outer = std::getenv("DROVER_OUTER_LIBRARY_PATH");
+  std::vector<std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (outer == nullptr || !std::string_view(*entry).starts_with(path)) variables.emplace_back(*entry);
+  }
+  if (outer != nullptr && *outer != 0) variables.push_back(std::string(path) + outer);
+  return variables;
+}
+
 // Unlike fork(), this is safe beside other threads and MPI's registered memory.
 pid_t spawn(std::vector<std::string> command, int input, int output) {
-  std::vector<char*> words(command.size() + 1, nullptr);
-  std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+  std::vector<std::string> environment = users_environment();
+  const std::vector<char*> words = c_strings(command), variables = c_strings(environment);
 
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);
@@ -54,9 +75,12 @@ pid_t spawn(std::vector<std::string> command, int input, int output) {
   int error = ::posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
   if (error == 0) error = ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
   // Libraries open descriptors without O_CLOEXEC.
-  if (error == 0) error = ::posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+  for (const int descriptor : open_descriptors()) {
+    if (error == 0 && descriptor > STDERR_FILENO) error = ::posix_spawn_file_actions_addclose(&actions, descriptor);
+  }
   pid_t process = 0;
-  if (error == 0) error = ::posix_spawnp(&process, words.front(), &actions, &attributes, words.data(), environ);
+  if (error == 0)
+    error = ::posix_spawnp(&process, words.front(), &actions, &attributes, words.data(), variables.data());
   ::posix_spawn_file_actions_destroy(&actions);
   ::posix_spawnattr_destroy(&attributes);
   if (error != 0) throw_system_error(error);
@@ -64,6 +88,12 @@ pid_t spawn(std::vector<std::string> command, int input, int output) {
 }
 
 }  // namespace
+
+std::vector<char*> c_strings(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1, nullptr);
+  std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
 
 ChildProcess::Pipe::Pipe() {
   std::array<int, 2> ends{};

@@ -49,4 +49,7 @@ class ChildProcess {
   bool has_closed_output_ = false;
 };
 
+// Pointers into `texts` and then a null, as exec takes them.
+std::vector<char*> c_strings(std::vector<std::string>& texts);
+
 }  // namespace drover

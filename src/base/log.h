@@ -10,6 +10,9 @@ void log_note(std::string_view message);     // A setting or file was handled in
 void log_warning(std::string_view message);  // The run goes on, but probably not as the user wants.
 void log_error(std::string_view message);    // The command ends.
 
+// A warning that only this rank knows of, so it is written even where the log is silent.
+void log_own_warning(std::string_view message);
+
 // From now on only errors are written. Of a job's ranks, one reports.
 void silence_log();
 bool log_is_silent();

@@ -28,4 +28,9 @@ std::optional<fs::path> package_prefix() {
   return fs::exists(own_file("packaged"), absent) ? std::optional(own_folder().parent_path()) : std::nullopt;
 }
 
+bool is_from_wheel() {
+  std::error_code absent;
+  return package_prefix() && fs::exists(*package_prefix() / "torch.json", absent);
+}
+
 }  // namespace drover

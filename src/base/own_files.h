@@ -10,7 +10,9 @@ namespace drover {
 // Where it would be installed, if it is in neither place.
 fs::path own_file(std::string_view name);
 
-// The conda environment, if Drover came as a package and so uses that one's libraries and not those of its build.
+// If Drover came as a package, the folder whose libraries it uses in place of its build's: a conda environment, or the
+// wheel's own.
 std::optional<fs::path> package_prefix();
+bool is_from_wheel();
 
 }  // namespace drover

@@ -39,4 +39,8 @@ TraceSpan::~TraceSpan() {
   if (!active->open_.empty()) active->events_[active->open_.back()].own_seconds -= event.seconds;
 }
 
+void trace_kernel(const char* name) {
+  if (active != nullptr && !active->open_.empty()) active->events_[active->open_.back()].kernel = name;
+}
+
 }  // namespace drover

@@ -21,8 +21,9 @@ class Trace {
     int64_t unit;  // Of the model, or -1.
     double start = 0;
     double seconds = 0;
-    double own_seconds = 0;  // Without the spans inside it.
-    int64_t peak_bytes = 0;  // Of a phase.
+    double own_seconds = 0;        // Without the spans inside it.
+    int64_t peak_bytes = 0;        // Of a phase.
+    const char* kernel = nullptr;  // Of an operation: the implementation that ran it.
   };
 
   // `settle` returns once the device has done all that it was given. `take_peak` gives the most bytes of tensors since
@@ -37,6 +38,7 @@ class Trace {
 
  private:
   friend class TraceSpan;
+  friend void trace_kernel(const char* name);
 
   std::function<void()> settle_;
   std::function<int64_t()> take_peak_;
@@ -52,5 +54,8 @@ class TraceSpan {
   TraceSpan& operator=(const TraceSpan&) = delete;
   ~TraceSpan();
 };
+
+// Names the kernel of the innermost open span. `name` is a literal, and the last one given counts.
+void trace_kernel(const char* name);
 
 }  // namespace drover

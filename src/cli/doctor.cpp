@@ -41,7 +41,8 @@ Json examine(Config config, const GpuProperties* gpu) {
     config.fp16 = precision == "fp16";
     config.fp8 = precision == "fp8";
     config.bf16 = precision == "bf16" || config.fp8 ? Toggle::on : Toggle::off;
-    for (const Check& check : check_operations(ops::start_backend(config))) checks.push_back(to_json(check, precision));
+    for (const Check& check : check_operations(ops::start_backend(config, ops::SelfChecks::off)))
+      checks.push_back(to_json(check, precision));
     checks.push_back(to_json(check_training(config), precision));
   }
   if (gpu == nullptr)
@@ -72,6 +73,7 @@ Json examine_devices(const Config& config, const Job& job) {
       if (is_alone) runtime.use(turn);
       const GpuProperties gpu = runtime.properties(runtime.current().index());
       devices.push_back(examine(config, &gpu));
+      if (is_alone) devices.back()["checks"].push_back(to_json(check_lone_communicator(), "fp32"));
     }
   }
   if (is_alone) return devices;

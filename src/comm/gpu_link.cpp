@@ -24,12 +24,7 @@ class GpuLink::Queued final : public Exchange {
       : link_(link), work_(std::move(work)), after_(std::move(after)) {}
 
   const c10::Event& launch() {
-    const auto queue = [&] {
-      for (const auto& [from, to] : work_.copies_before) to.copy_(from);
-      link_.communicator_->start(work_.calls);
-      for (const auto& [from, to] : work_.copies_after) to.copy_(from);
-    };
-    if (!end_) end_ = link_.stream_.run(queue, after_ ? &after_->launch() : nullptr);
+    if (!end_) end_ = link_.launch(work_, after_ ? &after_->launch() : nullptr);
     return *end_;
   }
 
@@ -43,8 +38,39 @@ class GpuLink::Queued final : public Exchange {
   const GpuLink& link_;
   Work work_;
   std::shared_ptr<Queued> after_;
-  std::optional<c10::Event> end_;
+  std::shared_ptr<c10::Event> end_;
 };
+
+std::shared_ptr<c10::Event> GpuLink::launch(const Work& work, const c10::Event* earlier) const {
+  if (is_aborted_) throw AnotherRankEnded();
+  // Queueing is watched too, since NCCL connects peers in their first call.
+  std::unique_lock lock(mutex_);
+  forget_ended_calls();
+  ends_.emplace_back();
+  lock.unlock();
+  const auto queue = [&] {
+    for (const auto& [from, to] : work.copies_before) to.copy_(from);
+    communicator_->start(work.calls);
+    for (const auto& [from, to] : work.copies_after) to.copy_(from);
+  };
+  const auto end = std::make_shared<c10::Event>(stream_.run(queue, earlier));
+  lock.lock();
+  return ends_.back() = end;
+}
+
+void GpuLink::forget_ended_calls() const {
+  for (; !ends_.empty() && ends_.front() && ends_.front()->query(); ++calls_ended_) ends_.pop_front();
+}
+
+std::optional<int64_t> GpuLink::oldest_call() const {
+  const std::scoped_lock lock(mutex_);
+  forget_ended_calls();
+  return ends_.empty() ? std::nullopt : std::optional(calls_ended_);
+}
+
+void GpuLink::abort() const {
+  if (!is_aborted_.exchange(true)) communicator_->abort();
+}
 
 std::shared_ptr<Exchange> GpuLink::start(Work work, std::shared_ptr<Exchange> after, bool only_when_awaited) const {
   std::erase_if(work.calls, [](const Collective& call) { return call.tensor.numel() == 0; });

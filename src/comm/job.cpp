@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "base/stop_signals.h"
 #include "base/words.h"
-#include "comm/gpu_link.h"
+#include "comm/gpu_watchdog.h"
 #include "comm/launcher.h"
 
 namespace drover {
@@ -46,6 +46,7 @@ void Job::join(const LaunchEnvironment& launch, double timeout) {
   if (RankStatus* shared = attach_to_launcher(rank)) status_ = shared;
   if (rank != 0) silence_log();
   const std::jthread watch = watch_the_start(rank, timeout, *status_);
+  timeout_ = timeout;
   uses_store_ = launch.store.has_value();
   session_ = start_session(uses_store_ ? join_through_store(launch) : join_through_mpi(), *status_, timeout,
                            has_own_launcher());
@@ -62,14 +63,21 @@ Group Job::on_gpus(Group group, int lane) const {
     now_doing("connecting the GPUs");
     const GpuRuntime& runtime = *gpu_runtime();
     const std::string id = group.from_leader(group.leads() ? runtime.new_communicator_id() : "");
-    const auto give_up = [this] { finish(Session::gave_up, [](const std::string&) {}); };
-    // Joining blocks too, if another rank fails in it.
-    session_->add_watch({[] { return std::string(); }, give_up});
-    link = std::make_shared<GpuLink>(runtime.join(id, static_cast<int>(group.rank()), static_cast<int>(group.size())));
-    session_->add_watch({[link] { return link->failure(); }, give_up});
+    if (!watchdog_) {
+      watchdog_ = std::make_shared<GpuWatchdog>(timeout_);
+      session_->watch_gpu({[this] { return watchdog_->failure(); }, [this] { watchdog_->abort(); },
+                           [this] { finish(Session::gave_up, [](const std::string&) {}); }});
+    }
+    link = watchdog_->join(id, static_cast<int>(group.rank()), static_cast<int>(group.size()));
   }
   group.set_gpu_link(link);
   return group;
+}
+
+void Job::set_step(int64_t step) const {
+  status_->step = step;
+  // Steps can be shorter than the time between heartbeats.
+  if (session_ != nullptr) session_->announce_status();
 }
 
 void Job::now_doing(std::string_view operation) const {
@@ -100,8 +108,11 @@ int Job::finish(int code, const std::function<void(const std::string&)>& report)
   std::fflush(nullptr);
   status_->exit_code = all_succeeded ? 0 : first != outcomes.end() ? *first : 1;
   session_->share_outcome(0);
+  // NCCL's threads must not outlive the CUDA runtime, which ends with the process's static objects.
+  const bool has_freed_gpus = !watchdog_ || watchdog_->abort();
   if (!all_succeeded) std::_Exit(status_->exit_code);
   session_->finalize();
+  if (!has_freed_gpus) std::_Exit(0);
   return 0;
 }
 

@@ -10,14 +10,16 @@
 
 namespace drover {
 
+class GpuWatchdog;
+
 class Job {
  public:
   Job() = default;
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
-  // Joins the job that its launcher started. From then on only rank 0 logs. A rank that is silent for
-  // `timeout` seconds ends the job.
+  // Joins the job that its launcher started. From then on only rank 0 logs. A rank that is silent for `timeout` seconds
+  // ends the job, and so does a collective that a GPU has waited in for as long.
   void join(const LaunchEnvironment& launch, double timeout);
 
   const Group& world() const { return world_; }
@@ -34,7 +36,7 @@ class Job {
 
   // For the message about a rank that is lost.
   void now_doing(std::string_view operation) const;
-  void set_step(int64_t step) const { status_->step = step; }
+  void set_step(int64_t step) const;
   void set_planned_bytes(int64_t bytes) const { status_->planned_bytes = bytes; }
 
   // One rank of each host runs `work` first, so that the others find its downloads and caches.
@@ -52,7 +54,9 @@ class Job {
   Group world_;
   Group host_;
   bool uses_store_ = false;
+  double timeout_ = 0;
   mutable std::map<std::pair<std::vector<int64_t>, int>, std::shared_ptr<GpuLink>> gpu_links_;
+  mutable std::shared_ptr<GpuWatchdog> watchdog_;
   mutable std::mutex finishing_;
 };
 

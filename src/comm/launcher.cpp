@@ -16,6 +16,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/child_process.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/progress.h"
@@ -65,9 +66,7 @@ pid_t start_mpirun(int64_t ranks, const std::vector<std::string>& arguments, con
   // One host needs only shared memory, and looking for networks takes time.
   ::setenv("OMPI_MCA_pml", "ob1", 0);
   ::setenv("OMPI_MCA_btl", "self,sm", 0);
-  std::vector<char*> pointers;
-  std::ranges::transform(words, std::back_inserter(pointers), [](std::string& word) { return word.data(); });
-  pointers.push_back(nullptr);
+  const std::vector<char*> pointers = c_strings(words);
 
   const pid_t child = ::fork();
   if (child < 0) throw RunError(fmt::format("mpirun cannot be started ({}).", std::strerror(errno)));

@@ -10,7 +10,7 @@ namespace drover {
 
 void* MpiLibrary::find(const char* name) const {
   static void* const library = ::dlopen(
-      package_prefix() ? (*package_prefix() / "lib/libmpi.so").c_str() : DROVER_MPI_LIBRARY, RTLD_NOW | RTLD_GLOBAL);
+      package_prefix() ? (*package_prefix() / "lib/libmpi.so.40").c_str() : DROVER_MPI_LIBRARY, RTLD_NOW | RTLD_GLOBAL);
   void* const address = library != nullptr ? ::dlsym(library, name) : nullptr;
   if (address != nullptr) return address;
   throw RunError(fmt::format("Open MPI cannot be loaded ({}). Build or install Drover again.", ::dlerror()));

@@ -2,30 +2,21 @@
 
 #include <ATen/ops/zeros.h>
 
-#include "base/error.h"
 #include "device/gpu.h"
 
 namespace drover {
 namespace {
 
-// Neighbouring stages start a send and a receive in opposite orders, so those must be able to run at once.
-void require_concurrent_streams() {
-  for (const char* name : {"CUDA_DEVICE_MAX_CONNECTIONS", "CUDA_LAUNCH_BLOCKING", "NCCL_LAUNCH_ORDER_IMPLICIT"}) {
-    if (const char* value = std::getenv(name); value != nullptr && value == std::string_view("1"))
-      throw InputError({name}, "is 1, with which a pipeline of GPUs would hang", "Unset it");
-  }
-}
-
 // A first message blocks the host and takes memory, which is safe only while nothing else is under way.
-void greet_neighbours(const Ranks& ranks, at::Device device) {
-  const int64_t own = ranks.pipeline.rank();
-  const auto exists = [&](int64_t stage) { return stage >= 0 && stage < ranks.pipeline.size(); };
-  const at::Tensor greeting = at::zeros({1}, at::TensorOptions(device));
-  for (const int64_t way : {1, -1}) {
-    if (exists(own - way)) ranks.stage_link(own - way, own).exchange({}, {{own - way, greeting}}).wait();
-    if (exists(own + way)) ranks.stage_link(own, own + way).exchange({{own + way, greeting}}, {}).wait();
-    gpu_runtime()->wait_for_current_stream();
+void greet_neighbours(const Group& pipeline, at::Device device) {
+  std::vector<Parcel> sends, receives;
+  for (const int64_t peer : {pipeline.rank() - 1, pipeline.rank() + 1}) {
+    if (peer < 0 || peer == pipeline.size()) continue;
+    for (std::vector<Parcel>* parcels : {&sends, &receives})
+      parcels->push_back({peer, at::zeros({1}, at::TensorOptions(device))});
   }
+  pipeline.exchange(std::move(sends), std::move(receives)).wait();
+  gpu_runtime()->wait_for_current_stream();
 }
 
 }  // namespace
@@ -63,7 +54,6 @@ Ranks ranks_on(const Job& job, const Mesh& mesh, const ModelDescription& model, 
       .experts = along({&Axes::replicate, &Axes::shard}, 4, has_other_experts),
       .expert_shard = along({&Axes::shard}, 4, has_same_experts),
       .expert_replicas = along({&Axes::replicate, &Axes::context}, 4, has_same_experts)};
-  ranks.stage_links.fill(ranks.pipeline);
   if (device.is_cpu()) return ranks;
 
   int lane = 0;
@@ -71,12 +61,8 @@ Ranks ranks_on(const Job& job, const Mesh& mesh, const ModelDescription& model, 
     for (Group* group : groups) *group = job.on_gpus(*group, lane++);
   };
   link({&ranks.world, &ranks.shard, &ranks.context, &ranks.tensor, &ranks.replicas, &ranks.key_value_sharers,
-        &ranks.ends});
-  if (mesh.size.pipeline > 1) require_concurrent_streams();
-  // Two stages need only the link up from an even one and that down from an odd one.
-  link({&ranks.stage_links[0], &ranks.stage_links[3]});
-  if (mesh.size.pipeline > 2) link({&ranks.stage_links[1], &ranks.stage_links[2]});
-  greet_neighbours(ranks, device);
+        &ranks.ends, &ranks.pipeline});
+  greet_neighbours(ranks.pipeline, device);
   if (mesh.expert > 1) link({&ranks.experts, &ranks.expert_shard, &ranks.expert_replicas});
   ranks.ends.start_on_gpus_when_awaited();
   return ranks;

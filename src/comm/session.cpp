@@ -63,9 +63,14 @@ class WireSession final : public Session {
     return on_the_wire([&] { return tell_and_hear(outcome); });
   }
 
-  void add_watch(GpuWatch watch) override {
+  void announce_status() override {
     const std::scoped_lock lock(mutex_);
-    gpu_watches_.push_back(std::move(watch));
+    on_the_wire([&] { send_heartbeat(); });
+  }
+
+  void watch_gpu(GpuWatch watch) override {
+    const std::scoped_lock lock(mutex_);
+    gpu_watch_ = std::move(watch);
   }
 
   void finalize() override {
@@ -107,21 +112,21 @@ class WireSession final : public Session {
   [[noreturn]] void end_alone(const std::string& message) {
     log_error(message);
     status_.exit_code = 1;
+    if (gpu_watch_) gpu_watch_->abort();
     ::_exit(1);
   }
 
   // Returns whether to give up.
   bool check_gpus() {
     constexpr double patience = 5;
-    for (const GpuWatch& watch : gpu_watches_) {
-      if (const std::string failure = watch.failure(); !failure.empty())
-        end_alone(fmt::format("rank {}: {}", rank_, failure));
-    }
+    if (!gpu_watch_ || !outcomes_[rank_].empty()) return false;
+    if (const std::string failure = gpu_watch_->failure(); !failure.empty())
+      end_alone(fmt::format("rank {}, {}: {}", rank_, status_.where(), failure));
     const auto has_failed = [](const std::vector<int>& said) {
       return !said.empty() && said.front() > 0 && said.front() < 128;
     };
     if (!since_failure_ && std::ranges::any_of(outcomes_, has_failed)) since_failure_.emplace();
-    return !gpu_watches_.empty() && outcomes_[rank_].empty() && since_failure_ && since_failure_->seconds() > patience;
+    return since_failure_ && since_failure_->seconds() > patience;
   }
 
   bool advance_all() {
@@ -164,7 +169,7 @@ class WireSession final : public Session {
       }
       keep_in_touch();
       if (check_gpus()) {
-        const std::function<void()> give_up = gpu_watches_.front().give_up;
+        const std::function<void()> give_up = gpu_watch_->give_up;
         lock.unlock();
         return give_up();
       }
@@ -190,15 +195,18 @@ class WireSession final : public Session {
   // Ranks watch each other in a ring, so one of them speaks for a rank that is lost.
   int watched() const { return (rank_ + 1) % size_; }
 
+  void send_heartbeat() {
+    send({.status = status_}, (rank_ + size_ - 1) % size_);
+    since_beat_ = {};
+  }
+
   void keep_in_touch() {
     // Time in which this rank was itself stopped, as when a whole job is suspended, says nothing of the other.
     silence_ += std::min(std::exchange(since_contact_, {}).seconds(), 2 * seconds_between_beats);
     read_notices();
     while (!outgoing_.empty() && wire_->is_complete(outgoing_.front().first)) outgoing_.pop_front();
-    if (outgoing_.empty() && since_beat_.seconds() >= seconds_between_beats && outcomes_[rank_].size() < 2) {
-      send({.status = status_}, (rank_ + size_ - 1) % size_);
-      since_beat_ = {};
-    }
+    if (outgoing_.empty() && since_beat_.seconds() >= seconds_between_beats && outcomes_[rank_].size() < 2)
+      send_heartbeat();
     if (outcomes_[watched()].size() < 2) check_watched();
   }
 
@@ -237,7 +245,7 @@ class WireSession final : public Session {
   bool has_told_of_loss_ = false;
   Stopwatch since_contact_;
   Stopwatch since_beat_;
-  std::vector<GpuWatch> gpu_watches_;
+  std::optional<GpuWatch> gpu_watch_;
   std::optional<Stopwatch> since_failure_;
   std::jthread thread_;
 };

@@ -23,13 +23,17 @@ class Session : public Transport {
   // Only after a job in which all ranks succeeded.
   virtual void finalize() = 0;
 
-  // A rank that waits for its GPU hears of nothing. So the session's thread ends the job if `failure` gives a message,
-  // and calls `give_up` once another rank has failed for some seconds.
+  // Sends this rank's status now, and not only with the next heartbeat.
+  virtual void announce_status() = 0;
+
+  // A rank that waits for its GPU hears of nothing. So the session's thread calls `abort` and ends the job if `failure`
+  // gives a message, and calls `give_up` once another rank has failed for some seconds.
   struct GpuWatch {
     std::function<std::string()> failure;
+    std::function<void()> abort;
     std::function<void()> give_up;
   };
-  virtual void add_watch(GpuWatch watch) = 0;
+  virtual void watch_gpu(GpuWatch watch) = 0;
 };
 
 // The session is never destroyed: after a failure, the wire may still be writing to its tensors. `status` must last as

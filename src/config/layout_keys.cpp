@@ -72,7 +72,9 @@ Table layout_keys(Draft& c) {
        "Its ZeRO stage, offloading, `bf16` and `fp16` are applied. Axolotl's stock file names work without the file."},
       {"partition_rules", rule_list(c.partition_rules),
        "Each is `{match: REGEX, placement: shard or replicate}` over whole tensor names. The first that matches wins."},
-      {"ddp_timeout", timeout(c.ddp_timeout), "A rank that shows no sign of life for this long ends the job."},
+      {"ddp_timeout", timeout(c.ddp_timeout),
+       "A rank that shows no sign of life for this long ends the job, and so does a collective on GPUs that takes as "
+       "long."},
   };
 }
 

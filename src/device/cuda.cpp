@@ -51,8 +51,10 @@ class Cuda final : public RuntimeWithNccl {
     return can != 0;
   }
 
-  void pin(void* memory, size_t bytes) const override {
-    C10_CUDA_CHECK(cudaHostRegister(memory, bytes, cudaHostRegisterDefault));
+  bool pin(void* memory, size_t bytes) const override {
+    if (cudaHostRegister(memory, bytes, cudaHostRegisterDefault) == cudaSuccess) return true;
+    cudaGetLastError();  // Or the next launch would report it.
+    return false;
   }
   void unpin(void* memory) const noexcept override { cudaHostUnregister(memory); }
 

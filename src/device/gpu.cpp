@@ -1,7 +1,12 @@
 #include "device/gpu.h"
 
 #include <ATen/DeviceAccelerator.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/AllocatorConfig.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <fmt/format.h>
+
+#include "base/log.h"
 
 namespace drover {
 
@@ -21,6 +26,18 @@ void GpuRuntime::use(int index) const {
   VirtualGuardImpl(at::kCUDA).setDevice({at::kCUDA, static_cast<c10::DeviceIndex>(index)});
 }
 
+void GpuRuntime::settle_allocator() const {
+  if (!c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments()) return;
+  try {
+    at::empty({1}, at::TensorOptions(current()));
+  } catch (const c10::Error& error) {
+    c10::CachingAllocator::setAllocatorSettings("expandable_segments:False");
+    at::empty({1}, at::TensorOptions(current()));  // Throws if they were not the cause.
+    log_note(fmt::format("this GPU has no expandable segments ({}), so its memory may fragment more than planned",
+                         first_line(error)));
+  }
+}
+
 GpuMemory GpuRuntime::memory() const {
   const c10::DeviceIndex index = current().index();
   const auto [free, total] = at::accelerator::getMemoryInfo(index);
@@ -35,6 +52,8 @@ void GpuRuntime::reset_peaks() const {
 }
 
 void GpuRuntime::wait_for_current_stream() const { VirtualGuardImpl(at::kCUDA).getStream(current()).synchronize(); }
+
+std::string first_line(const c10::Error& error) { return error.msg().substr(0, error.msg().find('\n')); }
 
 void GpuRuntime::launch(const kernels::gpu::Kernel& /*kernel*/) const {
   TORCH_CHECK(false, "GpuRuntime::launch: this build has no kernels");

@@ -51,6 +51,8 @@ class Communicator {
   virtual void start(const std::vector<Collective>& calls) = 0;
   // Empty while all is well. Any thread may ask.
   virtual std::string failure() const = 0;
+  // Ends its kernels and frees it, without waiting for other ranks. Any thread may call it, and no call may follow.
+  virtual void abort() noexcept = 0;
 };
 
 // Calls without an index are about the GPU in use.
@@ -61,6 +63,8 @@ class GpuRuntime {
   int count() const;
   at::Device current() const;
   void use(int index) const;
+  // Tries the allocator's expandable segments, which some virtual machines lack, and turns them off if they fail.
+  void settle_allocator() const;
 
   virtual DeviceKind kind() const = 0;
   virtual std::string libraries() const = 0;  // With their versions.
@@ -70,8 +74,8 @@ class GpuRuntime {
   virtual void reset_peaks() const;
   void wait_for_current_stream() const;
 
-  // Host memory that copies can use in the background.
-  virtual void pin(void* memory, size_t bytes) const = 0;
+  // Host memory that copies can use in the background. Returns false if the system refuses that much.
+  virtual bool pin(void* memory, size_t bytes) const = 0;
   virtual void unpin(void* memory) const noexcept = 0;
 
   virtual bool has_kernels() const { return false; }
@@ -82,6 +86,9 @@ class GpuRuntime {
   virtual std::string new_communicator_id() const = 0;
   virtual std::unique_ptr<Communicator> join(const std::string& id, int rank, int size) const = 0;
 };
+
+// ATen's errors go on with advice for Python's users.
+std::string first_line(const c10::Error& error);
 
 // The one that is linked in. Null in a build for CPUs.
 const GpuRuntime* gpu_runtime();

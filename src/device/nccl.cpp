@@ -23,7 +23,7 @@ void check(ncclResult_t result) {
   if (result != ncclSuccess) throw RunError(describe(result));
 }
 
-// It lasts as long as the process, since destroying it would wait for ranks that may have failed.
+// It ends only by abort(), since ncclCommDestroy would wait for ranks that may have failed.
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(const RuntimeWithNccl& runtime, const std::string& id, int rank, int size)
@@ -44,6 +44,8 @@ class NcclCommunicator final : public Communicator {
     ncclCommGetAsyncError(handle_, &state);
     return state == ncclSuccess || state == ncclInProgress ? "" : describe(state);
   }
+
+  void abort() noexcept override { ncclCommAbort(handle_); }
 
  private:
   ncclResult_t queue(const Collective& call) const {

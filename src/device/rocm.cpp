@@ -45,7 +45,11 @@ class Rocm final : public RuntimeWithNccl {
     return can != 0;
   }
 
-  void pin(void* memory, size_t bytes) const override { check(hipHostRegister(memory, bytes, hipHostRegisterDefault)); }
+  bool pin(void* memory, size_t bytes) const override {
+    if (hipHostRegister(memory, bytes, hipHostRegisterDefault) == hipSuccess) return true;
+    static_cast<void>(hipGetLastError());  // Or the next launch would report it.
+    return false;
+  }
   void unpin(void* memory) const noexcept override { static_cast<void>(hipHostUnregister(memory)); }
   void* current_stream() const override { return at::accelerator::getCurrentStream(current().index()).native_handle(); }
 };

@@ -1,7 +1,5 @@
 #include "doctor/checks.h"
 
-#include <cmath>
-
 namespace drover {
 
 Check run_check(std::string name, double tolerance, const std::function<double()>& measure) {
@@ -16,10 +14,16 @@ Check run_check(std::string name, double tolerance, const std::function<double()
   return check;
 }
 
-double error_between(const at::Tensor& actual, const at::Tensor& expected) {
-  const at::Tensor wanted = expected.to(at::kCPU, at::kDouble);
-  const auto error = actual.to(at::kCPU, at::kDouble).sub(wanted).abs().max().item<double>();
-  return std::isnan(error) ? INFINITY : error / std::max(wanted.abs().max().item<double>(), 1e-30);
+std::vector<Check> check_operations(const ops::Backend& backend) {
+  const ops::Operations& operations = *backend.operations;
+  std::vector<Check> checks;
+  for (size_t index = 0; index < (operations.multiplies_in_fp8 ? 1 : ops::trial_count); ++index) {
+    const auto trial = static_cast<ops::Trial>(index);
+    checks.push_back(run_check(
+        name_of(trial), tolerance_of(trial, backend.compute_type, operations.multiplies_in_fp8),
+        [&] { return run_trial(trial, ops::TrialSize::thorough, operations, backend.device, backend.compute_type); }));
+  }
+  return checks;
 }
 
 }  // namespace drover

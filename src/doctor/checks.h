@@ -5,6 +5,7 @@
 
 #include "comm/job.h"
 #include "ops/backend.h"
+#include "ops/trials.h"
 
 namespace drover {
 
@@ -19,7 +20,7 @@ struct Check {
 
 // `measure` returns the error.
 Check run_check(std::string name, double tolerance, const std::function<double()>& measure);
-double error_between(const at::Tensor& actual, const at::Tensor& expected);
+using ops::error_between;
 
 // Of the backend's operations, in its compute type. With fp8, only the products that it changes.
 std::vector<Check> check_operations(const ops::Backend& backend);
@@ -27,5 +28,7 @@ std::vector<Check> check_operations(const ops::Backend& backend);
 Check check_training(const Config& settings);
 // All ranks call it.
 std::vector<Check> check_collectives(const Job& job, at::Device device);
+// Each of NCCL's calls in a communicator of one rank, on the GPU in use.
+Check check_lone_communicator();
 
 }  // namespace drover

@@ -1,5 +1,6 @@
 #include <ATen/ops/arange.h>
 
+#include "comm/gpu_link.h"
 #include "doctor/checks.h"
 #include "plan/mesh.h"
 
@@ -54,6 +55,22 @@ std::vector<Check> check_collectives(const Job& job, at::Device device) {
             group.exchange({{(own + 1) % ranks, values_of(own, count)}}, {{previous, received}}).wait();
             return error_between(received, values_of(previous, count));
           })};
+}
+
+Check check_lone_communicator() {
+  return run_check("NCCL with one rank", 0, [] {
+    using enum Collective::Kind;
+    const GpuRuntime& runtime = *gpu_runtime();
+    const at::Tensor expected = at::arange(1 << 16, at::kFloat), sent = expected.to(runtime.current()),
+                     received = sent.new_zeros(sent.sizes());
+    const GpuLink link(runtime.join(runtime.new_communicator_id(), 0, 1));
+    link.start({.calls = {{send, sent}, {receive, received}}}, nullptr, false)->wait();
+    for (const Collective::Kind kind : {broadcast, reduce, all_reduce, all_gather, reduce_scatter})
+      link.start({.calls = {{kind, received}}}, nullptr, false)->wait();
+    const double error = error_between(received, expected);
+    link.abort();
+    return error;
+  });
 }
 
 }  // namespace drover

@@ -44,30 +44,60 @@ void run_on_unit(Action action, const Unit& unit, Tape& tape, InFlight& batch) {
 }
 
 // Passes the stream, or its gradient, between pipeline stages. A send is waited for only by the next one that way.
+//
+// A send and the receive from the same neighbour that follows it start as one group. The neighbour comes to the two in
+// the opposite order, so on a GPU, which works through a communicator's calls in order, each would wait for the other.
 class StageLinks {
  public:
-  void carry_out(Action action, const Decoder& decoder, InFlight& batch) {
-    const Ranks& ranks = batch.pass.ranks;
-    const int64_t own = ranks.pipeline.rank();
-    const bool with_next = action == Action::send || action == Action::receive_gradient;
-    const int64_t peer = own + (with_next ? 1 : -1);
-    const bool receives = action == Action::receive || action == Action::receive_gradient;
-    if (receives) batch.stream = decoder.empty_stream(batch.pass);
-    std::vector<Parcel> parcels = {{peer, batch.stream}};
-    if (const Routing* routing = batch.pass.routing.get())
-      parcels.push_back({peer, with_next == receives ? routing->probabilities_grad : routing->tally});
-    if (receives) return ranks.stage_link(peer, own).exchange({}, std::move(parcels)).wait();
+  explicit StageLinks(const Decoder& decoder) : decoder_(decoder), pipeline_(decoder.ranks().pipeline) {}
+
+  // `receiver` is the micro-batch of that receive, or null.
+  void send(Action action, InFlight& batch, InFlight* receiver) {
+    std::vector<Parcel> sends = parcels(action, batch);
     batch.stream.reset();
-    Pending& sending = sending_[with_next ? 1 : 0];
+    Pending& sending = sending_[action == Action::send ? 1 : 0];
     sending.wait();
-    sending = ranks.stage_link(own, peer).exchange(std::move(parcels), {});
+    if (receiver == nullptr) {
+      sending = pipeline_.exchange(std::move(sends), {});
+    } else {
+      receiving_ = pipeline_.exchange(std::move(sends), parcels(answer_to(action), *receiver));
+    }
+  }
+
+  void receive(Action action, InFlight& batch) {
+    if (!receiving_) receiving_ = pipeline_.exchange({}, parcels(action, batch));
+    std::exchange(receiving_, std::nullopt)->wait();
   }
 
   void finish() { std::ranges::for_each(sending_, &Pending::wait); }
 
+  static Action answer_to(Action send) { return send == Action::send ? Action::receive_gradient : Action::receive; }
+
  private:
+  // For a receive, it makes the room.
+  std::vector<Parcel> parcels(Action action, InFlight& batch) const {
+    const bool with_next = action == Action::send || action == Action::receive_gradient;
+    const bool receives = action == Action::receive || action == Action::receive_gradient;
+    const int64_t peer = pipeline_.rank() + (with_next ? 1 : -1);
+    if (receives) batch.stream = decoder_.empty_stream(batch.pass);
+    std::vector<Parcel> all = {{peer, batch.stream}};
+    if (const Routing* routing = batch.pass.routing.get())
+      all.push_back({peer, with_next == receives ? routing->probabilities_grad : routing->tally});
+    return all;
+  }
+
+  const Decoder& decoder_;
+  const Group& pipeline_;
   std::array<Pending, 2> sending_;
+  std::optional<Pending> receiving_;
 };
+
+// The receive that is grouped with `send`, which is an element of `schedule`, or null.
+const Instruction* receive_after(const Instruction& send, const Schedule& schedule) {
+  const std::span<const Instruction> rest(&send + 1, schedule.data() + schedule.size());
+  const auto next = std::ranges::find(rest, Cargo::none, &Instruction::cargo);
+  return next != rest.end() && next->action == StageLinks::answer_to(send.action) ? &*next : nullptr;
+}
 
 std::string describe(const Instruction& next, int64_t head) {
   const std::string unit = next.unit == 0      ? "the embedding"
@@ -96,7 +126,11 @@ void Engine::run(const Schedule& schedule, std::span<const MicroBatch> batches,
 
   const auto& units = decoder_.units();
   std::map<int64_t, InFlight> in_flight;
-  StageLinks links;
+  const auto flight_of = [&](int64_t index) -> InFlight& {
+    if (!in_flight.contains(index)) in_flight.emplace(index, InFlight{decoder_.begin_pass(batches[index], dropout)});
+    return in_flight.at(index);
+  };
+  StageLinks links(decoder_);
   for (const Instruction& next : schedule) {
     if (job_.world().size() > 1) job_.now_doing(describe(next, std::ssize(units)));
     const TraceSpan span(SpanKind::phase, phase_of(next, std::ssize(units)), next.unit);
@@ -105,8 +139,7 @@ void Engine::run(const Schedule& schedule, std::span<const MicroBatch> batches,
       store_.transfer(next);
       continue;
     }
-    if (!in_flight.contains(index)) in_flight.emplace(index, InFlight{decoder_.begin_pass(batches[index], dropout)});
-    InFlight& batch = in_flight.at(index);
+    InFlight& batch = flight_of(index);
     batch.pass.cache = cache;
     OffloadedTape& offloaded = batch.offloaded[unit];
     if (cargo == Cargo::activations) {
@@ -115,8 +148,11 @@ void Engine::run(const Schedule& schedule, std::span<const MicroBatch> batches,
       if (action == Action::fetch) offloaded.fetch();
       continue;
     }
-    if (!computes(action)) {
-      links.carry_out(action, decoder_, batch);
+    if (action == Action::send || action == Action::send_gradient) {
+      const Instruction* receive = receive_after(next, schedule);
+      links.send(action, batch, receive != nullptr ? &flight_of(receive->micro_batch) : nullptr);
+    } else if (!computes(action)) {
+      links.receive(action, batch);
     } else if (unit < std::ssize(units)) {
       offloaded.restore(batch.tapes[unit]);
       run_on_unit(action, *units[unit], batch.tapes[unit], batch);

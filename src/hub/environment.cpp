@@ -67,7 +67,7 @@ Environment read_environment() {
   environment.offline = is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE");
   environment.metadata_timeout = seconds_variable("HF_HUB_ETAG_TIMEOUT", environment.metadata_timeout);
   environment.download_timeout = seconds_variable("HF_HUB_DOWNLOAD_TIMEOUT", environment.download_timeout);
-  environment.ca_file = variable({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"});
+  environment.ca_file = variable({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "DROVER_CA_FILE"});
   environment.ca_folder = variable({"SSL_CERT_DIR"});
   return environment;
 }

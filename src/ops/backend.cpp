@@ -3,9 +3,11 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
+#include <torch/headeronly/version.h>
 
 #include "base/files.h"
 #include "base/log.h"
+#include "base/own_files.h"
 #include "kernels/cpu/kernels.h"
 #include "ops/cpu_operations.h"
 #include "ops/gpu_operations.h"
@@ -23,6 +25,13 @@ const GpuRuntime* runtime_for(const Config& config) {
   return config.device == DeviceChoice::automatic || config.device == own ? runtime : nullptr;
 }
 
+// The wheel's launcher starts the build for CPUs beside a PyTorch without CUDA.
+std::string way_to_get(DeviceKind wanted) {
+  if (is_from_wheel() && wanted == DeviceKind::cuda)
+    return fmt::format("Install PyTorch for CUDA with `pip install --force-reinstall torch=={}`", TORCH_VERSION);
+  return fmt::format("Build it with `make {0}` and run build/{0}/bin/drover", name_of(wanted));
+}
+
 InputError missing_device(const Config& config) {
   const DeviceKind wanted = config.device == DeviceChoice::cuda ? DeviceKind::cuda : DeviceKind::rocm;
   const std::string problem = fmt::format("`device` is `{}`, and ", name_of(wanted));
@@ -31,7 +40,7 @@ InputError missing_device(const Config& config) {
             "Check the driver and CUDA_VISIBLE_DEVICES with `drover doctor`, or use `device: cpu`"};
   }
   return {config.place_of("device"), problem + "this build of Drover is not for such GPUs",
-          fmt::format("Build it with `make {0}` and run build/{0}/bin/drover, or use `device: cpu`", name_of(wanted))};
+          way_to_get(wanted) + ", or use `device: cpu`"};
 }
 
 void require_formats(const Config& config, const GpuProperties& gpu) {
@@ -52,7 +61,7 @@ Backend start_cpu(const Config& config, const Machine& machine) {
   if (config.device == DeviceChoice::automatic) {
     if (config.tf32 == Toggle::on) log_note("`tf32` has no effect on a CPU");
     if (std::error_code ignored; gpu_runtime() == nullptr && fs::exists("/dev/nvidia0", ignored))
-      log_note("this machine has a GPU, and this build is for CPUs. `make cuda` builds one that uses it");
+      log_note("this machine has a GPU, and this build is for CPUs. " + way_to_get(DeviceKind::cuda));
   }
   const bool fuses = machine.fuses(config);
   return {.operations = fuses ? make_cpu_operations() : std::make_unique<Operations>(),
@@ -61,7 +70,9 @@ Backend start_cpu(const Config& config, const Machine& machine) {
                           fuses ? kernels::cpu::simd_targets().front() : "plain ATen")};
 }
 
-Backend start_gpu(const Config& config, const Machine& machine, const GpuRuntime& runtime) {
+Backend start_gpu(const Config& config, const Machine& machine, const GpuRuntime& runtime,
+                  std::optional<at::ScalarType> checked_type) {
+  runtime.settle_allocator();
   const GpuProperties gpu = runtime.properties(runtime.current().index());
   const bool tf32 = config.tf32 != Toggle::off && gpu.tf32;
   at::Context& context = at::globalContext();
@@ -70,7 +81,7 @@ Backend start_gpu(const Config& config, const Machine& machine, const GpuRuntime
   context.setAllowFP16ReductionCuBLAS(false);
   return {
       .device = runtime.current(),
-      .operations = config.fused_kernels ? make_gpu_operations(runtime) : std::make_unique<Operations>(),
+      .operations = config.fused_kernels ? make_gpu_operations(runtime, checked_type) : std::make_unique<Operations>(),
       .summary = fmt::format("{}, {}{}, {} kernels", gpu.name, name_of(machine.precision(config)), tf32 ? ", tf32" : "",
                              !config.fused_kernels   ? "plain ATen"
                              : runtime.has_kernels() ? "fused"
@@ -97,6 +108,7 @@ bool has_device(const Config& config) {
 Machine local_cpu(const Config& config) {
   return {.fast_bf16 = kernels::cpu::has_fast_bf16(),
           .generates_bf16_code = kernels::cpu::uses_onednn(),
+          .loads_gpu_libraries = gpu_runtime() != nullptr,
           .threads = config.threads.value_or(at::get_num_threads())};
 }
 
@@ -112,17 +124,22 @@ Machine local_machine(const Config& config) {
   return machine;
 }
 
-Backend start_backend(const Config& config) {
+Backend start_backend(const Config& config, SelfChecks self_checks) {
   use_arena_for_tensors();
   apply_thread_count(config);
   // Only one of the two oneDNNs in the process may run; kernels/cpu/CMakeLists.txt says why.
   at::globalContext().setUserEnabledMkldnn(false);
   const Machine machine = local_machine(config);
-  Backend backend =
-      machine.device == DeviceKind::cpu ? start_cpu(config, machine) : start_gpu(config, machine, *gpu_runtime());
-  backend.compute_type =
+  const at::ScalarType type =
       std::array{at::kFloat, at::kBFloat16, at::kHalf}[static_cast<size_t>(machine.precision(config))];
-  if (config.profile_step) backend.operations = traced(std::move(backend.operations));
+  const bool on_cpu = machine.device == DeviceKind::cpu;
+  Backend backend = on_cpu ? start_cpu(config, machine)
+                           : start_gpu(config, machine, *gpu_runtime(),
+                                       self_checks == SelfChecks::on ? std::optional(type) : std::nullopt);
+  backend.compute_type = type;
+  if (config.profile_step)
+    backend.operations =
+        traced(std::move(backend.operations), on_cpu && machine.fuses(config) ? "drover_cpu" : "reference");
   backend.operations->multiplies_in_fp8 = config.fp8;
   if (config.fp8) backend.summary += ", fp8 products";
   return backend;

@@ -17,8 +17,11 @@ struct Backend {
   std::string summary;  // What was chosen, for the log.
 };
 
+// Whether each of our GPU kernels is compared with its reference at its first use, and replaced by it if they differ.
+enum class SelfChecks { on, off };
+
 // Also sets the process's threads and allocator.
-Backend start_backend(const Config& config);
+Backend start_backend(const Config& config, SelfChecks self_checks = SelfChecks::on);
 
 // False if `device` names a kind of GPU that this build or this machine lacks.
 bool has_device(const Config& config);

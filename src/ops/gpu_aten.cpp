@@ -5,6 +5,7 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/linalg_vector_norm.h>
 
+#include "base/trace.h"
 #include "ops/gpu_operations.h"
 #include "ops/upload.h"
 
@@ -23,7 +24,8 @@ at::Tensor padded_rows(const at::Tensor& values) {
 at::Tensor stacked(const std::vector<at::Tensor>& matrices) {
   constexpr int64_t alignment = 8;  // 16 bytes
   const at::Tensor& first = matrices.front();
-  if (matrices.size() < 2 || first.scalar_type() != at::kBFloat16) return {};
+  constexpr size_t most_groups = 1023;
+  if (matrices.size() < 2 || matrices.size() > most_groups || first.scalar_type() != at::kBFloat16) return {};
   const int64_t spacing = matrices[1].storage_offset() - first.storage_offset();
   for (int64_t offset = first.storage_offset(); const at::Tensor& matrix : matrices) {
     if (!matrix.is_alias_of(first) || matrix.storage_offset() != std::exchange(offset, offset + spacing)) return {};
@@ -37,6 +39,7 @@ at::Tensor stacked(const std::vector<at::Tensor>& matrices) {
 
 void AtenGpuOperations::product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& out,
                                 const ProductOptions& options) const {
+  trace_kernel("aten_gpu");
   at::Tensor result = out;
   const int keep = options.accumulate ? 1 : 0;
   if (out.scalar_type() != a.scalar_type()) {
@@ -52,6 +55,7 @@ void AtenGpuOperations::product(const at::Tensor& a, const at::Tensor& b, const 
 
 void AtenGpuOperations::scaled_product(const Fp8Matrix& a, const Fp8Matrix& b, const at::Tensor& out,
                                        const ProductOptions& options) const {
+  trace_kernel("scaled_mm");
   const at::Tensor result = at::_scaled_mm(padded_rows(a.values), padded_rows(b.values.t()).t(),
                                            a.scale.mul(options.scale), b.scale, {}, {}, out.scalar_type())
                                 .narrow(0, 0, out.size(0))
@@ -64,6 +68,7 @@ void AtenGpuOperations::grouped_product(const at::Tensor& a, const std::vector<a
                                         const std::vector<int32_t>& ends, const at::Tensor& out) const {
   const at::Tensor all = has_grouped_products_ ? stacked(matrices) : at::Tensor();
   if (!all.defined()) return Operations::grouped_product(a, matrices, ends, out);
+  trace_kernel("grouped_mm");
   out.copy_(at::_grouped_mm(a.contiguous(), all, upload(ends, a.device())));
 }
 
@@ -80,6 +85,7 @@ void AtenGpuOperations::attention_backward(const Attention& attention, const at:
 
 // A GPU sums as a tree, which does not drift.
 void AtenGpuOperations::add_sum_of_squares(const at::Tensor& x, const at::Tensor& total) const {
+  trace_kernel("aten_gpu");
   const at::Tensor norm = at::linalg_vector_norm(x);
   total.addcmul_(norm, norm);
 }

@@ -9,11 +9,15 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/zeros.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 
 #include "base/log.h"
+#include "base/trace.h"
+#include "device/gpu.h"
+#include "ops/trials.h"
 #include "ops/upload.h"
 
 namespace drover::ops {
@@ -157,37 +161,61 @@ at::Tensor trial(const Operations& form, const Attention& like) {
   return at::cat({results.to(at::kFloat), log_sum_exp}, 1);
 }
 
-bool works(const Operations& form, const Attention& like) {
+// Why `form` cannot be used, or nothing if it can. A GPU that is out of memory or has faulted says nothing of the form,
+// so those errors pass.
+std::optional<std::string> objection_to(const Operations& form, const Attention& like) {
+  constexpr double tolerance = 0.02;
+  const at::Tensor expected = trial(Operations(), like);
   try {
-    const at::Tensor expected = trial(Operations(), like);
-    return trial(form, like).sub_(expected).abs_().max().item<float>() < 0.02 * expected.abs().max().item<float>();
-  } catch (const c10::Error&) {
-    return false;
+    const double error = error_between(trial(form, like), expected);
+    if (error <= tolerance) return std::nullopt;
+    return fmt::format("it differs from the plain form by {:.1e}", error);
+  } catch (const c10::OutOfMemoryError&) {
+    throw;
+  } catch (const c10::AcceleratorError&) {
+    throw;
+  } catch (const c10::Error& error) {
+    return first_line(error);
   }
+}
+
+const Flash flash;
+const MemoryEfficient efficient;
+const Operations plain;
+constexpr AttentionForms::Form plain_form{&plain, "reference"};
+
+AttentionForms::Form choose(const Attention& attention, bool is_special) {
+  const std::string subject = attention.window > 0 ? "attention within a window" : "attention";
+  if (is_special) {
+    log_note(subject + " runs the banded plain form, since ATen's have no soft cap and draw other dropout masks");
+    return plain_form;
+  }
+  const std::optional<std::string> not_flash =
+      attention.q.scalar_type() == at::kFloat ? "it has no fp32" : objection_to(flash, attention);
+  if (!not_flash) {
+    log_note(subject + " runs ATen's flash form");
+    return {&flash, "flash_attention"};
+  }
+  const std::optional<std::string> not_efficient = objection_to(efficient, attention);
+  if (!not_efficient) {
+    log_note(fmt::format("{} runs ATen's memory-efficient form (not flash: {})", subject, *not_flash));
+    return {&efficient, "efficient_attention"};
+  }
+  log_note(
+      fmt::format("{} runs the banded plain form, since neither of ATen's works here (flash: {}; memory-efficient: {})",
+                  subject, *not_flash, *not_efficient));
+  return plain_form;
 }
 
 }  // namespace
 
 const Operations& AttentionForms::best_for(const Attention& attention) {
-  static const Flash flash;
-  static const MemoryEfficient efficient;
-  static const Operations plain;
   if (attention.q.numel() == 0) return plain;
   const bool is_special = attention.dropout.probability > 0 || attention.cap > 0;
-  const Operations*& form = chosen_[{attention.q.scalar_type(), attention.head_size, attention.window > 0, is_special}];
-  if (form != nullptr) return *form;
-  form = &plain;
-  std::string name = is_special ? "the banded plain form, since ATen's have no soft cap and draw other dropout masks"
-                                : "the banded plain form, since neither of ATen's works here";
-  if (!is_special && works(flash, attention)) {
-    form = &flash;
-    name = "ATen's flash form";
-  } else if (!is_special && works(efficient, attention)) {
-    form = &efficient;
-    name = "ATen's memory-efficient form";
-  }
-  log_note(std::string(attention.window > 0 ? "attention within a window" : "attention") + " runs " + name);
-  return *form;
+  Form& form = chosen_[{attention.q.scalar_type(), attention.head_size, attention.window > 0, is_special}];
+  if (form.operations == nullptr) form = choose(attention, is_special);
+  trace_kernel(form.kernel);
+  return *form.operations;
 }
 
 }  // namespace drover::ops

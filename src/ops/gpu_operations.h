@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "device/gpu.h"
 #include "ops/gpu_attention.h"
@@ -29,7 +30,7 @@ class AtenGpuOperations : public Operations {
   mutable AttentionForms attention_forms_;
 };
 
-// For the GPU in use.
-std::unique_ptr<Operations> make_gpu_operations(const GpuRuntime& runtime);
+// For the GPU in use. With `checked_type`, each of our kernels is tried on matrices of that type at its first use.
+std::unique_ptr<Operations> make_gpu_operations(const GpuRuntime& runtime, std::optional<at::ScalarType> checked_type);
 
 }  // namespace drover::ops

@@ -22,6 +22,7 @@ class Survey {
         shape.tokens += samples.length(index);
         shape.targets += options.targets_prompts ? samples.length(index) : samples.targets(index);
         shape.longest_document = std::max(shape.longest_document, samples.longest_document(index));
+        shape.documents += options.has_pairs ? 2 : 1;
         if (options.repeats_prompts) shape.distinct_tokens += samples.length(index) - samples.repeated(index);
       }
     }
@@ -32,7 +33,8 @@ class Survey {
     for (const int64_t row : rows) {
       sums.push_back({sums.back().tokens + rows_[row].tokens, sums.back().targets + rows_[row].targets, 0,
                       std::max(sums.back().longest_document, rows_[row].longest_document), 0,
-                      sums.back().distinct_tokens + rows_[row].distinct_tokens});
+                      sums.back().distinct_tokens + rows_[row].distinct_tokens,
+                      sums.back().documents + rows_[row].documents});
     }
     for (auto& [size, largest] : largest_) {
       largest.longest_document = std::max(largest.longest_document, sums.back().longest_document);
@@ -44,6 +46,7 @@ class Survey {
         largest.targets = std::max(largest.targets, targets);
         largest.distinct_tokens =
             std::max(largest.distinct_tokens, through_last.distinct_tokens - sums[first].distinct_tokens);
+        largest.documents = std::max(largest.documents, through_last.documents - sums[first].documents);
         largest.head_chunk = std::max(largest.head_chunk, head_chunk_tokens(targets, options_.vocabulary));
       }
     }
@@ -82,6 +85,7 @@ BatchOptions batch_options(const Config& config, int64_t ranks, int64_t vocabula
   BatchOptions options{.sizes = micro_batch_sizes(rows, ranks, config.micro_batch_size),
                        .vocabulary = vocabulary,
                        .starts_anywhere = ranks > 1,
+                       .packs = config.sample_packing,
                        .has_pairs = config.data_kind() == DataKind::pairs,
                        .targets_prompts = config.rl == RlKind::orpo,
                        .repeats_prompts = repeats_prompts(config)};
@@ -119,7 +123,7 @@ void raise_shapes(const BatchShapes& more, BatchShapes& shapes) {
     if (raised.distinct_tokens + shape.distinct_tokens > 0)
       raised.distinct_tokens = std::max(computed(raised), computed(shape));
     for (const auto field : {&BatchShape::tokens, &BatchShape::targets, &BatchShape::head_chunk,
-                             &BatchShape::longest_document, &BatchShape::rows}) {
+                             &BatchShape::longest_document, &BatchShape::rows, &BatchShape::documents}) {
       raised.*field = std::max(raised.*field, shape.*field);
     }
   }
@@ -127,6 +131,7 @@ void raise_shapes(const BatchShapes& more, BatchShapes& shapes) {
 
 BatchShapes full_row_shapes(int64_t sequence_len, const BatchOptions& options) {
   constexpr int64_t most_tokens = std::numeric_limits<int32_t>::max();  // Keeps the plan's sums from overflowing.
+  constexpr int64_t assumed_document_tokens = 64;  // On average, in a packed row whose samples are not known yet.
   const int64_t prompt = std::min(sequence_len, most_tokens);
   const int64_t document = std::min(prompt + std::min(options.new_tokens, most_tokens), most_tokens);
   const int64_t length = std::min((options.has_pairs ? 2 : 1) * document, most_tokens);
@@ -135,8 +140,16 @@ BatchShapes full_row_shapes(int64_t sequence_len, const BatchOptions& options) {
     const int64_t rows = std::min(size, most_tokens / length);
     const int64_t targets = rows * (options.new_tokens > 0 ? std::min(options.new_tokens, length) : length);
     const int64_t repeats = rows - prompts_among(rows, options.group, options.starts_anywhere);
-    shapes[size] = {rows * length, targets, head_chunk_tokens(targets, options.vocabulary),
-                    document,      rows,    options.repeats_prompts ? rows * length - repeats * (prompt - 1) : 0};
+    const int64_t documents_in_row = options.packs       ? divide_rounding_up(length, assumed_document_tokens)
+                                     : options.has_pairs ? 2
+                                                         : 1;
+    shapes[size] = {.tokens = rows * length,
+                    .targets = targets,
+                    .head_chunk = head_chunk_tokens(targets, options.vocabulary),
+                    .longest_document = document,
+                    .rows = rows,
+                    .distinct_tokens = options.repeats_prompts ? rows * length - repeats * (prompt - 1) : 0,
+                    .documents = rows * documents_in_row};
   }
   return shapes;
 }

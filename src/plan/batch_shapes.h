@@ -18,6 +18,7 @@ struct BatchShape {
   int64_t longest_document = 0;
   int64_t rows = 0;
   int64_t distinct_tokens = 0;  // Without repeated prompts; 0 where no prompt repeats.
+  int64_t documents = 0;
 };
 
 using BatchShapes = std::map<int64_t, BatchShape>;  // By micro-batch size.
@@ -26,6 +27,7 @@ struct BatchOptions {
   std::vector<int64_t> sizes;
   int64_t vocabulary = 0;
   bool starts_anywhere = false;  // With several ranks, a micro-batch may start at any row of a step.
+  bool packs = false;
   bool has_pairs = false;
   bool targets_prompts = false;  // Tokens may be targets whatever their labels.
   bool repeats_prompts = false;

@@ -107,7 +107,7 @@ int64_t program_bytes(const Workload& work, const Machine& machine, const Choice
   if (machine.device != DeviceKind::cpu) return bytes;
   const int64_t attention = 4 * (5 * machine.threads + 2) * batch.longest_document * work.model.head_size;
   // A build for GPUs loads their libraries on a CPU too.
-  constexpr int64_t idle_libraries = 224 * mebibyte * DROVER_LINKS_GPU_LIBRARIES;
+  const int64_t idle_libraries = machine.loads_gpu_libraries ? 304 * mebibyte : 0;
   const bool generates_code =
       machine.generates_bf16_code && machine.precision(work.config) == Precision::bf16 && machine.fuses(work.config);
   return bytes + machine.threads * for_each_thread + attention + idle_libraries +
@@ -118,7 +118,7 @@ int64_t program_bytes(const Workload& work, const Machine& machine, const Choice
 int64_t collective_bytes(const Mesh& mesh, const Config& config) {
   if (mesh.ranks() == 1) return 0;
   const Axes& size = mesh.size;
-  int64_t communicators = 1 + (size.pipeline > 2 ? 5 : size.pipeline > 1 ? 3 : 0) + (mesh.expert > 1 ? 3 : 0);
+  int64_t communicators = 1 + (size.pipeline > 1 ? 2 : 0) + (mesh.expert > 1 ? 3 : 0);
   for (const int64_t members : {size.shard, size.context, size.tensor, size.replicate * size.context})
     communicators += members > 1 ? 1 : 0;
   const int64_t muon_ranks = config.optimizer == OptimizerKind::muon ? mesh.ranks() / size.pipeline : 1;

@@ -128,6 +128,15 @@ class Counter {
     return {std::max(decoded, dropped + rest), std::max(decoded, 2 * dropped + rest)};
   }
 
+  // FlashAttention's backward pass sums the queries' gradient in fp32, with 128 further rows for each document. This is
+  // what that takes beyond an fp32 copy of the queries.
+  int64_t flash_workspace(int64_t heads, const Counter& attended) const {
+    if (!arithmetic_.on_gpu || !is_narrow()) return 0;
+    const int64_t padded_size = model_.head_size > 192 ? 256 : 32 * divide_rounding_up(model_.head_size, 32);
+    const int64_t rows = std::max(batch_.tokens, attended.batch_.tokens) + 128 * batch_.documents;
+    return 4 * rows * heads * (padded_size + 1) - wide(model_.query_width());
+  }
+
   UnitBytes attention(int64_t block) const {
     const LinearBytes input = linear(block, model_.names.query_key_value);
     const LinearBytes output = linear(block, {model_.names.attention_output});
@@ -140,9 +149,11 @@ class Counter {
     constexpr int64_t queries_per_band = 128;
     const int64_t band = 4 * model_.heads * batch_.longest_document * (queries_per_band + model_.head_size);
     const int64_t banded = band * (model_.attention_dropout > 0 ? 10 : 3) + 3 * wide(model_.query_width());
-    // ATen's forms have neither our dropout nor a cap. They copy their operands and results, with keys for each head.
-    const bool is_banded =
-        !arithmetic_.fused || (arithmetic_.on_gpu && (model_.attention_dropout > 0 || model_.attention_cap > 0));
+    // ATen's forms have neither our dropout nor a cap, and take heads in multiples of 16 bytes. They copy their
+    // operands and results, with keys for each head.
+    const bool suits_aten = model_.attention_dropout == 0 && model_.attention_cap == 0 &&
+                            model_.head_size * arithmetic_.element_bytes % 16 == 0;
+    const bool is_banded = !arithmetic_.fused || (arithmetic_.on_gpu && !suits_aten);
     const int64_t scores = is_banded            ? banded
                            : arithmetic_.on_gpu ? 7 * narrow(model_.query_width()) + wide(model_.query_width())
                                                 : 0;
@@ -154,7 +165,7 @@ class Counter {
     const int64_t keys = copied.narrow(key_heads * model_.head_size);
     const int64_t beside = std::max(scores, mesh_.context > 1 ? queries : 0);
     const int64_t attending = 2 * queries + 2 * keys + beside;
-    const int64_t deriving = 4 * queries + 4 * keys + beside;
+    const int64_t deriving = 4 * queries + 4 * keys + beside + (is_banded ? 0 : flash_workspace(heads, copied));
     return {saved,
             std::max(projected + input.forward, saved + normed_copy + std::max(attending, result + output.forward)),
             normed_copy + projected + std::max(mixed + std::max(deriving, output.backward), result + input.backward)};

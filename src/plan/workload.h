@@ -61,7 +61,8 @@ struct Machine {
   DeviceKind device = DeviceKind::cpu;
   bool fast_bf16 = false;
   bool generates_bf16_code = false;  // For each shape of product.
-  int64_t threads = 1;               // Of each rank.
+  bool loads_gpu_libraries = false;
+  int64_t threads = 1;  // Of each rank.
   int64_t ranks = 1;
   int64_t hosts = 1;
   int64_t ranks_per_host = 1;           // The most.

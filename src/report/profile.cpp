@@ -13,6 +13,7 @@ namespace {
 
 struct Total {
   std::string_view name;
+  std::string_view kernel;
   int64_t calls = 0;
   double seconds = 0;
   int64_t peak_bytes = 0;
@@ -23,8 +24,10 @@ std::vector<Total> totals_of(const Trace& trace, SpanKind kind) {
   std::vector<Total> totals;
   for (const Trace::Event& event : trace.events()) {
     if (event.kind != kind) continue;
-    auto total = std::ranges::find(totals, event.name, &Total::name);
-    if (total == totals.end()) total = totals.insert(total, {event.name});
+    const std::string_view kernel = event.kernel != nullptr ? event.kernel : "";
+    auto total =
+        std::ranges::find_if(totals, [&](const Total& it) { return it.name == event.name && it.kernel == kernel; });
+    if (total == totals.end()) total = totals.insert(total, {event.name, kernel});
     ++total->calls;
     total->seconds += kind == SpanKind::phase ? event.seconds : event.own_seconds;
     total->peak_bytes = std::max(total->peak_bytes, event.peak_bytes);
@@ -41,6 +44,7 @@ std::string chrome_trace(const Trace& trace, int64_t rank) {
   for (const Trace::Event& event : trace.events()) {
     Json details = Json::object();
     if (event.unit >= 0) details["unit"] = event.unit;
+    if (event.kernel != nullptr) details["kernel"] = event.kernel;
     if (event.kind == SpanKind::phase) details["peak_tensor_bytes"] = event.peak_bytes;
     events.push_back({{"ph", "X"},
                       {"pid", rank},
@@ -66,9 +70,9 @@ std::string profile_table(const Trace& trace, double seconds) {
   };
   Total rest{.name = "all else", .seconds = seconds};
   for (const SpanKind kind : {SpanKind::wait, SpanKind::operation}) {
-    add_heading(kind == SpanKind::wait ? "Waiting for" : "Operation", "");
+    add_heading(kind == SpanKind::wait ? "Waiting for" : "Operation", kind == SpanKind::wait ? "" : "  Kernel");
     for (const Total& total : totals_of(trace, kind)) {
-      add_line(total);
+      add_line(total, total.kernel.empty() ? "" : fmt::format("  {}", total.kernel));
       rest.seconds -= total.seconds;
     }
   }

@@ -1,7 +1,10 @@
 // The lower tier in host memory. It pins one region itself, since LibTorch would round each request up to a power of
 // two.
 #include <ATen/ops/empty.h>
+#include <fmt/format.h>
 
+#include "base/log.h"
+#include "base/words.h"
 #include "device/gpu.h"
 #include "device/side_stream.h"
 #include "store/extents.h"
@@ -11,15 +14,31 @@ namespace drover {
 namespace {
 
 constexpr int64_t alignment = 256;
+constexpr int64_t mebibyte = int64_t{1} << 20;
+
+// As much of `wanted` bytes as the system will pin. It is one region, since a copy may not span two.
+at::Tensor pinned_region(int64_t wanted) {
+  at::Tensor region = at::empty({wanted}, at::kByte);
+  while (region.numel() > 0 && !gpu_runtime()->pin(region.data_ptr(), region.nbytes())) {
+    const int64_t fewer = region.numel() / 2;
+    region.reset();
+    region = at::empty({fewer >= mebibyte ? fewer : 0}, at::kByte);
+  }
+  if (region.numel() < wanted) {
+    log_warning(fmt::format("the system pinned {} of the {} of host memory for offloading, so copies will be slower",
+                            format_bytes(region.numel()), format_bytes(wanted)));
+  }
+  return region;
+}
 
 class HostTier final : public LowerTier {
  public:
-  explicit HostTier(int64_t expected_bytes) : pinned_(at::empty({expected_bytes + (1 << 20)}, at::kByte)) {
-    gpu_runtime()->pin(pinned_.data_ptr(), pinned_.nbytes());
-  }
+  explicit HostTier(int64_t expected_bytes) : pinned_(pinned_region(expected_bytes + mebibyte)) {}
   HostTier(const HostTier&) = delete;
   HostTier& operator=(const HostTier&) = delete;
-  ~HostTier() override { gpu_runtime()->unpin(pinned_.data_ptr()); }
+  ~HostTier() override {
+    if (pinned_.numel() > 0) gpu_runtime()->unpin(pinned_.data_ptr());
+  }
 
   std::unique_ptr<Shelf> reserve(int64_t bytes) override { return std::make_unique<HostShelf>(*this, bytes); }
 

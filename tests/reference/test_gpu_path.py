@@ -1,6 +1,7 @@
 """The GPU path, on a stand-in whose tensors cannot be read or mixed with the host's. `--stand-in` runs far more."""
 
 import json
+import re
 
 import pytest
 import test_alignment_layouts as alignment_layouts
@@ -89,7 +90,8 @@ def test_a_step_waits_for_the_device_once(job, stand_in, more):
     ("lacks", "changes", "form"),
     [
         ("", {}, "ATen's flash form"),
-        ("", {"head_dim": 14}, "ATen's memory-efficient form"),
+        ("flash", {}, "ATen's memory-efficient form (not flash: not built)"),
+        ("", {"head_dim": 14}, "the banded plain form, since neither of ATen's works here (flash: no kernel has heads"),
         ("flash efficient", {}, "the banded plain form, since neither"),
         ("", {"attention_dropout": 0.1}, "the banded plain form, since ATen's have no"),
     ],
@@ -101,6 +103,55 @@ def test_the_best_form_of_attention_is_taken_and_named(job, stand_in, lacks, cha
     run, expected = job.train(**settings), job.train(**settings, device="cpu")
     assert run.stderr.count(f"attention runs {form}") == 1
     assert_equal(read_tensors(run.output), read_tensors(expected.output), 0.05)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("memory", "The GPU ran out of memory"), ("device", "illegal memory access")]
+)
+def test_a_fault_in_the_trial_of_attention_ends_the_run(job, stand_in, fault, words):
+    stand_in(faults=fault)
+    write_model(job.model, "llama_biased")
+    assert words in job.train(bf16=True, code=1).stderr
+
+
+KERNELS = ["dropout and sums", "rotary positions", "activations", "activations", "norms", "norms", "cross-entropy"]
+KERNELS += ["attention to a cache", "dequantising", "AdamW", "8-bit AdamW"]
+
+
+@pytest.mark.parametrize(("index", "name"), list(enumerate(KERNELS)))
+def test_a_wrong_kernel_is_named_and_replaced_by_its_reference(job, stand_in, index, name):
+    stand_in(breaks=index)
+    settings = alignment_layouts.settings_for(job, "grpo") | FRESH_LORA | {"adapter": "qlora"}
+    settings["max_steps"] = 1 if "8-bit" in name else 2  # A code of its moments may round either way.
+    settings |= {"optimizer": "adamw_8bit" if "8-bit" in name else "adamw", "adam_epsilon": 1e-2, "learning_rate": 0.01}
+    run, expected = job.train(**settings), job.train(**settings, device="cpu")
+    assert re.findall(r"the kernel for (.*) differs from its reference", run.stderr) == [name]
+    assert_equal(read_tensors(run.output), read_tensors(expected.output))
+
+
+def test_a_wrong_kernel_on_another_rank_is_reported_and_fails_doctor(job, drover, stand_in):
+    write_model(job.model, "llama")
+    result = train_on_two_ranks(drover, job.config(), f"STAND_IN_BREAKS={KERNELS.index('norms')}")
+    assert result.stderr.count("warning: on GPU 1, the kernel for norms differs") == 1
+    stand_in(gpus=1, breaks=KERNELS.index("norms"), lacks="bf16 fp8")
+    assert "FAILED fp32  norms" in drover("doctor", code=1).stdout
+
+
+@pytest.mark.parametrize("pins", [0, 1_100_000])
+def test_offloading_goes_on_where_the_system_pins_less(job, stand_in, pins):
+    write_model(job.model, "llama", intermediate_size=400)
+    settings = TEN_ADAMW_STEPS | OFFLOADED | {"max_steps": 2}
+    expected = job.train(**settings)
+    stand_in(pins=pins)
+    run = job.train(**settings)
+    assert "the system pinned" in run.stderr and "the system pinned" not in expected.stderr
+    assert_identical_runs(run, expected)
+
+
+def test_a_gpu_without_expandable_segments_does_without(job, stand_in):
+    stand_in(lacks="expandable")
+    write_model(job.model, "llama")
+    assert "has no expandable segments (CUDA driver error: operation not supported)" in job.train().stderr
 
 
 def test_a_stream_that_is_made_ahead_has_the_same_rows_and_resumes(job):
@@ -129,7 +180,8 @@ def test_missing_devices_are_refused_and_can_be_planned_for(job, stand_in):
     stand_in(gpus=0)
     assert "no such GPU is visible" in job.refusal(device="cuda")
     assert "CPU" in job.train().stderr
-    assert "allowance for the GPU's context" in job.run("plan", device="cuda").stdout
+    plan = job.run("plan", device="cuda").stdout
+    assert "allowance for the GPU's context" in plan and "no GPU has run Drover yet" in plan
 
 
 def test_an_allocation_that_fails_prints_the_plan_beside_what_was_used(job, stand_in):
@@ -149,21 +201,45 @@ def test_the_plan_covers_the_tensors_without_its_allowances(job, family, more):
     assert 0.98 <= tensors / job.train(**settings).column("peak_memory_bytes")[0] <= 1.3
 
 
+def test_the_plan_covers_flash_attentions_rows_for_each_document(job):
+    """Here they are most of the memory."""
+    write_model(job.model, "llama_biased")
+    settings = PACKED | {"bf16": True, "datasets": job.dataset([{"input_ids": [3, 4], "labels": [3, 4]}] * 96)}
+    plan = job.plan(**settings)
+    used = job.train(**settings).column("peak_memory_bytes")[0]
+    assert used > 48 * 128 * 6 * 32 * 4 and 0.98 <= (plan["peak_memory_bytes"] - plan["allowance_bytes"]) / used <= 1.1
+
+
+def train_on_two_ranks(drover, config, variable_of_the_second, code=0):
+    first = [drover.programs / "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 1, drover.program]
+    launcher = [*first, "train", config, ":", "-n", 1, "env", variable_of_the_second]
+    return drover("train", config, launcher=launcher, code=code)
+
+
+def aborted_communicators(job):
+    """Of each communicator, the ranks that aborted it."""
+    return [{file.name for file in place.glob("aborted-*")} for place in job.folder.glob("stand-in-*")]
+
+
 def test_a_failed_rank_ends_those_that_wait_for_their_gpu(job, drover):
     write_model(job.model, "llama")
     config = job.config(tensor_parallel_size=2, max_steps=3)
-    first = [
-        drover.programs / "mpirun",
-        "--allow-run-as-root",
-        "--oversubscribe",
-        "-n",
-        1,
-        drover.program,
-        "train",
-        config,
-    ]
-    result = drover("train", config, launcher=[*first, ":", "-n", 1, "env", "STAND_IN_MEMORY=700000"], code=1)
+    result = train_on_two_ranks(drover, config, "STAND_IN_MEMORY=700000", code=1)
     assert "rank 1: The GPU ran out of memory" in result.stderr
+
+
+def test_a_collective_that_hangs_is_aborted_after_the_timeout(job, drover):
+    write_model(job.model, "llama")
+    config = job.config(tensor_parallel_size=2, max_steps=1000, ddp_timeout=3)
+    message = train_on_two_ranks(drover, config, "STAND_IN_STALLS_AT=60", code=1).stderr
+    assert re.search(r"error: rank \d, at step \d+, while .*: a collective has not ended .* \(`ddp_timeout`\)", message)
+    assert any(aborted_communicators(job))
+
+
+def test_a_job_frees_its_communicators_before_it_exits(job):
+    write_model(job.model, "llama")
+    job.train(*flags("tensor2"))
+    assert aborted_communicators(job) == [{"aborted-0", "aborted-1"}] * 2
 
 
 def checks_of(result):
@@ -175,7 +251,7 @@ def test_doctor_passes_every_kernel_on_teams_of_threads(drover, stand_in):
     stand_in(gpus=1, team=3)
     report, checks = checks_of(drover("doctor", "--json"))
     assert report["passed"] and {check["precision"] for check in checks} == {"fp32", "bf16", "fp16", "fp8"}
-    assert {"attention", "8-bit AdamW", "training steps"} <= {check["name"] for check in checks}
+    assert {"attention", "8-bit AdamW", "training steps", "NCCL with one rank"} <= {check["name"] for check in checks}
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
@@ -192,10 +268,17 @@ def test_doctor_fails_a_device_that_fails(drover, stand_in):
     assert "FAILED fp32  products" in result.stdout and "ok     fp32  AdamW" in result.stdout
 
 
-def test_a_pipeline_refuses_streams_that_take_turns(job, monkeypatch):
-    monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1")
-    write_model(job.model, "llama")
-    assert "CUDA_DEVICE_MAX_CONNECTIONS: is 1" in job.train(*flags("pipeline2"), code=2).stderr
+@pytest.mark.parametrize(
+    ("model", "layout", "micro_batch_size"),
+    [("gpt2", "pipeline4", 1), ("gpt2", "pipeline4", 3), ("gpt2", "pipeline3", 6), ("mixtral", "shard2 pipeline2", 1)],
+)
+def test_a_pipeline_needs_no_two_collectives_to_run_at_once(job, stand_in, model, layout, micro_batch_size):
+    """NCCL does not promise that they will. The micro-batches are more than the stages, fewer, and one."""
+    stand_in(serial=1)
+    settings = layout_tests.settings_for(job, model) | {"optimizer": "sgd", "learning_rate": 0.1, "max_steps": 2}
+    settings |= {"micro_batch_size": micro_batch_size, "ddp_timeout": 30}
+    expected = job.train(**settings, device="cpu")
+    layout_tests.assert_same_numbers(job.train(*flags(layout), **settings, device="cuda"), expected, 1e-4)
 
 
 @pytest.mark.parametrize(

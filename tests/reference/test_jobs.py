@@ -287,7 +287,8 @@ def test_under_another_launcher_a_lost_rank_is_named_by_its_neighbour(job, endle
     # As when mpirun has lost rank 1, but without its half second until SIGKILL.
     os.kill(ranks[1], signal.SIGSTOP)
     os.kill(ranks[0], signal.SIGTERM)
-    wait_for(process, "Rank 1 seems to have died at step ")
+    message = wait_for(process, "Rank 1 seems to have died ")
+    assert "died at step " in message
     os.kill(ranks[1], signal.SIGKILL)
     assert process.wait() != 0
 

@@ -315,6 +315,15 @@ def test_a_reward_command_that_fails_stops_the_run_with_a_checkpoint(job, fault)
     assert_identical_runs(job.train(**settings, output_dir=failed.output), whole)
 
 
+@pytest.mark.parametrize("own", ["/own", ""])
+def test_a_reward_command_has_the_users_library_path_and_not_the_wheels(job, own):
+    write_policy(job.model)
+    script = 'echo "${LD_LIBRARY_PATH-unset}" > path; while read line; do echo 1; done'
+    settings = settings_of(job, "grpo", GRPO | {"rewards": [{"command": ["sh", "-c", script]}]}, max_steps=1)
+    job.drover("train", job.config(**settings), env={"LD_LIBRARY_PATH": "/torch", "DROVER_OUTER_LIBRARY_PATH": own})
+    assert (job.folder / "path").read_text() == f"{own or 'unset'}\n"
+
+
 def test_what_a_rollout_cannot_do_is_refused_before_it_starts(job):
     write_policy(job.model, "gpt2")
     for options, words in [

@@ -4,6 +4,7 @@
 #include <ATen/ops/constant_pad_nd.h>
 
 #include "ops/operations.h"
+#include "tensors.h"
 
 namespace drover::stand_in {
 namespace {
@@ -29,16 +30,45 @@ class Arguments {
 // [tokens, heads x size], from [..., heads, size].
 at::Tensor flat(const at::Tensor& x) { return x.reshape({-1, x.size(-2) * x.size(-1)}).contiguous(); }
 
+// The kernels load 16 bytes at a time.
+void require_alignment(const at::Tensor& x) {
+  TORCH_CHECK(x.storage_offset() * x.element_size() % 16 == 0, "the data is not aligned to 16 bytes");
+  for (int64_t dimension = 0; dimension < x.dim(); ++dimension) {
+    TORCH_CHECK(x.size(dimension) == 1 || x.stride(dimension) == 1 || x.stride(dimension) * x.element_size() % 16 == 0,
+                "the strides ", x.strides(), " are not multiples of 16 bytes");
+  }
+}
+
+void raise_fault() {
+  const char* const fault = std::getenv("STAND_IN_FAULTS");
+  if (fault == nullptr) return;
+  TORCH_CHECK_WITH(OutOfMemoryError, fault != std::string_view("memory"), "The stand-in is out of memory");
+  constexpr int illegal_address = 700;
+  throw c10::AcceleratorError({__func__, __FILE__, __LINE__}, illegal_address, "an illegal memory access");
+}
+
+// What FlashAttention's backward pass allocates beside its results: the keys' and values' gradients for each query
+// head, and fp32 sums with 128 further rows for each document.
+int64_t flash_workspace(const at::Tensor& query, const at::Tensor& key, int64_t documents) {
+  const int64_t size = query.size(-1), padded_size = size > 192 ? 256 : (size + 31) / 32 * 32;
+  const int64_t expanded = query.size(1) != key.size(1) ? 2 * static_cast<int64_t>(query.nbytes()) : 0;
+  return expanded + 4 * (query.size(0) + 128 * documents) * query.size(1) * (padded_size + 1);
+}
+
 struct Problem {
   Problem(const Arguments& given, bool is_flash) : query(given.tensor("query")), key(given.tensor("key")) {
-    const char* const lacking = std::getenv("STAND_IN_LACKS");
-    TORCH_CHECK(lacking == nullptr ||
-                    std::string_view(lacking).find(is_flash ? "flash" : "efficient") == std::string_view::npos,
-                "not built");
-    TORCH_CHECK(query.dim() == (is_flash ? 3 : 4) && query.stride(-1) == 1 && given["dropout_p"].toDouble() == 0);
+    TORCH_CHECK(!lacks(is_flash ? "flash" : "efficient"), "not built");
+    if (is_flash) raise_fault();
+    TORCH_CHECK(query.dim() == (is_flash ? 3 : 4) && given["dropout_p"].toDouble() == 0);
+    for (const at::Tensor& operand : {query, key, given.tensor("value")}) {
+      TORCH_CHECK(operand.stride(-1) == 1 && operand.scalar_type() == query.scalar_type());
+      TORCH_CHECK(operand.size(-1) * operand.element_size() % 16 == 0, "no kernel has heads of ", operand.size(-1));
+      require_alignment(operand);
+    }
     int64_t window = 0;
     if (is_flash) {
-      TORCH_CHECK(query.scalar_type() != at::kFloat && query.size(-1) % 8 == 0 && given["is_causal"].toBool());
+      TORCH_CHECK(query.scalar_type() != at::kFloat && query.size(-1) <= 256 && given["is_causal"].toBool());
+      TORCH_CHECK(query.size(1) % key.size(1) == 0 && given.tensor("cum_seq_q").scalar_type() == at::kInt);
       const at::Tensor ends = given.tensor("cum_seq_q");
       starts.assign(ends.data_ptr<int32_t>(), ends.data_ptr<int32_t>() + ends.numel());
       TORCH_CHECK(ends.diff().max().item<int64_t>() <= given.number("max_q", 0));
@@ -87,6 +117,10 @@ Results derive(const Arguments& given, bool is_flash) {
   ops::Operations().attention_backward(attention, flat(given.tensor("out")),
                                        (is_flash ? sums : sums[0]).narrow(1, 0, tokens).t().contiguous(),
                                        flat(given.tensor(is_flash ? "grad_out" : "grad_out_")), gradients);
+  if (is_flash) {
+    take_workspace(flash_workspace(problem.query, problem.key, std::ssize(problem.starts) - 1) +
+                   static_cast<int64_t>(problem.query.nbytes() + 2 * problem.key.nbytes()));
+  }
   Results results = {gradients.q.view(problem.query.sizes()), gradients.k.view(problem.key.sizes()),
                      gradients.v.view(problem.key.sizes())};
   if (!is_flash) results.emplace_back(at::Tensor());
@@ -97,7 +131,7 @@ at::Tensor wide(const at::Tensor& x) { return x.to(at::kFloat); }
 
 Results multiply_into_fp32(const Arguments& given) {
   const at::Tensor out = given.tensor("out"), a = given.tensor("mat1"), b = given.tensor("mat2");
-  TORCH_CHECK(out.scalar_type() == at::kFloat && a.scalar_type() == b.scalar_type() &&
+  TORCH_CHECK(out.scalar_type() == at::kFloat && a.scalar_type() == b.scalar_type() && a.element_size() == 2 &&
               out.is_same(given.tensor("self")));
   return {out.addmm_(wide(a), wide(b), given["beta"].toScalar(), given["alpha"].toScalar())};
 }
@@ -115,8 +149,10 @@ Results multiply_scaled(const Arguments& given) {
 
 Results multiply_groups(const Arguments& given) {
   const at::Tensor a = given.tensor("self"), b = given.tensor("mat2"), ends = given.tensor("offs");
-  TORCH_CHECK(a.scalar_type() == at::kBFloat16 && ends.numel() == b.size(0) && a.stride(0) % 8 == 0 &&
-              b.stride(0) % 8 == 0 && b.stride(1) * b.stride(2) % 8 == 0);
+  TORCH_CHECK(a.scalar_type() == at::kBFloat16 && b.scalar_type() == at::kBFloat16 && ends.scalar_type() == at::kInt);
+  TORCH_CHECK(ends.numel() == b.size(0) && b.size(0) < 1024 && (b.stride(1) == 1 || b.stride(2) == 1));
+  require_alignment(a);
+  require_alignment(b);
   std::vector<at::Tensor> parts;
   for (int64_t first = 0; const int32_t end : std::span(ends.data_ptr<int32_t>(), ends.numel()))
     parts.push_back(wide(a.slice(0, std::exchange(first, end), end)).mm(wide(b[std::ssize(parts)])));

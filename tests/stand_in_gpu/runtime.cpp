@@ -1,8 +1,17 @@
 // A GPU runtime that runs on the CPU, so that all of the GPU path but device/cuda* and device/nccl.cpp is tested.
 //
-// STAND_IN_GPUS is their number (8), STAND_IN_TEAM the threads that share a kernel's task (1), and STAND_IN_LACKS names
-// what they do not have, among: bf16, tf32, fp8, kernels, flash, efficient.
-#include <barrier>
+// Its variables, after STAND_IN_:
+//   GPUS       their number (8)
+//   TEAM       the threads that share a kernel's task (1)
+//   LACKS      what they do not have, among: bf16, tf32, fp8, kernels, flash, efficient, expandable
+//   BREAKS     the index in `Kernel` of one that leaves out its last task
+//   PINS       the most bytes that can be pinned
+//   FAULTS     `memory` or `device`: the error that flash attention raises
+//   SERIAL     if set, a rank does its collectives one at a time, whatever their streams
+//   STALLS_AT  the number of the collective that never ends
+#include <c10/core/AllocatorConfig.h>
+#include <pthread.h>
+
 #include <numeric>
 #include <thread>
 
@@ -17,12 +26,26 @@ namespace {
 std::string variable(const char* name, const char* unset) {
   return std::getenv(name) != nullptr ? std::getenv(name) : unset;
 }
-bool has(const char* feature) { return variable("STAND_IN_LACKS", "").find(feature) == std::string::npos; }
+bool has(const char* feature) { return !stand_in::lacks(feature); }
+
+// std::barrier yields while it waits, which takes minutes beside a busy process.
+class Barrier {
+ public:
+  explicit Barrier(size_t threads) { ::pthread_barrier_init(&barrier_, nullptr, threads); }
+  Barrier(const Barrier&) = delete;
+  Barrier& operator=(const Barrier&) = delete;
+  ~Barrier() { ::pthread_barrier_destroy(&barrier_); }
+
+  void arrive_and_wait() { ::pthread_barrier_wait(&barrier_); }
+
+ private:
+  pthread_barrier_t barrier_{};
+};
 
 struct Team {
   int own;
   std::vector<float>& values;
-  std::barrier<>& barrier;
+  Barrier& barrier;
 
   int rank() const { return own; }
   int size() const { return static_cast<int>(values.size()); }
@@ -45,6 +68,7 @@ class StandIn final : public GpuRuntime {
   StandIn() {
     stand_in::register_streams(std::stoi(variable("STAND_IN_GPUS", "8")));
     stand_in::intercept_operators();
+    c10::CachingAllocator::setAllocatorSettings("expandable_segments:True");
   }
 
   DeviceKind kind() const override { return DeviceKind::cuda; }
@@ -57,7 +81,9 @@ class StandIn final : public GpuRuntime {
     return {total_bytes, total_bytes, 0, stand_in::peak_bytes(), stand_in::peak_bytes()};
   }
   void reset_peaks() const override {}
-  void pin(void* /*memory*/, size_t /*bytes*/) const override {}
+  bool pin(void* /*memory*/, size_t bytes) const override {
+    return bytes <= std::stoull(variable("STAND_IN_PINS", "-1"));
+  }
   void unpin(void* /*memory*/) const noexcept override {}
 
   bool has_kernels() const override { return has("kernels"); }
@@ -66,11 +92,12 @@ class StandIn final : public GpuRuntime {
   void launch(const kernels::gpu::Kernel& kernel) const override {
     stand_in::count_work();
     std::vector<float> values(std::stoi(variable("STAND_IN_TEAM", "1")));
-    std::barrier barrier(std::ssize(values));
+    Barrier barrier(values.size());
+    const int64_t left_out = std::to_string(kernel.work.index()) == variable("STAND_IN_BREAKS", "") ? 1 : 0;
     const auto run = [&](int rank) {
       std::visit(
           [&](const auto& work) {
-            for (int64_t task = 0; task < work.tasks(); ++task) work(Team{rank, values, barrier}, task);
+            for (int64_t task = 0; task < work.tasks() - left_out; ++task) work(Team{rank, values, barrier}, task);
           },
           kernel.work);
     };

@@ -47,6 +47,11 @@ class Streams final : public c10::impl::DeviceGuardImplInterface {
   void destroyEvent(void* event, c10::DeviceIndex /*device*/) const noexcept override {
     delete static_cast<Backlog*>(event);
   }
+  bool queryEvent(void* event) const override {
+    return std::ranges::all_of(*static_cast<Backlog*>(event), [](const std::shared_future<void>& work) {
+      return work.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    });
+  }
   void block(void* event, const c10::Stream& stream) const override {
     Backlog& backlog = backlogs_[stream.id()];
     std::ranges::copy(*static_cast<Backlog*>(event), std::back_inserter(backlog));
@@ -62,13 +67,14 @@ class Streams final : public c10::impl::DeviceGuardImplInterface {
     });
     backlog = {task.get_future().share()};
     std::thread(std::move(task)).detach();
+    if (std::getenv("STAND_IN_SERIAL") != nullptr) backlog.front().wait();
   }
   bool is_busy() const { return current_ != 0 && !backlogs_[current_].empty(); }
 
   int gpus = 0;
 
  private:
-  mutable at::Device device_{at::kCUDA, 0};
+  static inline thread_local at::Device device_{at::kCUDA, 0};
   mutable c10::StreamId current_ = 0;
   mutable c10::StreamId last_ = 0;
   mutable std::map<c10::StreamId, Backlog> backlogs_;
@@ -101,7 +107,7 @@ class FileCommunicator final : public Communicator {
                            : call.kind == reduce                          ? is_root
                                                                           : call.kind != send;
         // Each sums in the order of the ranks, its own part too, so that all get the same bits.
-        if (peer == rank_ && !adds) continue;
+        if (peer == rank_ && !adds && call.kind != send && call.kind != receive) continue;
         if (gives)
           sends.push_back({next_file(rank_, peer, 's'), call.kind == all_gather       ? part(rank_)
                                                         : call.kind == reduce_scatter ? part(peer)
@@ -115,10 +121,16 @@ class FileCommunicator final : public Communicator {
       }
     }
     count_work();
-    streams().queue([sends, receives] { carry(sends, receives); });
+    static int64_t started = 0;
+    const char* const stalls_at = std::getenv("STAND_IN_STALLS_AT");
+    const bool stalls = stalls_at != nullptr && ++started == std::stoll(stalls_at);
+    streams().queue([sends, receives, stalls] {
+      stalls ? std::this_thread::sleep_for(std::chrono::hours(1)) : carry(sends, receives);
+    });
   }
 
   std::string failure() const override { return ""; }
+  void abort() noexcept override { std::ofstream(place_ / fmt::format("aborted-{}", rank_)).flush(); }
 
  private:
   struct Message {

@@ -1,6 +1,7 @@
 #include "tensors.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/AllocatorConfig.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/library.h>
 
@@ -23,6 +24,8 @@ c10::Storage new_storage(int64_t bytes, at::Device device) {
   static const char* const limit = std::getenv("STAND_IN_MEMORY");
   TORCH_CHECK_WITH(OutOfMemoryError, limit == nullptr || counts.bytes + bytes <= std::stoll(limit),
                    "The stand-in is out of memory");
+  TORCH_CHECK(!lacks("expandable") || !c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments(),
+              "CUDA driver error: operation not supported");
   counts.peak_bytes = std::max(counts.peak_bytes, counts.bytes += bytes);
   const auto release = [](void* size) {
     counts.bytes -= *static_cast<int64_t*>(size);
@@ -149,6 +152,13 @@ void intercept_operators() {
 const at::Tensor& hidden(const at::Tensor& tensor) { return impl_of(tensor).inner; }
 
 void count_work() { counts.has_queued_work = true; }
+
+void take_workspace(int64_t bytes) { new_storage(bytes, at::kCUDA); }
+
+bool lacks(std::string_view feature) {
+  const char* const lacking = std::getenv("STAND_IN_LACKS");
+  return lacking != nullptr && std::string_view(lacking).find(feature) != std::string_view::npos;
+}
 
 int64_t peak_bytes() { return counts.peak_bytes; }
 

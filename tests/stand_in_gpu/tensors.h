@@ -18,6 +18,12 @@ const at::Tensor& hidden(const at::Tensor& tensor);
 // each prints a line.
 void count_work();
 
+// Counts memory that an operator holds only while it runs.
+void take_workspace(int64_t bytes);
+
+// Whether STAND_IN_LACKS names it.
+bool lacks(std::string_view feature);
+
 // What STAND_IN_MEMORY limits, in bytes.
 int64_t peak_bytes();
 
