@@ -3,10 +3,20 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/drover
 environment = $(CACHE)/envs/$(1)-$(firstword $(shell scripts/merge-env.sh $(2) | cksum))
 
 PRESET ?= release
-BUILD_SPEC := environment.yml $(if $(filter cuda,$(PRESET)),environment-cuda.yml)
+BUILD_SPEC := environment.yml $(wildcard environment-$(PRESET).yml)
 TEST_SPEC ?= tests/environment.yml
-BUILD_ENV := $(call environment,$(if $(filter cuda,$(PRESET)),cuda,build),$(BUILD_SPEC))
+BUILD_ENV := $(call environment,$(or $(filter cuda wheel,$(PRESET)),build),$(BUILD_SPEC))
 TEST_ENV := $(call environment,test,$(TEST_SPEC))
+# The PyTorch release that the wheel is built against, and requires.
+TORCH_VERSION ?= $(or $(DROVER_TORCH_VERSION),$(shell sed -n 's/^default-torch = "\(.*\)"/\1/p' pyproject.toml))
+export DROVER_TORCH_VERSION := $(TORCH_VERSION)
+ifeq ($(PRESET),wheel)
+WHEEL_PARTS := $(CACHE)/envs/torch-$(TORCH_VERSION)-$(firstword $(shell cksum < scripts/ensure-wheel-parts.sh))
+WHEEL_HOST ?= $(CACHE)/envs/host-$(TORCH_VERSION)
+override OPTIONS += -DDROVER_WHEEL_PARTS=$(WHEEL_PARTS)
+# Packages are then chosen for the oldest system that the wheel runs on.
+export CONDA_OVERRIDE_GLIBC := 2.28
+endif
 # TORCH is a LibTorch in place of the environment's, and OPTIONS are for CMake, such as -DDROVER_WITH_MPI=OFF.
 CMAKE_OPTIONS := $(strip $(if $(TORCH),-DDROVER_TORCH=$(abspath $(TORCH))) $(OPTIONS))
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
@@ -25,7 +35,8 @@ export CCACHE_BASEDIR := $(CURDIR)
 # The compiler finds its environment's headers unasked, so commands alone do not tell two environments apart.
 export CCACHE_NAMESPACE := $(notdir $(BUILD_ENV))
 
-.PHONY: build cuda rocm install package demo test test-gpu fuzz lint format bench bench-data bench-memory docs configure build-env test-env
+.PHONY: build cuda rocm install package wheel wheel-files gpu-kit check-cuda demo test test-wheel test-gpu fuzz lint \
+  format bench bench-data bench-memory docs configure build-env test-env
 
 build: configure
 	$(CMAKE) --build --preset $(PRESET) --parallel $(JOBS)
@@ -44,6 +55,31 @@ install:
 
 package: build
 	@scripts/package.sh $(BUILD_DIR) "$(BUILD_ENV)" $(BUILD_DIR)/channel
+
+ifneq ($(PRESET),wheel)
+wheel wheel-files gpu-kit check-cuda test-wheel:
+	$(MAKE) --no-print-directory $@ PRESET=wheel
+else
+# The wheel's native files, in build/wheel/native. The build hook of pyproject.toml asks for them.
+wheel-files: build
+	rm -rf $(BUILD_DIR)/native
+	$(CMAKE) --install $(BUILD_DIR) --prefix $(CURDIR)/$(BUILD_DIR)/native --strip > $(BUILD_DIR)/install.log
+
+wheel: build-env
+	rm -f dist/drover-*.whl
+	$(BUILD_ENV)/bin/python -m build --wheel --no-isolation
+
+gpu-kit: wheel-files
+	$(BUILD_ENV)/bin/python scripts/make_gpu_kit.py $(BUILD_DIR)/native $(WHEEL_PARTS) dist/gpu-kit
+
+check-cuda: configure
+	$(CMAKE) --build --preset $(PRESET) --parallel $(JOBS) --target drover_gpu_runtime
+
+test-wheel: wheel gpu-kit
+	$(BUILD_ENV)/bin/python -m venv $(WHEEL_HOST)
+	$(WHEEL_HOST)/bin/pip install --quiet torch==$(TORCH_VERSION) --requirement tests/wheel/requirements.txt
+	PYTHONPATH=dist/gpu-kit/site $(WHEEL_HOST)/bin/python -m pytest -p pytest_timeout tests/wheel $(ARGS)
+endif
 
 demo: build
 	@examples/demo.sh "$(DROVER_BIN)/drover"
@@ -65,7 +101,8 @@ test-gpu:
 else
 test-gpu: build test-env
 	"$(DROVER_BIN)/drover" doctor --device $(PRESET)
-	$(PYTHON) -m pytest --numprocesses $(TEST_JOBS) --on-gpu $(GPU_TESTS:%=tests/reference/test_%.py) $(ARGS)
+	$(PYTHON) -m pytest --numprocesses $(TEST_JOBS) --on-gpu $(if $(filter cuda,$(PRESET)),--full-size tests/gpu) \
+	  $(GPU_TESTS:%=tests/reference/test_%.py) $(ARGS)
 	$(if $(filter cuda,$(PRESET)),$(MAKE) --no-print-directory test-env TEST_SPEC="$(PEER_SPEC)")
 	$(PEER_PYTHON) bench/compare.py --drover "$(DROVER_BIN)/drover" --gpu --precision bf16 --peers eager compiled --steps 12
 endif
@@ -85,7 +122,7 @@ lint: configure test-env
 	$(PYTHON) scripts/check_folder_order.py
 	$(TEST_ENV)/bin/ruff check .
 	$(TEST_ENV)/bin/ruff format --check .
-	$(TEST_ENV)/bin/mypy scripts bench src examples/reward_command.py
+	$(TEST_ENV)/bin/mypy scripts bench gpu_kit python src examples/reward_command.py
 	$(PYTHON) scripts/cached_tidy.py $(TEST_ENV)/bin/clang-tidy $(BUILD_DIR) $(CACHE)/tidy --jobs $(JOBS)
 
 format: test-env
@@ -119,6 +156,7 @@ configure: build-env
 
 build-env:
 	@scripts/ensure-env.sh "$(BUILD_ENV)" $(BUILD_SPEC)
+	@$(if $(WHEEL_PARTS),scripts/ensure-wheel-parts.sh "$(WHEEL_PARTS)" "$(BUILD_ENV)/bin/python" $(TORCH_VERSION))
 
 test-env:
 	@scripts/ensure-env.sh "$(TEST_ENV)" $(TEST_SPEC)

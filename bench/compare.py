@@ -41,6 +41,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     usual = ["bf16", "fp32"] if cpu_has_bf16() else ["fp32"]  # PyTorch's emulated bf16 is no fair peer.
     parser.add_argument("--drover", type=Path, default="build/release/bin/drover", help="the program")
+    parser.add_argument("--other-drover", type=Path, help="a second one to run as a peer, such as the wheel's")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="what to run")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="the forms of transformers")
     parser.add_argument("--model", help="a folder or Hub id to run in place of each workload's model")
@@ -105,15 +106,15 @@ def prepare(workload: str, options: argparse.Namespace, folder: Path) -> dict[st
         "weight_decay": 0.0,
         "max_grad_norm": 1.0,
         "threads": options.threads,
-        "device": "auto" if options.gpu else "cpu",
+        "device": "cuda" if options.gpu else "cpu",
     }
 
 
 def trainers(workload: str, options: argparse.Namespace) -> dict[str, list[str]]:
     peers = [name for name in options.peers if name != "eager-experts" or workload.startswith("mixtral")]
-    return {"Drover": [str(options.drover.resolve()), "train"]} | {
-        f"transformers, {name}": PEERS[name] for name in peers
-    }
+    programs = {"Drover": options.drover, "the other Drover": options.other_drover}
+    ours = {name: [str(program.resolve()), "train"] for name, program in programs.items() if program}
+    return ours | {f"transformers, {name}": PEERS[name] for name in peers}
 
 
 def vector_peak(precision: str, options: argparse.Namespace) -> list[float]:
@@ -144,9 +145,10 @@ def compare(workload: str, precision: str, options: argparse.Namespace, folder: 
     commands = trainers(workload, options)
     runs: dict[str, list[Measurement]] = {name: [] for name in commands}
     peaks = []
+    measures_peak = not options.gpu and options.drover.resolve().with_name("peak").exists()
     for _ in range(options.rounds):
         for name, command in commands.items():
-            peaks += [] if options.gpu else [vector_peak(precision, options)]
+            peaks += [vector_peak(precision, options)] if measures_peak else []
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 runs[name].append(measure(command, settings, Path(scratch), options.time_limit))
     label = f"{workload}, {precision}"

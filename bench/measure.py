@@ -1,15 +1,17 @@
 """Runs one trainer in a process of its own, and measures it from outside."""
 
+import contextlib
 import json
 import os
 import signal
 import statistics
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import psutil
 import yaml
 
 POLL_SECONDS = 0.02
@@ -33,11 +35,28 @@ def finished_steps(metrics: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in whole_lines]
 
 
-def measure(command: list[str], settings: dict[str, Any], folder: Path, time_limit: float) -> Measurement:
-    """Runs `command CONFIG` with its files in the empty `folder`."""
-    config, log, metrics = folder / "config.yaml", folder / "log.txt", folder / "out/metrics.jsonl"
+def summarise(steps: list[dict[str, Any]], warm_steps: int, seconds: float) -> Measurement:
+    """What the lines of metrics.jsonl tell. The first `warm_steps` are not in the speed, unless they are all."""
+    timed = steps[warm_steps:] or steps
+    speed = statistics.median(step["tokens"] / step["step_time"] for step in timed)
+    gflops = statistics.median(1000 * step.get("tflops_per_device", 0) for step in timed)
+    peak = steps[-1].get("peak_memory_bytes", 0)
+    return Measurement(len(steps), False, seconds, speed, peak, None, steps[0]["loss"], gflops or None)
+
+
+def write_config(settings: dict[str, Any], folder: Path) -> tuple[Path, Path]:
+    """The config of a run that keeps its files in `folder`, and the metrics.jsonl that it will write."""
+    config, metrics = folder / "config.yaml", folder / "out/metrics.jsonl"
     places = {"output_dir": str(metrics.parent), "dataset_prepared_path": str(folder / "prepared")}
     config.write_text(yaml.safe_dump(settings | places))
+    return config, metrics
+
+
+def measure(
+    command: list[str], settings: dict[str, Any], folder: Path, time_limit: float, warm_steps: int = 1
+) -> Measurement:
+    """Runs `command CONFIG` with its files in the empty `folder`."""
+    (config, metrics), log = write_config(settings, folder), folder / "log.txt"
     environment = os.environ | {"OMP_NUM_THREADS": str(settings["threads"])}
 
     start = time.monotonic()
@@ -50,7 +69,9 @@ def measure(command: list[str], settings: dict[str, Any], folder: Path, time_lim
         time.sleep(POLL_SECONDS)
         elapsed = time.monotonic() - start
         if elapsed > time_limit:
-            os.kill(child.pid, signal.SIGKILL)
+            for process in [*psutil.Process(child.pid).children(recursive=True), child]:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process.pid, signal.SIGKILL)
             stopped = True
         ended, status, usage = os.wait4(child.pid, 0 if stopped else os.WNOHANG)
         if ended:
@@ -65,17 +86,16 @@ def measure(command: list[str], settings: dict[str, Any], folder: Path, time_lim
     if not metrics.exists():
         raise SystemExit(f"{' '.join(command)} had not begun to train after {elapsed:.0f} s: raise --time-limit")
     steps = finished_steps(metrics)
-    if steps:
-        speed = statistics.median(step["tokens"] / step["step_time"] for step in steps[1:] or steps)
-    else:
-        speed = settings["micro_batch_size"] * settings["sequence_len"] / (elapsed - loading_seconds)
-    peak = steps[-1]["peak_memory_bytes"] if steps and settings.get("device") == "auto" else usage.ru_maxrss * 1024
     if not steps:
-        return Measurement(0, stopped, elapsed, speed, peak, None, None)
-    gflops = statistics.median(1000 * step.get("tflops_per_device", 0) for step in steps[1:] or steps)
-    start_seconds = first_step_seconds and first_step_seconds - steps[0]["step_time"]
-    return Measurement(
-        len(steps), stopped, elapsed, speed, peak, first_step_seconds, steps[0]["loss"], gflops or None, start_seconds
+        speed = settings["micro_batch_size"] * settings["sequence_len"] / (elapsed - loading_seconds)
+        return Measurement(0, stopped, elapsed, speed, usage.ru_maxrss * 1024, None, None)
+    run = summarise(steps, warm_steps, elapsed)
+    return replace(
+        run,
+        stopped=stopped,
+        peak_bytes=run.peak_bytes if settings.get("device") == "cuda" else usage.ru_maxrss * 1024,
+        first_step_seconds=first_step_seconds,
+        start_seconds=first_step_seconds and first_step_seconds - steps[0]["step_time"],
     )
 
 

@@ -8,6 +8,7 @@ from alignment import REWARDS, prompts, write_policy
 from bitsandbytes import functional
 from experts import write_expert_adapter
 from layouts import flags
+from nf4 import plain_nf4
 from parity import (
     FRESH_LORA,
     GRADIENT_STEP,
@@ -39,6 +40,12 @@ def through_nf4(weight):
     coarse, state.absmax = state.state2.code[state.absmax.long()], nearest
     assert (coarse != state.state2.code[nearest.long()]).float().mean() < 0.05
     return functional.dequantize_4bit(codes, state)
+
+
+@pytest.mark.parametrize("shape", [(301, 60), (192, 128)])
+def test_the_gpu_kits_nf4_is_that_of_bitsandbytes(shape):
+    weight = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    assert_equal({"weight": plain_nf4(weight)}, {"weight": through_nf4(weight)}, 1e-6)
 
 
 def through_int8(weight):

@@ -64,13 +64,15 @@ def tiny_config(family, **changes):
     return AutoConfig.for_model(**FAMILIES[family] | changes)
 
 
-def tiny_model(family, **changes):
+def tiny_model(family, std=0.15, **changes):
     """Has no weight so small, or so near its usual start, that leaving it out would not show."""
     model = AutoModelForCausalLM.from_config(tiny_config(family, **changes), attn_implementation="eager")
     generator = torch.Generator().manual_seed(1)
     for name, parameter in model.named_parameters():
         is_gain = parameter.ndim == 1 and name.endswith("weight") and "gemma" not in family
-        torch.nn.init.normal_(parameter, mean=float(is_gain), std=0.15, generator=generator)
+        torch.nn.init.normal_(
+            parameter, mean=float(is_gain), std=std if parameter.ndim > 1 else 0.15, generator=generator
+        )
     return model
 
 
@@ -84,12 +86,12 @@ def with_adapter(model, **changes):
     return get_peft_model(model, LoraConfig(**options | changes, fan_in_fan_out=model.config.model_type == "gpt2"))
 
 
-def write_adapter(folder, base, **changes):
+def write_adapter(folder, base, std=0.15, **changes):
     """An adapter for the model in `base`, with a B that is not zero."""
     model = with_adapter(load_model(base), **changes)
     generator = torch.Generator().manual_seed(2)
     for parameter in trainable(model).values():
-        torch.nn.init.normal_(parameter, std=0.15, generator=generator)
+        torch.nn.init.normal_(parameter, std=std, generator=generator)
     model.save_pretrained(folder)
     return folder
 

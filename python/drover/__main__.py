@@ -1,0 +1,3 @@
+from drover.launcher import main
+
+main()
