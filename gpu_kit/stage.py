@@ -19,7 +19,11 @@ Outcome = Literal["passed", "failed", "skipped"]
 
 def markdown_table(rows: list[dict[str, Any]]) -> str:
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    lines: list[list[Any]] = [columns, ["---"] * len(columns), *([row.get(column) for column in columns] for row in rows)]
+    lines: list[list[Any]] = [
+        columns,
+        ["---"] * len(columns),
+        *([row.get(column) for column in columns] for row in rows),
+    ]
     cells = (["" if cell is None else str(cell).replace("|", "\\|") for cell in line] for line in lines)
     return "".join(f"| {' | '.join(line)} |\n" for line in cells)
 
@@ -41,7 +45,9 @@ class Stage:
     def seconds_left(self) -> float:
         return float(self.options.seconds - (time.monotonic() - self.started))
 
-    def command(self, *words: Any, limit: float | None = None, variables: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+    def command(
+        self, *words: Any, limit: float | None = None, variables: dict[str, str] | None = None
+    ) -> subprocess.CompletedProcess[str]:
         """At `limit` or at the stage's deadline, it is killed with its children, and has the code 124."""
         arguments = list(map(str, words))
         with subprocess.Popen(

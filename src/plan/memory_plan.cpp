@@ -107,7 +107,7 @@ int64_t program_bytes(const Workload& work, const Machine& machine, const Choice
   if (machine.device != DeviceKind::cpu) return bytes;
   const int64_t attention = 4 * (5 * machine.threads + 2) * batch.longest_document * work.model.head_size;
   // A build for GPUs loads their libraries on a CPU too.
-  const int64_t idle_libraries = machine.loads_gpu_libraries ? 304 * mebibyte : 0;
+  const int64_t idle_libraries = machine.loads_gpu_libraries ? 320 * mebibyte : 0;
   const bool generates_code =
       machine.generates_bf16_code && machine.precision(work.config) == Precision::bf16 && machine.fuses(work.config);
   return bytes + machine.threads * for_each_thread + attention + idle_libraries +
