@@ -1,5 +1,8 @@
 #include "api/process.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "base/error.h"
 #include "base/log.h"
 
@@ -18,6 +21,14 @@ Job& own_job() {
 }
 
 bool has_program = false;
+
+// A file that is opened later would take a closed descriptor's number, and the log would be written into it. Each is
+// opened against its direction, so that using it fails as before.
+[[gnu::constructor]] void occupy_closed_standard_descriptors() {
+  for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(descriptor, F_GETFD) < 0) ::open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
 
 }  // namespace
 

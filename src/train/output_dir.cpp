@@ -37,6 +37,45 @@ InputError refusal(const fs::path& folder, const Place& place, std::string_view 
   return {place, fmt::format("the output folder {} {}", folder.string(), problem), remedy};
 }
 
+// The files and folders on this machine that the run reads, as far as the config names them.
+std::vector<fs::path> inputs_of(const Config& config) {
+  std::vector<fs::path> inputs;
+  for (const auto* list :
+       {&config.datasets, &config.test_datasets, &config.pretraining_dataset, &config.trl.ptx_datasets}) {
+    for (const DatasetConfig& dataset : *list) {
+      inputs.emplace_back(dataset.path);
+      for (const std::string& file : dataset.data_files)
+        inputs.push_back(fs::path(dataset.path) / dataset.data_dir.value_or("") / file);
+    }
+  }
+  if (fs::path(config.file).filename() != settings_file_name) inputs.emplace_back(config.file);
+  return inputs;
+}
+
+// These hold with --overwrite too, which is only for what a run wrote.
+void check_spares_others_files(const Config& config, const fs::path& folder, const Place& place) {
+  std::error_code absent;
+  for (const RewardConfig& reward : config.trl.rewards) {
+    if (reward.kind == RewardConfig::Kind::model && fs::equivalent(folder, reward.text, absent))
+      throw refusal(folder, place, "is a reward model's own");
+  }
+  const std::vector<fs::path> inputs = inputs_of(config);
+  const bool is_of_a_run =
+      fs::exists(folder / settings_file_name, absent) || fs::exists(folder / earlier_name(settings_file_name), absent);
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
+    const std::string name = entry.path().filename();
+    const bool is_record = std::ranges::count(record_names, name) > 0 || name == completions_file_name;
+    if (!is_record && !is_export_file(name)) continue;
+    if (std::ranges::any_of(inputs, [&](const fs::path& input) { return fs::equivalent(input, entry.path(), absent); }))
+      throw refusal(folder, place, fmt::format("holds {}, which this run reads and would replace", name),
+                    "Choose another, or rename that file");
+    if (is_record && !is_of_a_run && name != metrics_file_name)
+      throw refusal(folder, place,
+                    fmt::format("holds {}, which no run of Drover wrote and this one would replace", name),
+                    "Choose another, or move that file");
+  }
+}
+
 }  // namespace
 
 void check_writable(const fs::path& folder, const Place& place) {
@@ -69,6 +108,7 @@ void check_output_folder(const Config& config, const fs::path& folder) {
   check_writable(folder, place);
   std::error_code error;
   if (fs::equivalent(folder, config.base_model, error)) throw refusal(folder, place, "is the base model's own");
+  check_spares_others_files(config, folder, place);
   for (const int64_t step : checkpoint_steps(folder)) {
     for (const std::string& start : {config.base_model, config.lora_model_dir.value_or("")}) {
       if (!fs::equivalent(checkpoint_path(folder, step), start, error)) continue;

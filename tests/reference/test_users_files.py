@@ -1,0 +1,70 @@
+"""A command takes the files that were meant, and leaves the others as they are."""
+
+import os
+import shutil
+
+import pytest
+from alignment import REWARDS, THREE_STEPS, pairs, prompts, write_policy, write_scorer
+from parity import TEN_ADAMW_STEPS, Run, assert_equal, assert_identical_runs, from_adapter
+from tiny_models import load_model, write_adapter, write_model
+
+
+def assert_merged(job, output, adapter):
+    expected = load_model(job.model, adapter).merge_and_unload().state_dict()
+    assert_equal(load_model(output / "merged").state_dict(), expected, 1e-6)
+
+
+def test_merge_lora_takes_the_trained_adapter_and_not_the_runs_start(job):
+    write_policy(job.model)
+    start = write_adapter(job.folder / "start", job.model)
+    settings = THREE_STEPS | from_adapter(start) | {"rl": "dpo", "datasets": job.dataset(pairs(6)), "save_steps": 1}
+    output = settings["output_dir"] = job.train(**settings).output
+    assert f"Merged the adapter {output} into {job.model}" in job.run("merge-lora", **settings).stderr
+    assert_merged(job, output, output)
+
+    job.run("merge-lora", "--overwrite", "--lora-model-dir", start, **settings)
+    assert_merged(job, output, start)
+    job.run("merge-lora", "--overwrite", **settings | from_adapter(output / "checkpoint-1"))
+    assert_merged(job, output, output / "checkpoint-1")
+
+    (output / "adapter_config.json").unlink()  # As if the run had not ended.
+    assert "Finish its run" in job.run("merge-lora", "--overwrite", code=2, **settings).stderr
+
+
+def contents_of(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+
+
+@pytest.mark.parametrize("name", ["completions.jsonl", "metrics.jsonl", "summary.json"])
+def test_a_run_never_replaces_its_data(job, name):
+    write_model(job.model, "llama")
+    output = job.train().output
+    shutil.copy(job.dataset([{"input_ids": [3, 4, 5]}])[0]["path"], output / name)
+    before = contents_of(output)
+    for dataset in ({"path": output / name}, {"path": output, "data_files": name}):
+        refusal = job.train("--overwrite", output_dir=output, datasets=[dataset], code=2).stderr
+        assert f"holds {name}, which this run reads" in refusal and contents_of(output) == before
+
+
+@pytest.mark.parametrize("name", ["completions.jsonl", "report.html", "summary.json"])
+def test_a_run_replaces_no_record_that_it_did_not_write(job, name):
+    write_model(job.model, "llama")
+    (job.folder / name).write_text("mine")
+    assert f"holds {name}, which no run of Drover wrote" in job.train("--overwrite", output_dir=".", code=2).stderr
+    assert (job.folder / name).read_text() == "mine"
+
+
+def test_a_run_replaces_neither_its_config_nor_its_reward_model(job, drover):
+    scorer = write_scorer(job.folder / "scorer", job.model, write_policy(job.model))
+    shutil.copy(job.config(output_dir="."), job.folder / "config.json")
+    assert "holds config.json, which this run reads" in drover("train", "config.json", "--overwrite", code=2).stderr
+    rollouts = {"rewards": [*REWARDS, {"model": scorer}], "num_generations": 2}
+    settings = {"rl": "grpo", "trl": rollouts, "datasets": job.dataset(prompts(3)), "output_dir": scorer}
+    assert "is a reward model's own" in job.train("--overwrite", **settings, code=2).stderr
+
+
+def test_closed_standard_descriptors_change_no_bit(job, drover):
+    write_model(job.model, "llama")
+    settings = TEN_ADAMW_STEPS | {"offload_params": True, "offload_optimizer": True}
+    drover("train", job.config(**settings, output_dir="out"), preexec_fn=lambda: os.closerange(0, 3))
+    assert_identical_runs(Run(job.folder / "out"), job.train(**settings))
