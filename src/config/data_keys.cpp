@@ -17,10 +17,11 @@ namespace {
 // For a dataset's entry and for its custom prompt, which both have these.
 Table alignment_field_keys(auto& owner) {
   return {
-      {"field_prompt", text(owner.field_prompt), "In alignment data, the field with the prompt."},
+      {"field_prompt", text(owner.field_prompt), "The field with the prompt."},
       {"field_chosen", text(owner.field_chosen), "The field with a pair's better reply. Unset: `chosen`."},
       {"field_rejected", text(owner.field_rejected), "The field with its worse reply. Unset: `rejected`."},
-      {"field_completion", text(owner.field_completion), "The field with KTO's reply. Unset: `completion`."},
+      {"field_completion", text(owner.field_completion),
+       "The field with the answer, or with KTO's reply. Unset: `completion`."},
       {"field_label", text(owner.field_label), "The field that says whether it is desirable. Unset: `label`."},
   };
 }
@@ -166,7 +167,7 @@ Table source_keys(DatasetConfig& d) {
 Table chat_keys(DatasetConfig& d) {
   Table table = {
       {"field_messages", text(d.field_messages),
-       "The field with the turns. Unset: `messages`, or else `conversations`."},
+       "The field with the turns. Unset: `messages`, `conversations` or `contents`."},
       {"chat_template", template_name(d.chat_template),
        "The same as the top-level key. All datasets share one template."},
       {"field_system", text(d.custom.field_system), "The record's field with the system message."},

@@ -181,8 +181,15 @@ void check_text_dataset(const DatasetConfig& dataset, std::string_view remedy, F
                     remedy);
   };
   if (dataset.type == DatasetType::named_preferences) return refuse("type: " + dataset.type_name);
+  const bool names_prompts = dataset.type == DatasetType::automatic || dataset.type == DatasetType::chat_template;
   for (const DatasetKey& key : alignment_keys_of(dataset, DataKind::texts)) {
-    if (key.is_set) refuse(key.name);
+    if (key.is_set && !(names_prompts && (key.name == "field_prompt" || key.name == "field_completion")))
+      refuse(key.name);
+  }
+  if (dataset.field_messages && (dataset.field_prompt || dataset.field_completion)) {
+    findings.refuse(dataset.place,
+                    "`field_messages` names a whole conversation, beside `field_prompt` or `field_completion`",
+                    "Keep one or the other");
   }
 }
 

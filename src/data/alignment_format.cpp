@@ -4,6 +4,7 @@
 #include "data/exchange_reader.h"
 #include "data/files/json_text.h"
 #include "data/format.h"
+#include "data/template_habits.h"
 
 namespace drover {
 namespace {
@@ -26,9 +27,11 @@ class AlignmentFormat : public Format {
  public:
   explicit AlignmentFormat(const FormatInputs& inputs)
       : codec_(inputs.codec),
+        encoder_{inputs.codec, inputs.dataset},
         kind_(inputs.config.data_kind()),
-        reader_(inputs.dataset, kind_,
-                {.template_shows_calls = !codec_.chat || mentions(codec_.chat->source(), "tool_calls")}) {}
+        reader_(inputs.dataset, kind_, {.calls = codec_.chat ? call_form_of(*codec_.chat) : CallForm()}) {}
+
+  bool is_plain_text(const Record& record) const { return !reader_.read(record).is_chat(); }
 
   std::string_view name() const override {
     return kind_ == DataKind::pairs ? "pairs" : kind_ == DataKind::labelled ? "labelled replies" : "prompts";
@@ -41,7 +44,7 @@ class AlignmentFormat : public Format {
   }
 
   Encoded encode(const Record& record) const override {
-    const Exchange exchange = reader_.read(record);
+    Exchange exchange = reader_.read(record);
     Encoded encoded =
         kind_ == DataKind::prompts ? encode_for_rollout(exchange, record) : encode_replies(exchange, record.place);
     encoded.remarks = exchange.remarks;
@@ -49,8 +52,8 @@ class AlignmentFormat : public Format {
   }
 
  private:
-  Encoded encode_for_rollout(const Exchange& exchange, const Record& record) const {
-    Encoded encoded = untrained({encode_prompt(codec_, exchange, record.place)});
+  Encoded encode_for_rollout(Exchange& exchange, const Record& record) const {
+    Encoded encoded = untrained({encoder_.prompt(exchange, record.place)});
     Json stored = {{"prompt", exchange.prompt}, {"fields", with_plain_numbers(record.fields, record.place)}};
     if (!exchange.tools.is_null()) stored["tools"] = exchange.tools;
     encoded.record = stored.dump();
@@ -58,12 +61,12 @@ class AlignmentFormat : public Format {
   }
 
   // A reply starts where its document's tokens part from the prompt's: in a pair, where the first of the two does.
-  Encoded encode_replies(const Exchange& exchange, const Place& place) const {
-    const Tokens prompt = encode_prompt(codec_, exchange, place);
+  Encoded encode_replies(Exchange& exchange, const Place& place) const {
+    const Tokens prompt = encoder_.prompt(exchange, place);
     std::vector<Tokens> documents;
     size_t shortest = prompt.size();
     for (const Json& reply : exchange.replies) {
-      documents.push_back(encode_with_reply(codec_, exchange, reply, place));
+      documents.push_back(encoder_.with_reply(exchange, reply, place));
       shortest = std::min(shortest, shared_length(prompt, documents.back()));
     }
     Encoded encoded{.seams = shortest < prompt.size() ? 1 : 0, .is_undesirable = exchange.is_undesirable};
@@ -75,14 +78,18 @@ class AlignmentFormat : public Format {
   }
 
   const TextCodec& codec_;
+  ExchangeEncoder encoder_;
   DataKind kind_;
   ExchangeReader reader_;
 };
 
 }  // namespace
 
-std::unique_ptr<Format> alignment_format(const FormatInputs& inputs) {
-  return std::make_unique<AlignmentFormat>(inputs);
+std::unique_ptr<Format> alignment_format(const FormatInputs& inputs, const Record& first) {
+  auto format = std::make_unique<AlignmentFormat>(inputs);
+  if (inputs.dataset.type == DatasetType::automatic && format->is_plain_text(first))
+    warn_of_unused_template(inputs, "user_defined.default");
+  return format;
 }
 
 }  // namespace drover

@@ -15,7 +15,7 @@ namespace drover {
 namespace {
 
 // Raise it whenever the layout changes, or the same inputs would give other samples.
-constexpr int cache_version = 4;
+constexpr int cache_version = 5;
 constexpr uint64_t checksum_size = 64;
 constexpr uint64_t block_size = 1 << 20;
 

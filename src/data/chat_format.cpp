@@ -3,10 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 
 #include "data/conversation.h"
 #include "data/format.h"
+#include "data/template_habits.h"
 
 namespace drover {
 namespace {
@@ -27,8 +27,7 @@ class ChatFormat : public Format {
       : dataset_(inputs.dataset),
         tokenizer_(inputs.codec.tokenizer),
         chat_(inputs.codec.required_chat(inputs.dataset.place)),
-        options_{inputs.config.train_on_inputs, mentions(chat_.source(), "tool_calls")},
-        shows_tools_(mentions(chat_.source(), "tools")),
+        options_{inputs.config.train_on_inputs, call_form_of(chat_)},
         stop_ids_(inputs.codec.end_of_turn_ids) {
     check_roles_to_train(dataset_);
     if (const std::optional<TokenId> eos = tokenizer_.named_id("eos_token")) stop_ids_.push_back(*eos);
@@ -45,6 +44,8 @@ class ChatFormat : public Format {
     key.add_field(fmt::format("{:?} {:?} {:?} {} {}", dataset_.message_field_training, dataset_.field_thinking,
                               dataset_.template_thinking_key, dataset_.split_thinking, dataset_.drop_system_message));
     if (dataset_.custom.field_system != CustomPrompt().field_system) key.add_field(dataset_.custom.field_system);
+    if (dataset_.field_prompt || dataset_.field_completion)
+      key.add_field(dataset_.field_prompt.value_or("")).add_field(dataset_.field_completion.value_or(""));
   }
 
   Encoded encode(const Record& record) const override {
@@ -56,17 +57,13 @@ class ChatFormat : public Format {
     Encoded encoded = untrained(encoding);
 
     const TrainOnEos train_on_eos = dataset_.train_on_eos;
-    bool left_out = !conversation.tools.is_null() && !shows_tools_;
     bool unended = false;
     TurnEnding last_ending;
     for (size_t index = 0; index < rendered.turns.size(); ++index) {
       const std::optional<RenderedTurn>& turn = rendered.turns[index];
       const Json& message = conversation.messages[index];
-      const bool loses_call = !options_.template_shows_calls && message.contains("tool_calls");
-      left_out =
-          left_out || loses_call || loses_reasoning(message, rendered.text) || (!turn && message["content"] != "");
       // Training a turn whose call is missing would teach the model to answer with nothing.
-      if (!turn || (loses_call && turn->body.begin == turn->body.end)) continue;
+      if (!turn || (message.contains("tool_calls") && turn->body.begin == turn->body.end)) continue;
 
       const bool trained = conversation.trained[index];
       const std::optional<TurnEnding> ending = find_ending(rendered.text, encoding, *turn);
@@ -81,25 +78,13 @@ class ChatFormat : public Format {
       }
     }
     if (train_on_eos == TrainOnEos::last) train_ending(last_ending, encoded);
-    if (left_out) encoded.remarks.push_back(Remark::left_out);
+    if (leaves_out(chat_, conversation.messages, conversation.tools, rendered, dataset_))
+      encoded.remarks.push_back(Remark::left_out);
     if (unended && train_on_eos != TrainOnEos::none) encoded.remarks.push_back(Remark::no_end_of_turn);
     return encoded;
   }
 
  private:
-  // Many templates show only the last answer's, and each reads one of these names.
-  bool loses_reasoning(const Json& message, std::string_view text) const {
-    const std::array keys = {dataset_.template_thinking_key.c_str(), "reasoning_content", "reasoning", "thinking"};
-    return std::ranges::any_of(keys, [&](const char* key) {
-      if (!message.contains(key) || !message[key].is_string()) return false;
-      const std::string_view reasoning = message[key].get_ref<const std::string&>();
-      const size_t first = reasoning.find_first_not_of(" \t\r\n");
-      return first != std::string_view::npos &&
-             text.find(reasoning.substr(first, reasoning.find_last_not_of(" \t\r\n") + 1 - first)) ==
-                 std::string_view::npos;
-    });
-  }
-
   // The first stop token after the turn's body, with the white space before it: the model has to write that too.
   std::optional<TurnEnding> find_ending(std::string_view text, const Encoding& encoding,
                                         const RenderedTurn& turn) const {
@@ -117,7 +102,6 @@ class ChatFormat : public Format {
   const Tokenizer& tokenizer_;
   const ChatTemplate& chat_;
   ConversationOptions options_;
-  bool shows_tools_;
   std::vector<TokenId> stop_ids_;
 };
 

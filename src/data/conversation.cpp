@@ -4,276 +4,75 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
+#include <cstring>
 
 #include "base/words.h"
-#include "data/files/json_text.h"
+#include "data/content_parts.h"
+#include "data/message_reader.h"
+#include "data/nested_json.h"
+#include "data/tools.h"
 
 namespace drover {
 namespace {
 
-constexpr std::string_view mapping_remedy = "Add it, or name the data's own field in `message_property_mappings`";
+Json turn(std::string_view role, std::string_view content) { return {{"role", role}, {"content", content}}; }
 
-// The data's name for a role, and ours.
-constexpr auto known_roles = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"system", "system"},
-    {"developer", "developer"},
-    {"user", "user"},
-    {"human", "user"},
-    {"assistant", "assistant"},
-    {"gpt", "assistant"},
-    {"function_call", "assistant"},
-    {"tool", "tool"},
-    {"observation", "tool"},
-    {"function", "tool"},
-    {"ipython", "ipython"},
-});
-
-bool contains(const std::vector<std::string>& names, std::string_view name) {
-  return std::ranges::find(names, name) != names.end();
+// The role is one of ours, whatever the dataset's mappings say of the data's messages.
+void add_turn(Json message, const DatasetConfig& dataset, const ConversationOptions& options,
+              Conversation& conversation) {
+  conversation.trained.push_back(options.train_all_roles ||
+                                 std::ranges::count(dataset.roles_to_train, message["role"].get<std::string>()) > 0);
+  conversation.messages.push_back(std::move(message));
 }
 
-// Data that went through a table has empty text where a field is absent.
-bool is_blank(const Json* value) {
-  return value == nullptr || (value->is_string() && value->get_ref<const std::string&>().empty());
+void add_messages(const Json& written, std::string_view of_field, const Place& place, const DatasetConfig& dataset,
+                  const ConversationOptions& options, Conversation& conversation) {
+  for (int64_t number = 0; const Json& message : as_list(written))
+    add_message(message, fmt::format("message {}{}", ++number, of_field), place, dataset, options, conversation);
 }
 
-// Many datasets store nested values as JSON in a string.
-Json unpacked(const Json& value, const Place& place, std::string_view subject) {
-  return value.is_string() ? parse_json(value.get_ref<const std::string&>(), place, subject) : value;
+// The names that a message may have for its role, or for its content.
+std::vector<std::string> names_of(const std::string& property, const DatasetConfig& dataset) {
+  std::vector<std::string> names = {property, property == "role" ? "from" : "value"};
+  if (property == "content") names.insert(names.end(), {"parts", "tool_calls"});
+  if (const auto mapped = dataset.message_property_mappings.find(property);
+      mapped != dataset.message_property_mappings.end())
+    names.push_back(mapped->second);
+  return names;
 }
 
-Json as_list(Json value) {
-  if (value.is_array()) return value;
-  Json list = Json::array();
-  list.push_back(std::move(value));
-  return list;
+bool is_message(const Json& value, const DatasetConfig& dataset) {
+  const std::vector<std::string> speakers = speaker_names(dataset);
+  const auto has = [&](const std::string& name) { return value.contains(name); };
+  const auto names_speaker = [&](const std::string& name) {
+    return has(name) && value[name].is_string() && std::ranges::count(speakers, value[name].get<std::string>()) > 0;
+  };
+  return std::ranges::any_of(names_of("role", dataset), names_speaker) &&
+         std::ranges::any_of(names_of("content", dataset), has);
 }
 
-// Unpacks the `key` of each function in a list of tools or of calls, wrapped in {"function": ...} or not.
-Json with_unpacked(std::string_view key, Json list, const Place& place, std::string_view subject) {
-  for (Json& item : list) {
-    const bool is_wrapped = Fields(item, place, std::string(subject)).find("function") != nullptr;
-    Json& function = is_wrapped ? item["function"] : item;
-    const Json* value = Fields(function, place, std::string(subject)).find(key);
-    if (value == nullptr || !value->is_string()) continue;
-    function[key] = is_blank(value) ? Json::object() : unpacked(*value, place, fmt::format("`{}` of {}", key, subject));
-  }
-  return list;
-}
-
-std::string_view without_leading_space(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
-}
-
-// The text between the marks, trimmed. `text` becomes what follows them.
-std::optional<std::string_view> take_block(std::string_view& text, std::string_view opening, std::string_view closing) {
-  const size_t begin = text.find(opening), end = text.find(closing, begin);
-  if (end == std::string_view::npos) return std::nullopt;
-  const std::string_view block =
-      without_leading_space(text.substr(begin + opening.size(), end - begin - opening.size()));
-  text = without_leading_space(text.substr(end + closing.size()));
-  return block.substr(0, block.find_last_not_of(" \t\r\n") + 1);
-}
-
-// Only a block that opens the answer is reasoning, so that no text before it is lost.
-void split_thinking(const std::string& key, Json& message) {
-  const std::string content = message["content"];
-  std::string_view rest = without_leading_space(content);
-  for (const auto& [opening, closing] : {std::pair{"<think>", "</think>"},
-                                         {"<reasoning>", "</reasoning>"},
-                                         {"<|begin_of_thought|>", "<|end_of_thought|>"}}) {
-    const auto reasoning = rest.starts_with(opening) ? take_block(rest, opening, closing) : std::nullopt;
-    if (!reasoning) continue;
-    const auto solution = take_block(rest, "<|begin_of_solution|>", "<|end_of_solution|>");
-    message["content"] = solution.value_or(rest);
-    message[key] = *reasoning;
-    return;
-  }
-}
-
-class MessageReader {
- public:
-  MessageReader(const Json& source, std::string subject, const Place& place, const DatasetConfig& dataset)
-      : source_(source),
-        place_(place),
-        dataset_(dataset),
-        subject_(std::move(subject)),
-        fields_(source, place, subject_),
-        role_field_(field_for("role", "from")),
-        content_field_(field_for("content", "value")) {}
-
-  void add_to(Conversation& conversation, const ConversationOptions& options) const {
-    const std::string speaker = fields_.text(role_field_, mapping_remedy);
-    const std::string role = role_of(speaker);
-    Json calls = Json::array();
-    const bool content_is_call = speaker == "function_call" && options.template_shows_calls;
-    if (content_is_call) {
-      calls = sharegpt_calls();
-    } else if (const Json* written = fields_.find(field_for("tool_calls")); !is_blank(written)) {
-      calls = as_list(unpacked(*written, place_, "`tool_calls` of " + subject_));
-    } else if (const Json* older = fields_.find("function_call"); !is_blank(older)) {
-      calls.push_back({{"type", "function"}, {"function", unpacked(*older, place_, "`function_call` of " + subject_)}});
+// As TRL trains it: of a prompt in messages, no turn is trained.
+void add_prompt_and_answer(const Record& record, const PromptFields& names, const DatasetConfig& dataset,
+                           const ConversationOptions& options, Conversation& conversation) {
+  const Fields fields(record);
+  for (Json& earlier : read_history(record)) add_turn(std::move(earlier), dataset, options, conversation);
+  for (const bool is_prompt : {true, false}) {
+    const std::string& field = is_prompt ? names.prompt : names.answer;
+    fields.get(field, fmt::format("Add it, or name the field with `field_{}`", is_prompt ? "prompt" : "completion"));
+    const Json written = text_or_written_messages(record, field, dataset);
+    const auto first = static_cast<ptrdiff_t>(conversation.trained.size());
+    if (written.is_structured()) {
+      add_messages(written, fmt::format(" of `{}`", field), record.place, dataset, options, conversation);
+    } else {
+      add_turn(turn(is_prompt ? "user" : "assistant", question_of(fields, field)), dataset, options, conversation);
     }
-
-    Json message = Json::object();
-    message["role"] = role;
-    const bool only_calls = content_is_call || (!calls.empty() && fields_.find(content_field_) == nullptr);
-    message["content"] = only_calls ? Json("") : content(role);
-    if (!calls.empty()) {
-      message["tool_calls"] = with_unpacked("arguments", std::move(calls), place_, "a tool call of " + subject_);
-    }
-    if (const Json* reasoning = fields_.find(dataset_.field_thinking))
-      message[dataset_.template_thinking_key] = *reasoning;
-    if (dataset_.split_thinking && role == "assistant") split_thinking(dataset_.template_thinking_key, message);
-    copy_other_fields(message);
-    conversation.messages.push_back(with_plain_numbers(std::move(message), place_));
-
-    const bool by_role = options.train_all_roles || contains(dataset_.roles_to_train, role) ||
-                         contains(dataset_.roles_to_train, speaker);
-    conversation.trained.push_back(
-        fields_.flag(dataset_.message_field_training).value_or(fields_.flag("weight").value_or(true) && by_role));
-  }
-
- private:
-  // The data's name for `property`: the configured one, or else ShareGPT's if the message uses it.
-  std::string field_for(const std::string& property, const char* sharegpt = nullptr) const {
-    const auto mapped = dataset_.message_property_mappings.find(property);
-    if (mapped != dataset_.message_property_mappings.end() && mapped->second != property) return mapped->second;
-    const bool is_sharegpt = sharegpt != nullptr && fields_.find(property) == nullptr && source_.contains(sharegpt);
-    return is_sharegpt ? sharegpt : property;
-  }
-
-  std::string role_of(const std::string& speaker) const {
-    for (const auto& [role, speakers] : dataset_.roles) {
-      if (contains(speakers, speaker)) return role;
-    }
-    for (const auto& [known, role] : known_roles) {
-      if (known == speaker) return std::string(role);
-    }
-    if (dataset_.roles.contains(speaker)) return speaker;
-    throw InputError(place_, fmt::format("{} has the unknown role {}", subject_, describe(speaker)),
-                     "Say which of system, user, assistant or tool it is in the dataset's `roles`, as in "
-                     "`roles: {assistant: [NAME]}`");
-  }
-
-  Json content(std::string_view role) const {
-    const Json& value = fields_.get(content_field_, mapping_remedy);
-    const bool has_parts = value.is_array() && std::ranges::all_of(value, [](const Json& part) {
-                             return part.is_object() && (part.contains("type") || part.contains("text"));
-                           });
-    // A tool may answer with data, which templates print as JSON.
-    if ((role == "tool" || role == "ipython") && value.is_structured() && (!has_parts || value.empty())) return value;
-    if (!value.is_array()) return fields_.text(content_field_, mapping_remedy);
-    std::string text;
-    for (const Json& part : value) text += part.is_string() ? part.get<std::string>() : text_of_part(part, role);
-    return text;
-  }
-
-  std::string text_of_part(const Json& item, std::string_view role) const {
-    const Fields part(item, place_, "a part of " + subject_);
-    if (const std::string type = part.text_or("type", "text"); type != "text") {
-      throw part.bad_field("type", fmt::format("is {}, and only text is supported", describe(type)),
-                           "Remove the part, or the record");
-    }
-    for (const char* name : {"train", "weight"}) {
-      if (const std::optional<bool> trained = part.flag(name);
-          trained && (!*trained || !contains(dataset_.roles_to_train, role))) {
-        throw part.bad_field(name,
-                             fmt::format("{} part of a message, which is not supported", *trained ? "trains" : "masks"),
-                             "Set `training` on the whole message, or use `type: input_output`");
-      }
-    }
-    return part.text("text", R"(Write a part as {"type": "text", "text": "..."})");
-  }
-
-  // ShareGPT writes a call, or a list of them, as the message's text.
-  Json sharegpt_calls() const {
-    Json calls = Json::array();
-    const std::string subject = "the function_call of " + subject_;
-    for (Json& function : as_list(unpacked(fields_.get(content_field_, mapping_remedy), place_, subject))) {
-      Fields(function, place_, subject).get("name", R"(Write it as {"name": "...", "arguments": {...}})");
-      calls.push_back({{"type", "function"}, {"function", std::move(function)}});
-    }
-    return calls;
-  }
-
-  // Such as `name`, `tool_call_id` and `reasoning_content`. Templates ask whether a field is there, so a null is left
-  // out.
-  void copy_other_fields(Json& message) const {
-    const std::string calls_field = field_for("tool_calls");
-    for (const auto& [name, value] : source_.get_ref<const Json::object_t&>()) {
-      if (value.is_null() || name == role_field_ || name == content_field_ || name == calls_field ||
-          name == dataset_.field_thinking)
-        continue;
-      std::string property = name;
-      for (const auto& [ours, theirs] : dataset_.message_property_mappings) {
-        if (theirs == name) property = ours;
-      }
-      if (!message.contains(property)) message[property] = value;
-    }
-  }
-
-  const Json& source_;
-  const Place& place_;
-  const DatasetConfig& dataset_;
-  std::string subject_;
-  Fields fields_;
-  std::string role_field_;
-  std::string content_field_;
-};
-
-}  // namespace
-
-bool mentions(const TemplateSource& source, std::string_view word) {
-  return source.text.find(word) != std::string::npos ||
-         (source.tool_use_text && source.tool_use_text->find(word) != std::string::npos);
-}
-
-Json read_tools(const Record& record, const std::string& field) {
-  const Json* written = Fields(record).find(field);
-  const bool is_older = is_blank(written);  // OpenAI's `functions` are tools without their wrapping.
-  if (is_older) written = Fields(record).find("functions");
-  if (is_blank(written)) return nullptr;
-  Json tools = as_list(unpacked(*written, record.place, fmt::format("`{}`", field)));
-  if (tools.empty()) return nullptr;
-  for (Json& tool : tools) {
-    if (is_older && !tool.contains("function")) tool = {{"type", "function"}, {"function", tool}};
-  }
-  return with_plain_numbers(with_unpacked("parameters", std::move(tools), record.place, "a tool"), record.place);
-}
-
-Json read_messages(const Json& written, std::string_view field, const Place& place, const DatasetConfig& dataset,
-                   const ConversationOptions& options) {
-  Conversation conversation;
-  for (const Json& message : as_list(written)) {
-    const std::string subject = fmt::format("message {} of `{}`", conversation.messages.size() + 1, field);
-    MessageReader(message, subject, place, dataset).add_to(conversation, options);
-  }
-  return std::move(conversation.messages);
-}
-
-std::string messages_field(const DatasetConfig& dataset, const Fields& fields) {
-  const bool is_sharegpt = fields.find("messages") == nullptr && fields.find("conversations") != nullptr;
-  return dataset.field_messages.value_or(is_sharegpt ? "conversations" : "messages");
-}
-
-void check_roles_to_train(const DatasetConfig& dataset) {
-  std::vector<std::string> names;
-  names.reserve(known_roles.size());
-  for (const auto& known : known_roles) names.emplace_back(known.first);
-  for (const auto& [role, speakers] : dataset.roles) {
-    names.push_back(role);
-    names.insert(names.end(), speakers.begin(), speakers.end());
-  }
-  for (const std::string& name : dataset.roles_to_train) {
-    if (contains(names, name)) continue;
-    throw InputError(dataset.place, fmt::format("`roles_to_train` has the unknown role {:?}", name),
-                     fmt::format("Write {:?} if that is meant, or add the role to `roles`", nearest_name(name, names)));
+    if (is_prompt && !options.train_all_roles)
+      std::fill(conversation.trained.begin() + first, conversation.trained.end(), false);
   }
 }
 
-Conversation read_conversation(const Record& record, const DatasetConfig& dataset, const ConversationOptions& options) {
+void add_listed_messages(const Record& record, const DatasetConfig& dataset, const ConversationOptions& options,
+                         Conversation& conversation) {
   const Fields fields(record);
   const std::string field = messages_field(dataset, fields);
   const Json messages = unpacked(fields.get(field, "Add it, or name the conversation's field with `field_messages`"),
@@ -282,21 +81,129 @@ Conversation read_conversation(const Record& record, const DatasetConfig& datase
     throw fields.bad_field(field, fmt::format("is {}, not a list", describe(messages)),
                            R"(Write it as [{"role": "user", "content": "..."}, ...])");
   }
-  Conversation conversation{.tools = read_tools(record, dataset.field_tools)};
-  for (size_t index = 0; index < messages.size(); ++index) {
-    MessageReader(messages[index], fmt::format("message {}", index + 1), record.place, dataset)
-        .add_to(conversation, options);
+  add_messages(messages, "", record.place, dataset, options, conversation);
+}
+
+}  // namespace
+
+Json read_messages(const Json& written, std::string_view field, const Place& place, const DatasetConfig& dataset,
+                   const ConversationOptions& options) {
+  Conversation conversation;
+  add_messages(written, fmt::format(" of `{}`", field), place, dataset, options, conversation);
+  return std::move(conversation.messages);
+}
+
+// Other JSON is an answer like any other, and stays text.
+Json text_or_written_messages(const Record& record, const std::string& field, const DatasetConfig& dataset) {
+  const Fields fields(record);
+  const Json& value = *fields.find(field);
+  if (value.is_structured()) return value;
+  std::string text = fields.text(field, "");
+  const size_t start = text.find_first_not_of(" \t\r\n"), first_key = text.find_first_not_of("[{ \t\r\n");
+  if (first_key == std::string::npos || first_key == start) return text;
+  const auto opens_with = [&](std::initializer_list<const char*> keys) {
+    return text[start] == '[' && std::ranges::any_of(keys, [&](const char* key) {
+             return text.compare(first_key, std::strlen(key), key) == 0;
+           });
+  };
+  if (opens_with({"'role':", "'content':", "'from':"})) {
+    throw fields.bad_field(field, "holds messages in Python's notation, which is not JSON",
+                           "Write the column with json.dumps, or save the table as JSON Lines or Parquet");
   }
-  const bool has_system = !messages.empty() && conversation.messages[0]["role"] == "system";
+  if (!opens_with({R"("role":)"}) && !Json::accept(text)) return text;
+  Json parsed = parse_json(text, record.place, fmt::format("`{}`", field));
+  const Json& first = parsed.is_array() && !parsed.empty() ? parsed.front() : parsed;
+  return is_message(first, dataset) ? parsed : Json(text);
+}
+
+std::string read_system(const Record& record, const DatasetConfig& dataset) {
+  const Fields fields(record);
+  for (const std::string& field :
+       {dataset.custom.field_system, std::string("systemInstruction"), std::string("system_instruction")}) {
+    const Json* value = fields.find(field);
+    if (value == nullptr) continue;
+    const Json& parts = value->contains("parts") ? value->at("parts") : *value;
+    return parts.is_array() ? read_parts(parts, false, record.place, fmt::format("`{}`", field)).text
+                            : fields.text(field, "");
+  }
+  return "";
+}
+
+Json read_history(const Record& record) {
+  const Fields fields(record);
+  Json messages = Json::array();
+  const Json* history = fields.find("history");
+  if (history == nullptr || !(history->is_array() || scalar_text(*history).value_or("").starts_with('[')))
+    return messages;
+  for (const Json& pair : unpacked(*history, record.place, "`history`")) {
+    const bool is_pair = pair.is_array() && pair.size() == 2 && scalar_text(pair[0]) && scalar_text(pair[1]);
+    if (!is_pair) {
+      throw fields.bad_field("history", fmt::format("holds {}, which is not a question and its answer", describe(pair)),
+                             R"(Write it as [["question", "answer"], ...])");
+    }
+    messages.push_back(turn("user", *scalar_text(pair[0])));
+    messages.push_back(turn("assistant", *scalar_text(pair[1])));
+  }
+  return messages;
+}
+
+std::string question_of(const Fields& fields, const std::string& field) {
+  const std::string input = field == "instruction" ? fields.text_or("input", "") : "";
+  return fields.text(field, "") + (input.empty() ? "" : "\n\n" + input);
+}
+
+std::string messages_field(const DatasetConfig& dataset, const Fields& fields) {
+  if (dataset.field_messages) return *dataset.field_messages;
+  for (const char* name : {"messages", "conversations"}) {
+    if (fields.find(name) != nullptr) return name;
+  }
+  const Json* contents = fields.find("contents");  // Gemini's, though some corpora call their text so.
+  const bool is_gemini =
+      contents != nullptr && (contents->is_array() || scalar_text(*contents).value_or("").starts_with("[{"));
+  return is_gemini ? "contents" : "messages";
+}
+
+std::optional<PromptFields> prompt_fields(const DatasetConfig& dataset, const Fields& fields) {
+  const bool is_named = dataset.field_prompt || dataset.field_completion;
+  if (!is_named && (dataset.field_messages || fields.find(messages_field(dataset, fields)) != nullptr))
+    return std::nullopt;
+  const auto usual =
+      std::to_array<PromptFields>({{"prompt", "completion"}, {"instruction", "output"}, {"query", "response"}});
+  for (const auto& [prompt, answer] : usual) {
+    PromptFields names{dataset.field_prompt.value_or(prompt), dataset.field_completion.value_or(answer)};
+    if (fields.find(names.prompt) != nullptr && fields.find(names.answer) != nullptr) return names;
+  }
+  if (!is_named) return std::nullopt;
+  return PromptFields{dataset.field_prompt.value_or("prompt"), dataset.field_completion.value_or("completion")};
+}
+
+void check_roles_to_train(const DatasetConfig& dataset) {
+  const std::vector<std::string> names = speaker_names(dataset);
+  for (const std::string& name : dataset.roles_to_train) {
+    if (std::ranges::count(names, name) > 0) continue;
+    throw InputError(dataset.place, fmt::format("`roles_to_train` has the unknown role {:?}", name),
+                     fmt::format("Write {:?} if that is meant, or add the role to `roles`", nearest_name(name, names)));
+  }
+}
+
+Conversation read_conversation(const Record& record, const DatasetConfig& dataset, const ConversationOptions& options) {
+  Conversation conversation{.tools = read_tools(record, dataset.field_tools)};
+  if (const std::optional<PromptFields> names = prompt_fields(dataset, Fields(record))) {
+    add_prompt_and_answer(record, *names, dataset, options, conversation);
+  } else {
+    add_listed_messages(record, dataset, options, conversation);
+  }
+  if (conversation.messages.empty()) return conversation;
+  const bool has_system = conversation.messages[0]["role"] == "system";
   if (has_system && dataset.drop_system_message) {
     conversation.messages.erase(0);
     conversation.trained.erase(conversation.trained.begin());
   }
-  if (messages.empty() || has_system || dataset.drop_system_message) return conversation;
-  if (const std::string system = fields.text_or(dataset.custom.field_system, ""); !system.empty()) {
-    conversation.messages.insert(conversation.messages.begin(), Json{{"role", "system"}, {"content", system}});
-    conversation.trained.insert(conversation.trained.begin(),
-                                options.train_all_roles || contains(dataset.roles_to_train, "system"));
+  if (has_system || dataset.drop_system_message) return conversation;
+  if (const std::string system = read_system(record, dataset); !system.empty()) {
+    add_turn(turn("system", system), dataset, options, conversation);
+    std::rotate(conversation.messages.begin(), conversation.messages.end() - 1, conversation.messages.end());
+    std::rotate(conversation.trained.begin(), conversation.trained.end() - 1, conversation.trained.end());
   }
   return conversation;
 }

@@ -1,12 +1,21 @@
 #include "data/exchange.h"
 
+#include <algorithm>
+
+#include "data/template_habits.h"
+
 namespace drover {
 namespace {
 
 // The template writes every special token itself.
-std::vector<TokenId> encode_chat(const TextCodec& codec, const Json& messages, const Json& tools, bool opens_reply,
-                                 const Place& place) {
-  return codec.tokenizer.encode(codec.required_chat(place).render(messages, tools, opens_reply, place).text, false).ids;
+std::vector<TokenId> encode_chat(const ExchangeEncoder& encoder, const Json& messages, bool opens_reply,
+                                 const Place& place, Exchange& exchange) {
+  const ChatTemplate& chat = encoder.codec.required_chat(place);
+  const RenderedChat rendered = chat.render(messages, exchange.tools, opens_reply, place);
+  if (std::ranges::count(exchange.remarks, Remark::left_out) == 0 &&
+      leaves_out(chat, messages, exchange.tools, rendered, encoder.dataset))
+    exchange.remarks.push_back(Remark::left_out);
+  return encoder.codec.tokenizer.encode(rendered.text, false).ids;
 }
 
 }  // namespace
@@ -15,18 +24,17 @@ Json one_turn(std::string_view role, std::string_view content) {
   return Json::array({Json{{"role", role}, {"content", content}}});
 }
 
-std::vector<TokenId> encode_prompt(const TextCodec& codec, const Exchange& exchange, const Place& place) {
+std::vector<TokenId> ExchangeEncoder::prompt(Exchange& exchange, const Place& place) const {
   if (!exchange.is_chat()) return codec.tokenizer.encode(exchange.prompt.get_ref<const std::string&>(), true).ids;
   if (exchange.prompt.empty()) return {};
-  return encode_chat(codec, exchange.prompt, exchange.tools, true, place);
+  return encode_chat(*this, exchange.prompt, true, place, exchange);
 }
 
-std::vector<TokenId> encode_with_reply(const TextCodec& codec, const Exchange& exchange, const Json& reply,
-                                       const Place& place) {
+std::vector<TokenId> ExchangeEncoder::with_reply(Exchange& exchange, const Json& reply, const Place& place) const {
   if (exchange.is_chat()) {
     Json messages = exchange.prompt;
     messages.insert(messages.end(), reply.begin(), reply.end());
-    return encode_chat(codec, messages, exchange.tools, false, place);
+    return encode_chat(*this, messages, false, place, exchange);
   }
   const auto eos = codec.tokenizer.named_tokens().find("eos_token");
   if (eos == codec.tokenizer.named_tokens().end()) {

@@ -24,11 +24,15 @@ struct Exchange {
 // A list of one message.
 Json one_turn(std::string_view role, std::string_view content);
 
-// The prompt, up to where a reply starts.
-std::vector<TokenId> encode_prompt(const TextCodec& codec, const Exchange& exchange, const Place& place);
+// Both add a remark to `exchange` if the template leaves something out.
+struct ExchangeEncoder {
+  const TextCodec& codec;
+  const DatasetConfig& dataset;
 
-// The prompt and `reply` as one document. Plain text ends with one EOS.
-std::vector<TokenId> encode_with_reply(const TextCodec& codec, const Exchange& exchange, const Json& reply,
-                                       const Place& place);
+  // Up to where a reply starts.
+  std::vector<TokenId> prompt(Exchange& exchange, const Place& place) const;
+  // The prompt and `reply` as one document. Plain text ends with one EOS.
+  std::vector<TokenId> with_reply(Exchange& exchange, const Json& reply, const Place& place) const;
+};
 
 }  // namespace drover

@@ -9,6 +9,7 @@
 #include "config/table.h"
 #include "data/files/json_text.h"
 #include "data/implicit_prompt.h"
+#include "data/tools.h"
 
 namespace drover {
 namespace {
@@ -39,8 +40,26 @@ CustomPrompt instruction_settings(const DatasetConfig& dataset, const std::optio
 std::vector<std::string> usual_prompt_fields(const DatasetConfig& dataset) {
   if (markup_of(dataset.type_name) != nullptr) return config::split(layout_of(dataset.type_name)->prompt_fields);
   if (dataset.type_name.ends_with(".argilla_chat")) return {};
-  return {"prompt", "messages", "conversations", "instruction", "question", "input"};
+  return {"prompt", "messages", "conversations", "instruction", "question", "input", "query", "contents"};
 }
+
+// The first of `names` that the record has.
+std::optional<std::string> first_present(const Fields& fields, const std::vector<std::string>& names) {
+  const auto found = std::ranges::find_if(names, [&](const std::string& name) { return fields.find(name) != nullptr; });
+  return found != names.end() ? std::optional(*found) : std::nullopt;
+}
+
+// TRL's name first, and then those of Axolotl, OpenAI, LlamaFactory and ms-swift.
+std::vector<std::string> names_of_reply(const std::string& usual, bool has_rejected) {
+  if (usual == "rejected") return {usual, "rejected_response", "non_preferred_output"};
+  std::vector<std::string> names = {usual, usual + "_response"};
+  if (usual == "chosen") names.emplace_back("preferred_output");
+  if (usual == "completion" || has_rejected) names.insert(names.end(), {"response", "output"});
+  return names;
+}
+
+// OpenAI's preference data keeps the messages and the tools together under `input`.
+bool is_request(const Json& value) { return value.is_object() && value.contains("messages"); }
 
 bool is_list(const Json& value) { return value.is_array(); }
 
@@ -123,7 +142,7 @@ Exchange ExchangeReader::read(const Record& record) const {
   const Fields fields(record);
   const std::optional<std::string> prompt_field = find_prompt_field(fields);
   Exchange exchange;
-  read_replies(record, prompt_field.has_value(), exchange);
+  read_replies(record, prompt_field, exchange);
   const bool has_messages = std::ranges::any_of(exchange.replies, is_list);
   // Two texts may hold their prompt; one may not, and nor may those that are to be set in turns or in a format.
   const bool are_whole_texts =
@@ -136,9 +155,12 @@ Exchange ExchangeReader::read(const Record& record) const {
   }
   const bool has_format =
       has_instruction_format_ || prompt_pattern_ || chosen_.pattern || rejected_.pattern || completion_.pattern;
-  const bool prompt_is_chat = prompt_field && (fields.get(*prompt_field, prompt_remedy).is_structured() ||
-                                               prompt_field == "messages" || prompt_field == "conversations");
-  if (!has_format && (is_always_chat_ || has_messages || prompt_is_chat)) {
+  if (prompt_field) fields.get(*prompt_field, prompt_remedy);
+  const auto prompt_is_chat = [&] {
+    return prompt_field && (is_conversation(*prompt_field) || prompt_field == "query" ||
+                            text_or_written_messages(record, *prompt_field, dataset_).is_structured());
+  };
+  if (!has_format && (is_always_chat_ || has_messages || prompt_is_chat())) {
     finish_chat(record, prompt_field, exchange);
   } else if (has_messages) {
     throw InputError(record.place, "a reply is a list of messages, and the dataset's formats are for text",
@@ -154,58 +176,71 @@ std::optional<std::string> ExchangeReader::find_prompt_field(const Fields& field
   if (named_prompt_field_) return named_prompt_field_;
   if (has_instruction_format_) return instruction_prompt_.settings().field_instruction;
   if (prompt_pattern_) return "prompt";
-  for (const std::string& name : usual_prompt_fields_) {
-    if (fields.find(name) != nullptr) return name;
-  }
-  return std::nullopt;
+  return first_present(fields, usual_prompt_fields_);
+}
+
+bool ExchangeReader::is_conversation(const std::string& field) const {
+  return field == "messages" || field == "conversations" || field == "contents" || field == dataset_.field_messages;
 }
 
 Json ExchangeReader::text_or_messages(const Record& record, const std::string& field) const {
-  const Fields fields(record);
-  const Json& value = *fields.find(field);
-  if (!value.is_structured()) return fields.text(field, "");
-  if (value.empty()) throw fields.bad_field(field, "has no message", "Fill it in, or remove the record");
+  Json value = text_or_written_messages(record, field, dataset_);
+  if (value.is_string()) return value;
+  if (is_request(value)) value = Json(value["messages"]);
+  if (value.empty()) throw Fields(record).bad_field(field, "has no message", "Fill it in, or remove the record");
   return read_messages(value, field, record.place, dataset_, options_);
 }
 
-Json ExchangeReader::read_reply(const Record& record, const ReplyField& field) const {
+Json ExchangeReader::read_reply(const Record& record, const ReplyField& field,
+                                const std::optional<std::string>& prompt_field) const {
   const Fields fields(record);
-  const std::string longer_name = field.usual_name + "_response";
-  const bool has_longer = fields.find(field.usual_name) == nullptr && fields.find(longer_name) != nullptr;
-  const std::string name = field.name.value_or(has_longer ? longer_name : field.usual_name);
+  const bool has_rejected = fields.find("rejected_response") != nullptr;
+  const std::optional<std::string> found =
+      field.name ? field.name : first_present(fields, names_of_reply(field.usual_name, has_rejected));
+  // LlamaFactory and ms-swift leave KTO's reply, and ms-swift the chosen one, at the end of the conversation.
+  const bool may_end_conversation = &field == &completion_ || (&field == &chosen_ && has_rejected);
+  if (!found && may_end_conversation && prompt_field && is_conversation(*prompt_field) &&
+      fields.find(*prompt_field) != nullptr) {
+    const Json messages = text_or_messages(record, *prompt_field);
+    if (messages.is_array() && messages.back().at("role") == "assistant") return Json::array({messages.back()});
+  }
+  const std::string name = found.value_or(field.usual_name);
   const std::string remedy = fmt::format("Add it, or name the reply's field with `field_{}`", field.usual_name);
   if (field.pattern) return field.pattern->fill({fields.text(name, remedy)});
   fields.get(name, remedy);
   return text_or_messages(record, name);
 }
 
-void ExchangeReader::read_replies(const Record& record, bool has_prompt, Exchange& exchange) const {
+void ExchangeReader::read_replies(const Record& record, const std::optional<std::string>& prompt_field,
+                                  Exchange& exchange) const {
   const Fields fields(record);
-  const bool has_pair = chosen_.name || fields.find("chosen") != nullptr || fields.find("chosen_response") != nullptr;
+  const bool has_pair =
+      chosen_.name || first_present(fields, {"chosen", "chosen_response", "preferred_output", "rejected_response"});
   if (kind_ == DataKind::labelled && (!has_pair || completion_.name || fields.find("completion") != nullptr)) {
-    exchange.replies.push_back(read_reply(record, completion_));
-    fields.get(label_field_, "Add it as true or false, or name its field with `field_label`");
-    exchange.is_undesirable = !*fields.flag(label_field_);
-  } else if (kind_ != DataKind::prompts || (has_pair && !has_prompt)) {
-    exchange.replies.push_back(read_reply(record, chosen_));
-    exchange.replies.push_back(read_reply(record, rejected_));
+    exchange.replies.push_back(read_reply(record, completion_, prompt_field));
+    const bool is_tagged = label_field_ == "label" && first_present(fields, {"label", "kto_tag"}) == "kto_tag";
+    const std::string label = is_tagged ? "kto_tag" : label_field_;
+    fields.get(label, "Add it as true or false, or name its field with `field_label`");
+    exchange.is_undesirable = !*fields.flag(label);
+  } else if (kind_ != DataKind::prompts || (has_pair && !prompt_field)) {
+    exchange.replies.push_back(read_reply(record, chosen_, prompt_field));
+    exchange.replies.push_back(read_reply(record, rejected_, prompt_field));
   }
 }
 
 Json ExchangeReader::read_chat_prompt(const Record& record, const std::string& field) const {
-  const Fields fields(record);
-  const bool is_conversation = field == "messages" || field == "conversations" || field == dataset_.field_messages;
   Json prompt = text_or_messages(record, field);
   if (prompt.is_string()) {
-    std::string text = prompt;
-    if (!is_conversation || !text.starts_with("[{")) {
-      const std::string input = field == "instruction" ? fields.text_or("input", "") : "";
-      return one_turn("user", input.empty() ? text : text + "\n\n" + input);
+    const std::string text = prompt;
+    if (!is_conversation(field) || !text.starts_with("[{")) {
+      prompt = read_history(record);
+      prompt.push_back(one_turn("user", question_of(Fields(record), field))[0]);
+      return prompt;
     }
-    // A table holds a list as JSON in a string.
+    // In this field it can only be messages, so what is wrong with them is said.
     prompt = read_messages(parse_json(text, record.place, "`" + field + "`"), field, record.place, dataset_, options_);
   }
-  if (is_conversation && prompt.back().at("role") == "assistant") prompt.erase(prompt.size() - 1);
+  if (is_conversation(field) && prompt.back().at("role") == "assistant") prompt.erase(prompt.size() - 1);
   return prompt;
 }
 
@@ -222,11 +257,14 @@ void ExchangeReader::finish_chat(const Record& record, const std::optional<std::
   const bool has_system = !prompt.empty() && prompt[0].at("role") == "system";
   if (has_system && dataset_.drop_system_message) prompt.erase(0);
   if (!has_system && !dataset_.drop_system_message && !prompt.empty()) {
-    const std::string system = Fields(record).text_or(dataset_.custom.field_system, "");
+    const std::string system = read_system(record, dataset_);
     if (!system.empty()) prompt.insert(prompt.begin(), one_turn("system", system)[0]);
   }
   if (markup_ != nullptr) return write_with_markup(*markup_, record.place, exchange);
-  exchange.tools = read_tools(record, dataset_.field_tools);
+  const Json* request = prompt_field ? Fields(record).find(*prompt_field) : nullptr;
+  exchange.tools = request != nullptr && is_request(*request)
+                       ? read_tools({*request, record.place}, dataset_.field_tools)
+                       : read_tools(record, dataset_.field_tools);
 }
 
 void ExchangeReader::finish_text(const Record& record, const std::optional<std::string>& prompt_field,
@@ -244,7 +282,9 @@ void ExchangeReader::finish_text(const Record& record, const std::optional<std::
   } else {
     exchange.prompt = fields.text(*prompt_field, prompt_remedy);
   }
-  if (!system.empty() && !(prompt_pattern_ && prompt_pattern_->shows(1))) {
+  const Json* history = fields.find("history");
+  if ((!system.empty() && !(prompt_pattern_ && prompt_pattern_->shows(1))) ||
+      (history != nullptr && history->is_array() && !history->empty())) {
     exchange.remarks.push_back(Remark::unused_field);
   }
   if (exchange.prompt.get_ref<const std::string&>().empty()) {

@@ -33,9 +33,10 @@ class ExchangeReader {
                                 const std::optional<std::string>& format, const Place& place);
 
   std::optional<std::string> find_prompt_field(const Fields& fields) const;
+  bool is_conversation(const std::string& field) const;
   Json text_or_messages(const Record& record, const std::string& field) const;
-  Json read_reply(const Record& record, const ReplyField& field) const;
-  void read_replies(const Record& record, bool has_prompt, Exchange& exchange) const;
+  Json read_reply(const Record& record, const ReplyField& field, const std::optional<std::string>& prompt_field) const;
+  void read_replies(const Record& record, const std::optional<std::string>& prompt_field, Exchange& exchange) const;
   Json read_chat_prompt(const Record& record, const std::string& field) const;
   void finish_chat(const Record& record, const std::optional<std::string>& prompt_field, Exchange& exchange) const;
   void finish_text(const Record& record, const std::optional<std::string>& prompt_field, Exchange& exchange) const;

@@ -11,6 +11,8 @@
 namespace drover {
 namespace {
 
+constexpr std::string_view packing_remedy = "Write one sample in each record, and set `sample_packing` to pack them";
+
 class TokenIdsFormat : public Format {
  public:
   std::string_view name() const override { return "token ids"; }
@@ -27,7 +29,18 @@ class TokenIdsFormat : public Format {
       }
       return values;
     };
-    const std::vector<TokenId> labels = beside_ids("labels", ids);
+    std::vector<TokenId> labels = beside_ids("labels", ids);
+    for (const char* name : {"completion_mask", "assistant_masks", "loss_mask"}) {
+      if (fields.find(name) == nullptr) continue;
+      for (size_t index = 0; const TokenId is_trained : beside_ids(name, {})) {
+        if (is_trained > 1)
+          throw fields.bad_field(name, fmt::format("holds {}", is_trained), "Write 0 or 1 for each token");
+        labels[index] = is_trained == 1 ? labels[index] : not_trained;
+        ++index;
+      }
+    }
+    if (const Json* lengths = fields.find("seq_lengths"); lengths != nullptr && lengths->size() > 1)
+      throw fields.bad_field("seq_lengths", "lists several samples", packing_remedy);
     const std::vector<TokenId> mask = beside_ids("attention_mask", std::vector<TokenId>(ids.size(), 1));
     const std::vector<TokenId> positions = beside_ids("position_ids", std::vector<TokenId>(ids.size(), -1));
 
@@ -36,7 +49,7 @@ class TokenIdsFormat : public Format {
       if (mask[index] == 0) continue;  // Padding.
       if (mask[index] != 1 || (positions[index] >= 0 && positions[index] != std::ssize(encoded.ids))) {
         throw fields.bad_field(mask[index] != 1 ? "attention_mask" : "position_ids", "is not that of one whole sample",
-                               "Write one sample in each record, and set `sample_packing` to pack them");
+                               packing_remedy);
       }
       encoded.ids.push_back(ids[index]);
       encoded.labels.push_back(labels[index]);
@@ -49,7 +62,8 @@ class TokenIdsFormat : public Format {
     const bool is_labels = name == "labels";
     std::vector<TokenId> values;
     for (const Json& item : fields.list(name, "Give every record the fields of the first")) {
-      const int64_t value = item.is_number_integer() ? item.get<int64_t>() : -1;
+      const bool is_flag = item.is_boolean() && name.find("mask") != std::string_view::npos;
+      const int64_t value = is_flag ? item.get<bool>() : item.is_number_integer() ? item.get<int64_t>() : -1;
       if ((value < 0 || value > std::numeric_limits<TokenId>::max()) && !(is_labels && value == not_trained)) {
         throw fields.bad_field(name, fmt::format("holds {}", describe(item)),
                                is_labels ? "Write token ids, and -100 for what is not trained"
@@ -61,18 +75,32 @@ class TokenIdsFormat : public Format {
   }
 };
 
+// Two texts are plain text, as in TRL. Messages, and ms-swift's `query`, are a chat.
+DatasetType type_of_prompt(const PromptFields& names, const DatasetConfig& dataset, const Record& first) {
+  const auto has_messages = [&](const std::string& field) {
+    return Fields(first).find(field) != nullptr && text_or_written_messages(first, field, dataset).is_structured();
+  };
+  const bool is_plain = names.prompt == dataset.field_prompt.value_or("prompt") &&
+                        names.answer == dataset.field_completion.value_or("completion") &&
+                        !has_messages(names.prompt) && !has_messages(names.answer);
+  return is_plain ? DatasetType::custom : DatasetType::chat_template;
+}
+
 // A field that the dataset's entry names decides before the record's own do.
 DatasetType detect_type(const DatasetConfig& dataset, const Record& first) {
   if (dataset.field_messages) return DatasetType::chat_template;
   if (dataset.field != DatasetConfig().field) return DatasetType::completion;
   const Fields fields(first);
+  const std::optional<PromptFields> prompt = prompt_fields(dataset, fields);
+  if (dataset.field_prompt || dataset.field_completion) return type_of_prompt(*prompt, dataset, first);
   if (fields.find("input_ids") != nullptr) return DatasetType::automatic;
   if (fields.find(messages_field(dataset, fields)) != nullptr) return DatasetType::chat_template;
   if (fields.find("segments") != nullptr) return DatasetType::input_output;
   if (fields.find("instruction") != nullptr) return DatasetType::alpaca;
   if (fields.find(dataset.field) != nullptr) return DatasetType::completion;
+  if (prompt) return type_of_prompt(*prompt, dataset, first);
   throw InputError(first.place, fmt::format("the dataset's type cannot be told from a record with {}", fields.names()),
-                   "Name the fields in the dataset's entry: `type: {field_instruction: NAME, field_output: NAME}` for "
+                   "Name the fields in the dataset's entry: `field_prompt` and `field_completion` for "
                    "prompts and answers, `field_messages` for conversations, or `field` for plain text");
 }
 
@@ -134,7 +162,7 @@ std::unique_ptr<Format> make_format(DatasetType settled, const Config& config, c
     case DatasetType::alpaca:
       return alpaca_format(inputs);
     case DatasetType::custom:
-      return custom_prompt_format(inputs);
+      return dataset.type == DatasetType::automatic ? prompt_completion_format(inputs) : custom_prompt_format(inputs);
     case DatasetType::input_output:
       return segments_format(inputs);
     case DatasetType::stepwise_supervised:
@@ -151,7 +179,15 @@ std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig&
     throw InputError(first.place, "the file is plain text, and alignment data needs records",
                      R"(Write one JSON object on each line, as in {"prompt": "..."}, or set `ds_type: csv` or `tsv`)");
   }
-  return alignment_format({config, dataset, required_codec(codec, dataset)});
+  return alignment_format({config, dataset, required_codec(codec, dataset)}, first);
+}
+
+void warn_of_unused_template(const FormatInputs& inputs, std::string_view plain_type) {
+  if (!inputs.codec.chat) return;
+  log_warning(
+      fmt::format("{}: the prompts are plain text, so they are trained without the model's chat template. Set `type: "
+                  "chat_template` to use it, or `type: {}` if plain text is meant.",
+                  inputs.dataset.place.str(), plain_type));
 }
 
 Encoded untrained(const Encoding& encoding) {

@@ -47,7 +47,8 @@ struct FormatInputs {
   const TextCodec& codec;
 };
 
-// The dataset's `type` or, without one, what the fields of its first record call for: `automatic` for ready token ids.
+// The dataset's `type` or, without one, what the fields of its first record call for: `automatic` for ready token ids,
+// and `custom` for a prompt and a completion in plain text.
 DatasetType settle_type(const DatasetConfig& dataset, const Record& first);
 std::unique_ptr<Format> make_format(DatasetType settled, const Config& config, const DatasetConfig& dataset,
                                     const TextCodec* codec);
@@ -55,13 +56,17 @@ std::unique_ptr<Format> make_format(DatasetType settled, const Config& config, c
 std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig& dataset, const Record& first,
                                       const TextCodec* codec);
 
-std::unique_ptr<Format> alignment_format(const FormatInputs& inputs);
+std::unique_ptr<Format> alignment_format(const FormatInputs& inputs, const Record& first);
 std::unique_ptr<Format> chat_format(const FormatInputs& inputs);
 std::unique_ptr<Format> alpaca_format(const FormatInputs& inputs);
 std::unique_ptr<Format> custom_prompt_format(const FormatInputs& inputs);
+std::unique_ptr<Format> prompt_completion_format(const FormatInputs& inputs);
 std::unique_ptr<Format> completion_format(const FormatInputs& inputs);
 std::unique_ptr<Format> segments_format(const FormatInputs& inputs);
 std::unique_ptr<Format> steps_format(const FormatInputs& inputs);
+
+// For prompts in plain text, if the model has a chat template. `plain_type` is the `type` that says that this is meant.
+void warn_of_unused_template(const FormatInputs& inputs, std::string_view plain_type);
 
 // The tokens of `encoding`, none of them trained yet.
 Encoded untrained(const Encoding& encoding);

@@ -7,9 +7,9 @@ namespace drover {
 std::vector<TokenId> encode_for_scoring(const TextCodec& codec, std::string_view record, std::string_view completion,
                                         const Place& place) {
   const Json stored = Json::parse(record);
-  const Exchange exchange{.prompt = stored.at("prompt"), .tools = stored.value("tools", Json())};
+  Exchange exchange{.prompt = stored.at("prompt"), .tools = stored.value("tools", Json())};
   const Json reply = exchange.is_chat() ? one_turn("assistant", completion) : Json(completion);
-  return encode_with_reply(codec, exchange, reply, place);
+  return ExchangeEncoder{codec, DatasetConfig()}.with_reply(exchange, reply, place);
 }
 
 std::string prompt_text(std::string_view record) {

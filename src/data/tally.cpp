@@ -53,7 +53,8 @@ Wording wording(Remark remark, int64_t count, const Config& config) {
     case Remark::left_out:
       return {
           fmt::format("in {} the chat template leaves out a message, its reasoning, a tool call or the tools", samples),
-          "Set `chat_template_jinja` to a template that shows them"};
+          "Set `chat_template_jinja` to a template that shows them. For reasoning inside an answer, `chat_template: "
+          "chatml` does"};
     case Remark::equal_sides:
       return {fmt::format("in {} the chosen and the rejected side are the same, so they teach no preference", samples),
               "Check the data, and that `sequence_len` reaches the place where they differ"};

@@ -188,6 +188,17 @@ std::unique_ptr<Format> custom_prompt_format(const FormatInputs& inputs) {
   return std::make_unique<PromptFormat>("custom prompt", inputs.dataset.custom, inputs);
 }
 
+std::unique_ptr<Format> prompt_completion_format(const FormatInputs& inputs) {
+  const CustomPrompt prompt{.system_format = "",
+                            .field_instruction = inputs.dataset.field_prompt.value_or("prompt"),
+                            .field_output = inputs.dataset.field_completion.value_or("completion"),
+                            .format = "{instruction}"};
+  warn_of_unused_template(inputs,
+                          fmt::format(R"({{field_instruction: {}, field_output: {}, format: "{{instruction}}"}})",
+                                      prompt.field_instruction, prompt.field_output));
+  return std::make_unique<PromptFormat>("prompt and completion", prompt, inputs);
+}
+
 std::unique_ptr<Format> completion_format(const FormatInputs& inputs) {
   return std::make_unique<CompletionFormat>(inputs);
 }

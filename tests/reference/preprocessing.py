@@ -89,6 +89,12 @@ class Data:
             assert all(sample["position_ids"] == list(range(len(sample["input_ids"]))) for sample in samples)
         return samples
 
+    def pairs(self, *datasets):
+        """The ids of each chosen and rejected side."""
+        self.run(datasets, "--dump", "dump.jsonl", rl="dpo")
+        samples = map(json.loads, (self.folder / "dump.jsonl").read_text().splitlines())
+        return [(sample["chosen"]["input_ids"], sample["rejected"]["input_ids"]) for sample in samples]
+
     def tokens(self, *datasets, **settings):
         return [(sample["input_ids"], sample["labels"]) for sample in self.samples(*datasets, **settings)]
 

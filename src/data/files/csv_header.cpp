@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "config/value.h"
 #include "data/arrow/module.h"
@@ -20,14 +21,26 @@ constexpr size_t searched_lines = 20;
 
 using Names = std::vector<std::string>;
 
+// A reward may know such a column by its own spelling, so a record has it under both.
+constexpr std::array prompt_and_reply_fields = {
+    "prompt",          "question",          "query", "completion", "response", "chosen", "rejected",
+    "chosen_response", "rejected_response", "label", "kto_tag"};
+
 Names usable_fields(const DatasetConfig& dataset) {
   const CustomPrompt& prompt = dataset.custom;
-  return {dataset.field,       dataset.field_messages.value_or("messages"),
-          "conversations",     dataset.field_tools,
-          prompt.field_system, prompt.field_instruction,
-          prompt.field_input,  prompt.field_output,
-          "segments",          "history",
-          "input_ids",         "labels"};
+  Names names = {dataset.field,       dataset.field_messages.value_or("messages"),
+                 "conversations",     dataset.field_tools,
+                 prompt.field_system, prompt.field_instruction,
+                 prompt.field_input,  prompt.field_output,
+                 "segments",          "history",
+                 "input_ids",         "labels"};
+  for (const auto& named : {dataset.field_prompt, dataset.field_chosen, dataset.field_rejected,
+                            dataset.field_completion, dataset.field_label, prompt.field_prompt, prompt.field_chosen,
+                            prompt.field_rejected, prompt.field_completion, prompt.field_label}) {
+    if (named) names.push_back(*named);
+  }
+  names.insert(names.end(), prompt_and_reply_fields.begin(), prompt_and_reply_fields.end());
+  return names;
 }
 
 std::string trimmed(std::string_view text) {
@@ -55,6 +68,8 @@ CsvHeader as_header(std::string_view line, char separator, const Names& usable) 
         field = name;
       }
     }
+    if (field != trimmed(cell) && std::ranges::count(prompt_and_reply_fields, field) > 0)
+      header.aliases.emplace_back(trimmed(cell), field);
     header.fields.push_back(std::move(field));
   }
   return header;

@@ -15,6 +15,7 @@ struct CsvHeader {
   // Each column's field. It is spelt as the dataset's types spell it, if it differs from that only in case or in the
   // spaces around it. Empty for a column without a name.
   std::vector<std::string> fields;
+  std::vector<std::pair<std::string, std::string>> aliases;  // A further name, and the field that it repeats.
 };
 
 // Consumes the header, and the titles above it. `separator` is taken where the header shows none.

@@ -108,6 +108,7 @@ class CsvReader final : public TextualReader {
       const std::string& text = row[column].text;
       if (!field.empty()) record.fields[field] = text.empty() ? Json() : Json(with_unix_line_ends(text));
     }
+    for (const auto& [alias, field] : header_.aliases) record.fields[alias] = Json(record.fields[field]);
     return record;
   }
 

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "config/value.h"
 #include "data/files/json_text.h"
 
 namespace drover {
@@ -59,7 +60,7 @@ std::string Fields::text_or(std::string_view name, std::string_view fallback) co
 std::optional<bool> Fields::flag(std::string_view name) const {
   const Json* value = find(name);
   if (value == nullptr) return std::nullopt;
-  const std::string word = scalar_text(*value).value_or("");
+  const std::string word = config::lower_case(scalar_text(*value).value_or(""));
   if (word == "true" || word == "1" || word == "1.0") return true;
   if (word == "false" || word == "0" || word == "0.0") return false;
   throw bad_field(name, fmt::format("is {}", describe(*value)), "Write true or false");

@@ -1,0 +1,92 @@
+#include "data/content_parts.h"
+
+#include <fmt/format.h>
+
+#include "data/files/record.h"
+
+namespace drover {
+namespace {
+
+constexpr std::string_view call_remedy = "Name the tool that is called";
+
+// Gemini's API takes each name in both spellings.
+const Json* find_either(const Fields& fields, std::string_view name, std::string_view other) {
+  return fields.find(name) != nullptr ? fields.find(name) : fields.find(other);
+}
+
+Json call_of(const Fields& call, std::string_view arguments_field) {
+  const Json* arguments = call.find(arguments_field);
+  Json result = {{"type", "function"}};
+  if (const Json* id = call.find("id")) result["id"] = *id;
+  result["function"] = {{"name", call.text("name", call_remedy)},
+                        {"arguments", arguments != nullptr ? *arguments : Json::object()}};
+  return result;
+}
+
+void refuse_own_mask(const Fields& part, bool is_trained) {
+  for (const char* name : {"train", "weight"}) {
+    if (const std::optional<bool> trained = part.flag(name); trained && (!*trained || !is_trained)) {
+      throw part.bad_field(name,
+                           fmt::format("{} part of a message, which is not supported", *trained ? "trains" : "masks"),
+                           "Set `training` on the whole message, or use `type: input_output`");
+    }
+  }
+}
+
+Json anthropic_result(const Fields& block, const Place& place, const std::string& subject) {
+  const Json* content = block.find("content");
+  Json result = {{"role", "tool"}};
+  result["content"] = content != nullptr && content->is_array() ? read_parts(*content, false, place, subject).text
+                                                                : block.text_or("content", "");
+  if (const Json* id = block.find("tool_use_id")) result["tool_call_id"] = *id;
+  if (block.flag("is_error").value_or(false)) result["is_error"] = true;
+  return result;
+}
+
+Json gemini_result(const Fields& response) {
+  Json result = {{"role", "tool"}, {"content", response.get("response", "Add what the tool answered")}};
+  if (const Json* name = response.find("name")) result["name"] = *name;
+  if (const Json* id = response.find("id")) result["tool_call_id"] = *id;
+  return result;
+}
+
+void add_part(const Json& item, bool is_trained, const Place& place, const std::string& subject, ContentParts& all) {
+  const Fields part(item, place, subject);
+  refuse_own_mask(part, is_trained);
+  constexpr std::string_view text_remedy = R"(Write a part as {"type": "text", "text": "..."}. Only text is supported)";
+  const std::string type = part.text_or("type", "text");
+  if (const Json* call = find_either(part, "functionCall", "function_call")) {
+    all.calls.push_back(call_of(Fields(*call, place, subject), "args"));
+  } else if (const Json* response = find_either(part, "functionResponse", "function_response")) {
+    all.results.push_back(gemini_result(Fields(*response, place, subject)));
+  } else if (type == "text" || type == "input_text" || type == "output_text") {
+    (part.flag("thought").value_or(false) ? all.reasoning : all.text) += part.text("text", text_remedy);
+  } else if (type == "refusal") {
+    all.text += part.text("refusal", text_remedy);
+  } else if (type == "thinking") {
+    all.reasoning += part.text("thinking", "Add the reasoning's text, or remove the block");
+  } else if (type == "tool_use") {
+    all.calls.push_back(call_of(part, "input"));
+  } else if (type == "tool_result") {
+    all.results.push_back(anthropic_result(part, place, subject));
+  } else {
+    throw part.bad_field("type", fmt::format("is {}, and only text is supported", describe(type)),
+                         "Remove the part, or the record");
+  }
+}
+
+}  // namespace
+
+ContentParts read_parts(const Json& parts, bool is_trained, const Place& place, const std::string& subject) {
+  ContentParts all;
+  for (const Json& item : parts) {
+    if (item.is_string()) {
+      all.text += item.get_ref<const std::string&>();
+    } else {
+      add_part(item, is_trained, place, "a part of " + subject, all);
+    }
+  }
+  return all;
+}
+
+}  // namespace drover
