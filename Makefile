@@ -145,10 +145,12 @@ bench-memory: build test-env
 docs: build
 	"$(DROVER_BIN)/drover" config --reference > docs/config.md
 
-# A build folder that was configured for another environment, or with other options, starts afresh.
+# A build folder that was configured for another environment, or with other options, starts afresh. Its objects go too,
+# since another LibTorch's headers may be older than they are.
 configure: build-env
 	@if [ "$$(cat $(BUILD_DIR)/.environment 2>/dev/null)" != "$(strip $(BUILD_ENV) $(CMAKE_OPTIONS))" ]; then \
 	  PATH="$(BUILD_ENV)/bin:$$PATH" $(CMAKE) --preset $(PRESET) --fresh $(CMAKE_OPTIONS) && \
+	    $(BUILD_ENV)/bin/ninja -C $(BUILD_DIR) --quiet -t clean > /dev/null && \
 	    echo "$(strip $(BUILD_ENV) $(CMAKE_OPTIONS))" > $(BUILD_DIR)/.environment; \
 	else \
 	  $(BUILD_ENV)/bin/ninja -C $(BUILD_DIR) --quiet build.ninja; \

@@ -48,6 +48,13 @@ def programs():
     return Path(os.environ.get("DROVER_BIN", ROOT / "build/release/bin"))
 
 
+def run(*command, **options):
+    """The output of a command that must succeed."""
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
 def wait_for(process, words):
     """Reads its standard error up to a line with `words`, and gives that line."""
     line = next((line for line in process.stderr if words in line), None)

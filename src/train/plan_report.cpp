@@ -239,7 +239,7 @@ std::string plan_as_text(const RunPlan& plan) {
   } else {
     add_line("Allowed", format_bytes(plan.fit.memory.allowed_bytes) +
                             " of the workspace is an allowance for the GPU's context, collectives and allocator");
-    add_line("Untested", "no GPU has run Drover yet, so run `drover doctor` before a long job");
+    add_line("Caution", "no GPU has run Drover yet, so run `drover doctor` before a long job");
   }
   add_line("Limit", describe_limits(plan));
   add_line("Disk", describe_disk(plan));

@@ -55,7 +55,8 @@ def test_doctor_on_gpus_fails_on_a_finding_and_skips_a_tool_that_cannot_run(stag
 
 @pytest.mark.parametrize(("device", "program"), [("cpu", "drover"), ("cuda", "drover_on_stand_in")])
 def test_parity(stage, device, program):
-    outcomes = stage("parity", "--device", device, "--sizes", "small", program=program)["outcomes"]
+    only = ["--only", "not fine_tuning"] * (device == "cuda")  # That takes minutes on the stand-in.
+    outcomes = stage("parity", "--device", device, "--sizes", "small", *only, program=program)["outcomes"]
     assert set(outcomes.values()) == {"passed"} and "test_gradients[qwen3_moe-bf16]" in outcomes
 
 

@@ -3,18 +3,11 @@
 import json
 import os
 import re
-import subprocess
 
 import pytest
-from conftest import ROOT, Drover
+from conftest import ROOT, Drover, run
 from parity import TEN_ADAMW_STEPS, Job, Run
 from tiny_models import write_model, write_tokenizer
-
-
-def run(*command, **options):
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 @pytest.fixture(scope="module")

@@ -25,10 +25,10 @@ class Streams final : public c10::impl::DeviceGuardImplInterface {
  public:
   at::DeviceType type() const override { return at::kCUDA; }
   c10::DeviceIndex deviceCount() const noexcept override { return static_cast<c10::DeviceIndex>(gpus); }
-  at::Device getDevice() const override { return device_; }
-  void setDevice(at::Device device) const override { device_ = device; }
-  void uncheckedSetDevice(at::Device device) const noexcept override { device_ = device; }
-  at::Device exchangeDevice(at::Device device) const override { return std::exchange(device_, device); }
+  at::Device getDevice() const override { return thread_device; }
+  void setDevice(at::Device device) const override { thread_device = device; }
+  void uncheckedSetDevice(at::Device device) const noexcept override { thread_device = device; }
+  at::Device exchangeDevice(at::Device device) const override { return std::exchange(thread_device, device); }
 
   c10::Stream getStream(at::Device device) const override { return c10::Stream(c10::Stream::UNSAFE, device, current_); }
   c10::Stream getStreamFromGlobalPool(at::Device device, bool /*is_urgent*/) const override {
@@ -74,7 +74,7 @@ class Streams final : public c10::impl::DeviceGuardImplInterface {
   int gpus = 0;
 
  private:
-  static inline thread_local at::Device device_{at::kCUDA, 0};
+  static inline thread_local at::Device thread_device{at::kCUDA, 0};
   mutable c10::StreamId current_ = 0;
   mutable c10::StreamId last_ = 0;
   mutable std::map<c10::StreamId, Backlog> backlogs_;

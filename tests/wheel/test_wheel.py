@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import site
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,18 +12,12 @@ import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet
 import pytest
-from conftest import ROOT, Drover
+from conftest import ROOT, Drover, run
 from parity import TEN_ADAMW_STEPS, Job, Run, assert_identical_runs, assert_trains_as_reference
 from tiny_models import write_model, write_tokenizer
 
 WHEEL = next((ROOT / "dist").glob("drover-*.whl"))
 KIT = ROOT / "dist/gpu-kit"
-
-
-def run(*command, **options):
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 @pytest.fixture(scope="module")
