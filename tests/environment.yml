@@ -6,9 +6,6 @@ channels:
 dependencies:
   - python >=3.12,<3.14
   - pytorch >=2.10,<2.15 cpu_*
-  - transformers >=5.17,<5.18
-  - peft >=0.18,<0.19
-  - datasets >=4,<6
   - tensorboard >=2.18,<3
   - wandb >=0.19,<1
   - scipy >=1.13,<2 # PEFT's LoftQ needs it
@@ -27,7 +24,11 @@ dependencies:
   - clangxx >=22,<23 # builds the fuzzers
   - compiler-rt >=22,<23
   - pip
-  - pip:
-      - trl >=1.20,<1.21 # conda-forge's is years older
-      - bitsandbytes >=0.50,<0.51
-      - torchao >=0.17,<0.18 # PEFT 0.18 fails beside a later one
+  - pip: # conda-forge's are months or years older
+      - transformers >=5.27,<5.28
+      - peft >=0.22,<0.23
+      - trl >=1.20,<1.21
+      - datasets >=4,<6
+      - bitsandbytes >=0.51,<0.52
+      - torchao >=0.18,<0.19
+      - sentencepiece >=0.2,<0.3
