@@ -36,7 +36,7 @@ enum class ExcessLength { drop, truncate, raise };
 enum class TrainOnEos { turn, last, all, none };
 enum class LossWeighting { token, turn };
 enum class OptimizerKind { adamw, sgd, muon, adamw_8bit };
-enum class MuonScale { spectral, unit_rms };
+enum class MuonScale { spectral, unit_rms, match_adamw };
 enum class SchedulerKind { cosine, linear, constant, constant_with_warmup, warmup_stable_decay };
 enum class DecayKind { cosine, linear, one_minus_sqrt };
 enum class AdapterKind { none, lora };
@@ -88,6 +88,7 @@ struct DatasetConfig {
   std::string template_thinking_key = "reasoning_content";
   bool split_thinking = false;
   bool drop_system_message = false;
+  std::vector<std::string> ignore_fields;
   std::optional<std::string> chat_template;  // Loading moves it to the top level.
   std::string step_separator = "\n";
   std::optional<int64_t> max_completion_length;

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -35,9 +36,18 @@ struct Tally {
     int64_t count = 0;
     std::vector<Place> first_places;
   };
+  // A field of records or of messages that nothing read.
+  struct Unread {
+    int64_t records = 0;
+    Place first_place;
+    std::string example;       // The start of its first value, as JSON.
+    bool is_metadata = false;  // It describes the record, and no value of it looked like text to train on.
+  };
   std::array<Entry, remark_kinds> entries;
+  std::map<std::string, Unread> unread_fields;  // By name, such as `id` or `messages.weight`.
 
   void add(Remark remark, const Place& place, int64_t count = 1);
+  void add(const std::string& field, const Unread& unread);
   void add(const Tally& other);
   int64_t count(Remark remark) const { return entries[static_cast<size_t>(remark)].count; }
   // A line for each kind of remark that was made, and that `known` lacks.
