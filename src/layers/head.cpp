@@ -8,6 +8,7 @@ namespace drover {
 Head::Head(const ModelDescription& model, const ParameterTable& table)
     : norm_(model, table, model.names.final_norm),
       weight_(table.at(model.names.head + ".weight")),
+      adapter_(LoraAdapter::of(table, model.names.head)),
       vocabulary_(table[weight_]),
       cap_(model.logit_cap) {}
 

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "layers/lora.h"
 #include "layers/norm.h"
 #include "layers/split_vocabulary.h"
 
@@ -52,6 +53,7 @@ class Head {
 
   Norm norm_;
   ParameterId weight_;
+  std::optional<LoraAdapter> adapter_;
   VocabularyPart vocabulary_;
   float cap_;
 };

@@ -3,27 +3,13 @@
 #include "ops/qat_rounding.h"
 
 namespace drover {
-namespace {
 
-at::Tensor multiply(const Pass& pass, const at::Tensor& a, const at::Tensor& b,
-                    const ops::ProductOptions& options = {}) {
-  at::Tensor out = pass.empty(a, b.size(1));
-  pass.ops.product(a, b, out, options);
-  return out;
-}
-
-}  // namespace
-
-Linear::Linear(const ParameterTable& table, const std::vector<std::string>& modules, float scale)
-    : scale_(scale), lora_scale_(scale * table.lora().scale) {
+Linear::Linear(const ParameterTable& table, const std::vector<std::string>& modules, float scale) : scale_(scale) {
   for (int64_t column = 0; const std::string& module : modules) {
     weights_.push_back(table.at(module + ".weight"));
     if (const auto bias = table.find(module + ".bias")) biases_.push_back(*bias);
-    Part part{column, table[weights_.back()].shape[0], table[weights_.back()].quantisation};
-    if (const auto a = table.find(lora_a_name(module))) {
-      part.adapter = {*a, table.at(lora_b_name(module)), {lora_a_name(module), table.lora().dropout}};
-      part.adapter->dropout.first_column = table[*a].placement.first_column;
-    }
+    const Part part{column, table[weights_.back()].shape[0], table[weights_.back()].quantisation,
+                    LoraAdapter::of(table, module, scale)};
     gives_partial_sums_ = table[weights_.back()].role == Role::output_linear;
     column += part.columns;
     parts_.push_back(part);
@@ -67,13 +53,8 @@ at::Tensor Linear::bare_matrix(const Pass& pass) const {
 }
 
 void Linear::add_adapters(const Pass& pass, const at::Tensor& x, const at::Tensor& out) const {
-  const Store& store = pass.store;
   for (const Part& part : parts_) {
-    if (!part.adapter) continue;
-    const at::Tensor low_rank =
-        multiply(pass, pass.dropped(x, part.adapter->dropout), store.weight(part.adapter->a).t());
-    pass.ops.product(low_rank, store.weight(part.adapter->b).t(), part.of(out),
-                     {.accumulate = true, .scale = lora_scale_});
+    if (part.adapter) part.adapter->forward(pass, x, part.of(out));
   }
 }
 
@@ -103,24 +84,7 @@ void Linear::finish_backward(const Pass& pass, const at::Tensor& x, const at::Te
     if (!biases_.empty() && store.gradient(biases_[index]).defined()) {
       pass.ops.add_column_sums(part_grad, store.gradient(biases_[index]));
     }
-    if (part.adapter) adapter_backward(pass, *part.adapter, x, part_grad, x_grad);
-  }
-}
-
-void Linear::adapter_backward(const Pass& pass, const Adapter& adapter, const at::Tensor& x, const at::Tensor& out_grad,
-                              const at::Tensor& x_grad) const {
-  const Store& store = pass.store;
-  const at::Tensor a = store.weight(adapter.a);
-  const at::Tensor input = pass.dropped(x, adapter.dropout);
-  pass.ops.product(out_grad.t(), multiply(pass, input, a.t()), store.gradient(adapter.b),
-                   {.accumulate = true, .scale = lora_scale_});
-
-  const at::Tensor low_rank_grad = multiply(pass, out_grad, store.weight(adapter.b), {.scale = lora_scale_});
-  pass.ops.product(low_rank_grad.t(), input, store.gradient(adapter.a), {.accumulate = true});
-  if (const ops::Dropout dropout = pass.dropout(adapter.dropout); dropout.probability > 0) {
-    pass.ops.dropout_add(multiply(pass, low_rank_grad, a), x_grad, dropout, x_grad);
-  } else {
-    pass.ops.product(low_rank_grad, a, x_grad, {.accumulate = true});
+    if (part.adapter) part.adapter->backward(pass, x, part_grad, x_grad);
   }
 }
 

@@ -1,7 +1,7 @@
 // A linear layer: one or more of the table's matrices multiplied as one, each with its LoRA matrices if it has any.
 #pragma once
 
-#include "layers/pass.h"
+#include "layers/lora.h"
 
 namespace drover {
 
@@ -27,17 +27,11 @@ class Linear {
   int64_t outputs() const { return parts_.back().first_column + parts_.back().columns; }
 
  private:
-  struct Adapter {
-    ParameterId a;
-    ParameterId b;
-    DropoutSite dropout;
-  };
-
   struct Part {
     int64_t first_column;
     int64_t columns;
     kernels::Quantisation quantisation;
-    std::optional<Adapter> adapter;
+    std::optional<LoraAdapter> adapter;
 
     bool is_plain() const { return quantisation == kernels::Quantisation::none; }
     at::Tensor of(const at::Tensor& out) const { return out.narrow(1, first_column, columns); }
@@ -47,14 +41,11 @@ class Linear {
     return !pass.qat.is_on() && std::ranges::all_of(parts_, &Part::is_plain);
   }
   at::Tensor matrix(const Pass& pass, const at::Tensor& x) const;
-  void adapter_backward(const Pass& pass, const Adapter& adapter, const at::Tensor& x, const at::Tensor& out_grad,
-                        const at::Tensor& x_grad) const;
 
   std::vector<Part> parts_;
   std::vector<ParameterId> weights_;
   std::vector<ParameterId> biases_;  // Empty, or one for each part.
   float scale_;
-  float lora_scale_;
   bool gives_partial_sums_ = false;  // Tensor-parallel ranks add up their results, so one adds the bias.
 };
 

@@ -32,6 +32,8 @@ std::vector<int64_t> Parameter::file_shape() const {
 
 std::string lora_a_name(const std::string& module) { return module + ".lora_A.weight"; }
 std::string lora_b_name(const std::string& module) { return module + ".lora_B.weight"; }
+std::string lora_embedding_a_name(const std::string& module) { return module + ".lora_embedding_A"; }
+std::string lora_embedding_b_name(const std::string& module) { return module + ".lora_embedding_B"; }
 
 ParameterTable::ParameterTable(const ModelDescription& model) : units_(std::ssize(model.blocks) + 2) {
   const ModuleNames& names = model.names;
@@ -183,8 +185,23 @@ void ParameterTable::untie_head() {
   add(std::move(head));
 }
 
-void ParameterTable::add_lora(ParameterId linear, int64_t rank, const LoraScaling& scaling) {
-  const Parameter base = rows_[linear];
+void ParameterTable::add_lora(ParameterId target, int64_t rank, const LoraScaling& scaling) {
+  const Parameter base = rows_[target];
+  lora_ = scaling;
+  if (base.role == Role::token_embedding) {
+    // Here PEFT starts A at zero, and draws B.
+    add({.name = lora_embedding_a_name(base.module()),
+         .shape = {base.shape[0], rank},
+         .role = Role::lora_a,
+         .transposed_in_files = true,
+         .row_splits = base.row_splits});
+    add({.name = lora_embedding_b_name(base.module()),
+         .shape = {base.shape[1], rank},
+         .role = Role::lora_b,
+         .initialiser = {Initialiser::Kind::normal, 1},
+         .serves_all_parts = true});
+    return;
+  }
   // PEFT's start: A as torch.nn.Linear draws it, and B zero.
   // Each is split as the side of the base that it touches. The other sees only a rank's part of the product.
   add({.name = lora_a_name(base.module()),
@@ -193,7 +210,7 @@ void ParameterTable::add_lora(ParameterId linear, int64_t rank, const LoraScalin
        .unit = base.unit,
        .initialiser = as_torch_linear(base.shape[1]),
        .column_split = base.column_split,
-       .serves_all_parts = base.role == Role::input_linear,
+       .serves_all_parts = base.role != Role::output_linear,
        .expert = base.expert});
   add({.name = lora_b_name(base.module()),
        .shape = {base.shape[0], rank},
@@ -203,7 +220,6 @@ void ParameterTable::add_lora(ParameterId linear, int64_t rank, const LoraScalin
        .row_groups = base.row_groups,
        .serves_all_parts = base.role == Role::output_linear,
        .expert = base.expert});
-  lora_ = scaling;
 }
 
 }  // namespace drover

@@ -131,7 +131,8 @@ class ParameterTable {
   void set_initialiser(ParameterId id, const Initialiser& initialiser) { rows_[id].initialiser = initialiser; }
   void place(ParameterId id, std::vector<int64_t> shape, Placement placement);
   void untie_head();
-  void add_lora(ParameterId linear, int64_t rank, const LoraScaling& scaling);
+  // For a linear layer, the token embedding or the head. The last two must not be tied.
+  void add_lora(ParameterId target, int64_t rank, const LoraScaling& scaling);
 
  private:
   void add(Parameter parameter);
@@ -147,5 +148,8 @@ class ParameterTable {
 
 std::string lora_a_name(const std::string& module);
 std::string lora_b_name(const std::string& module);
+// An embedding's A is held as [vocabulary, rank], so that a token has a row, and its B is [width, rank].
+std::string lora_embedding_a_name(const std::string& module);
+std::string lora_embedding_b_name(const std::string& module);
 
 }  // namespace drover
