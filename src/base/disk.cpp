@@ -28,6 +28,12 @@ int move_all(const Move& move, int descriptor, Byte* data, size_t size, uint64_t
   return 0;
 }
 
+void set_lock(int descriptor, const fs::path& path, struct flock range) {
+  while (::fcntl(descriptor, F_SETLKW, &range) != 0 && errno != ENOLCK && errno != ENOSYS && errno != EOPNOTSUPP) {
+    if (errno != EINTR) throw unwritable(path, errno);
+  }
+}
+
 }  // namespace
 
 WritableFile::WritableFile(fs::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
@@ -76,6 +82,12 @@ void WritableFile::read(uint64_t offset, void* data, size_t size) const {
 void WritableFile::sync() const {
   if (::fsync(descriptor_) != 0) throw unwritable(path_, errno);
 }
+
+void WritableFile::lock(uint64_t offset, uint64_t bytes) const {
+  set_lock(descriptor_, path_, {F_WRLCK, SEEK_SET, static_cast<off_t>(offset), static_cast<off_t>(bytes)});
+}
+
+void WritableFile::unlock() const { set_lock(descriptor_, path_, {F_UNLCK, SEEK_SET}); }
 
 void sync_folder(const fs::path& folder) {
   const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);

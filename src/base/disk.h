@@ -22,6 +22,9 @@ class WritableFile {
   void write(uint64_t offset, const void* data, size_t size) const;
   void read(uint64_t offset, void* data, size_t size) const;
   void sync() const;
+  // Waits for other processes' locks on these bytes. Does nothing on a file system without locks.
+  void lock(uint64_t offset, uint64_t bytes) const;
+  void unlock() const;
 
  private:
   WritableFile(fs::path path, int descriptor);

@@ -12,6 +12,8 @@
 #include <random>
 #include <utility>
 
+#include "base/stop_signals.h"
+
 namespace drover {
 namespace {
 
@@ -78,9 +80,11 @@ AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
   temporary_ = fmt::format("{}.{:08x}.partial", path_.string(), std::random_device()());
   descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor_ < 0) throw unwritable(path_, errno);
+  remove_on_stop(temporary_.c_str());
 }
 
 AtomicFile::~AtomicFile() {
+  spare_on_stop(temporary_.c_str());
   if (descriptor_ < 0) return;
   ::close(descriptor_);
   ::unlink(temporary_.c_str());

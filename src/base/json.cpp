@@ -16,6 +16,8 @@ Json read_json_object(const fs::path& path) {
 
 std::string json_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
-void write_json_file(const fs::path& path, const Json& value) { write_file(path, value.dump(2) + "\n"); }
+void write_json_file(const fs::path& path, const Json& value) {
+  write_file(path, value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
 
 }  // namespace drover

@@ -20,6 +20,7 @@ class MappedFile {
   uint64_t size() const { return size_; }
 
   // Valid as long as the file is mapped. The range must lie within it, and `offset` be aligned for the type.
+  // Throws RunError if the file has been cut short, since reading would then kill the process.
   template <typename Value>
   std::span<const Value> view(uint64_t offset, uint64_t count) const {
     note_use(offset, count * sizeof(Value));
@@ -29,6 +30,8 @@ class MappedFile {
  private:
   void note_use(uint64_t offset, uint64_t bytes) const;
 
+  fs::path path_;
+  int descriptor_ = -1;
   char* data_ = nullptr;
   uint64_t size_ = 0;
   mutable uint64_t last_block_ = 0;

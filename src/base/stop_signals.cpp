@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
@@ -14,9 +15,31 @@ std::atomic<bool> is_deferred = false;
 std::atomic<bool> is_alone = false;
 std::atomic<bool> was_interrupted = false;
 std::atomic<int> pending = 0;
+std::array<std::atomic<const char*>, 16> unfinished_files;
+
+void replace_unfinished(const char* from, const char* to) {
+  for (std::atomic<const char*>& slot : unfinished_files) {
+    if (const char* expected = from; slot.compare_exchange_strong(expected, to)) return;
+  }
+}
+
+void remove_unfinished() {
+  for (const std::atomic<const char*>& slot : unfinished_files) {
+    if (const char* path = slot) ::unlink(path);
+  }
+}
+
+void tidy_and_die(int signal) {
+  remove_unfinished();
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
 
 void on_stop_signal(int signal) {
-  if (!is_deferred || (is_alone && signal == SIGINT && was_interrupted.exchange(true))) ::_exit(128 + signal);
+  if (!is_deferred || (is_alone && signal == SIGINT && was_interrupted.exchange(true))) {
+    remove_unfinished();
+    ::_exit(128 + signal);
+  }
   if (int none = 0; pending.compare_exchange_strong(none, signal) && is_alone) announce_stop(signal);
 }
 
@@ -37,6 +60,15 @@ std::vector<int> stop_signals() {
   std::vector signals = {SIGTERM, SIGINT, SIGUSR1};
   if (hangup.sa_handler != SIG_IGN) signals.push_back(SIGHUP);
   return signals;
+}
+
+void remove_on_stop(const char* path) { replace_unfinished(nullptr, path); }
+void spare_on_stop(const char* path) { replace_unfinished(path, nullptr); }
+
+void tidy_on_stop_signals() {
+  for (const int signal : stop_signals()) {
+    if (std::signal(signal, tidy_and_die) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
 }
 
 void handle_stop_signals() {

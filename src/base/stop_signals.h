@@ -10,6 +10,12 @@ namespace drover {
 // Without SIGHUP where that is ignored, as under nohup.
 std::vector<int> stop_signals();
 
+// Where one of them ends the process, the file is removed first. `path` must stay valid until it is spared.
+void remove_on_stop(const char* path);
+void spare_on_stop(const char* path);
+// Lets those that would kill the process remove such files, and then kill it.
+void tidy_on_stop_signals();
+
 // From here on they end the process at once, with exit code 128 + the signal. A closed pipe no longer kills it.
 void handle_stop_signals();
 

@@ -1,6 +1,13 @@
 #include "checkpoint/adapter_config.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "base/json.h"
+#include "base/log.h"
+#include "checkpoint/weight_sources.h"
+#include "config/table.h"
 #include "families/settings.h"
 
 namespace drover {
@@ -12,10 +19,21 @@ void refuse_other_methods(Settings& settings) {
   constexpr std::string_view remedy = "Merge this adapter into its base with PEFT, and use the result as `base_model`";
   if (settings.text("peft_type", "LORA") != "LORA") throw settings.error("peft_type", "is not LORA", remedy);
   if (settings.text("bias", "none") != "none") throw settings.error("bias", "is not `none`", remedy);
-  for (const char* key : {"use_dora", "rank_pattern", "alpha_pattern", "layers_to_transform", "layer_replication",
-                          "exclude_modules", "lora_bias", "target_parameters", "trainable_token_indices", "use_qalora",
-                          "alora_invocation_tokens", "arrow_config", "use_bdlora"}) {
-    if (settings.asks_for_something(key)) throw settings.error(key, "is not supported", remedy);
+  static const std::vector<std::string> refused = config::split(
+      "rank_pattern alpha_pattern layer_replication lora_bias target_parameters trainable_token_indices "
+      "alora_invocation_tokens");
+  static const std::vector<std::string> known = config::split(
+      "peft_type peft_version task_type auto_mapping base_model_name_or_path revision inference_mode r lora_alpha "
+      "lora_dropout target_modules exclude_modules layers_to_transform layers_pattern modules_to_save fan_in_fan_out "
+      "bias use_rslora init_lora_weights ensure_weight_tying loftq_config eva_config runtime_config megatron_core "
+      "qalora_group_size");
+  const Json all = settings.json();
+  for (const auto& [key, value] : all.items()) {
+    if (std::ranges::count(known, key) > 0 || !settings.asks_for_something(key)) continue;
+    // PEFT names its variants of LoRA so.
+    if (std::ranges::count(refused, key) > 0 || key.starts_with("use_") || key.ends_with("_config"))
+      throw settings.error(key, "is not supported", remedy);
+    log_warning(fmt::format("{}: `{}` is unknown, and has no effect", settings.place_of(key).str(), key));
   }
   // Some starts (PiSSA, OLoRA) also change the base's weights, which the adapter's file does not hold.
   const Json start = settings.json().value("init_lora_weights", Json());
@@ -26,6 +44,19 @@ void refuse_other_methods(Settings& settings) {
   } else if (start.is_string() && start != "gaussian" && start != "orthogonal" && start != "eva") {
     throw settings.error("init_lora_weights", "changes the base model's weights", remedy);
   }
+}
+
+// The layers for which the file has LoRA matrices.
+std::vector<std::string> adapted_modules(const fs::path& folder) {
+  const size_t start = adapter_tensor_name("").size();
+  std::vector<std::string> modules;
+  for (const auto& [name, tensor] : open_safetensors(folder / adapter_weights_file_name)) {
+    for (const std::string& ending : {lora_a_name(""), lora_embedding_a_name("")}) {
+      if (name.size() > start + ending.size() && name.ends_with(ending))
+        modules.push_back(name.substr(start, name.size() - start - ending.size()));
+    }
+  }
+  return modules;
 }
 
 }  // namespace
@@ -48,7 +79,10 @@ AdapterConfig read_adapter_config(const fs::path& folder) {
                     .allow_unmatched = true,
                     .targets_place = settings.place_of("target_modules"),
                     .modules_to_save_place = settings.place_of("modules_to_save")};
-  if (settings.json().value("target_modules", Json()).is_string()) {
+  const auto is_set = [&](const char* key) { return !settings.json().value(key, Json()).empty(); };
+  if (is_set("layers_to_transform") || is_set("exclude_modules")) {
+    lora.targets.suffixes = adapted_modules(folder);
+  } else if (settings.json().value("target_modules", Json()).is_string()) {
     lora.targets.pattern = settings.text("target_modules");
   } else {
     lora.targets.suffixes = settings.texts("target_modules");

@@ -7,6 +7,7 @@
 #include "base/disk.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/utf8.h"
 #include "checkpoint/classifiers.h"
 #include "checkpoint/staging.h"
 
@@ -63,8 +64,9 @@ void write_text_files(const Blueprint& blueprint, const fs::path& folder) {
 void write_adapter_settings(const Blueprint& blueprint, const fs::path& folder) {
   // A folder is recorded in full, so that the adapter finds its base from any working folder.
   const Config& config = blueprint.config();
-  const std::string base =
+  std::string base =
       fs::is_directory(config.base_model) ? fs::canonical(config.base_model).string() : config.base_model;
+  if (!is_utf8(base)) base = config.base_model;  // JSON could not hold it.
   LoraSettings lora = blueprint.lora().value();
   // PEFT refuses to load an adapter on experts that has dropout, which only training uses.
   if (std::ranges::any_of(blueprint.table().rows(), [](const Parameter& row) { return row.is_lora() && row.expert; }))
@@ -150,7 +152,7 @@ std::vector<std::pair<std::string, ParameterId>> exported_parameters(const Bluep
     if (kind == ExportKind::model && !row.is_lora()) parameters.emplace_back(row.name, id);
     // Like PEFT, an adapter has grown embeddings even if frozen: the base's files lack their new rows.
     if (kind == ExportKind::model || !(row.trainable || (vocabulary_grew && row.has_row_per_token()))) continue;
-    parameters.emplace_back(adapter_tensor_name(row.name), id);
+    parameters.emplace_back(adapter_tensor_name(table, row.name), id);
     if (!row.tied_name.empty()) parameters.emplace_back(adapter_tensor_name(row.tied_name), id);
   }
   return parameters;

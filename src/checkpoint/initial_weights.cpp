@@ -97,8 +97,14 @@ at::Tensor InitialWeights::read(const Piece& piece) const {
 
 at::Tensor InitialWeights::read_merged(const Piece& piece) const {
   const std::string module = table_[piece.id].module();
+  if (const auto rows = table_.find(lora_embedding_a_name(module));
+      rows && table_[piece.id].role == Role::token_embedding) {
+    const at::Tensor b = read({table_.at(lora_embedding_b_name(module)), 0, table_[piece.id].shape[1]}).to(at::kFloat);
+    const at::Tensor a = read({*rows, piece.first_row, piece.rows}).to(at::kFloat);
+    return read(piece).to(at::kFloat).addmm(a, b.t(), 1, table_.lora().scale);
+  }
   const auto a = table_.find(lora_a_name(module));
-  if (!a || !table_[piece.id].is_block_linear()) return read(piece);
+  if (!a || !table_[piece.id].is_matrix()) return read(piece);
   const at::Tensor b = read({table_.at(lora_b_name(module)), piece.first_row, piece.rows}).to(at::kFloat);
   return read(piece).to(at::kFloat).addmm(b, read({*a, 0, b.size(1)}).to(at::kFloat), 1, table_.lora().scale);
 }

@@ -6,12 +6,13 @@
 
 #include "base/digest.h"
 #include "base/json.h"
+#include "checkpoint/written_files.h"
 
 namespace drover {
 namespace {
 
 constexpr const char* format_name = "drover-checkpoint";
-constexpr int64_t format_version = 1;
+constexpr int64_t newest_version = 2;
 
 // The manifest opens with the digest of all that follows this line, in every version of the format.
 std::string seal_for(std::string_view rest) { return fmt::format("{{\"sha256\": \"{}\",\n", Digest().add(rest).hex()); }
@@ -74,8 +75,9 @@ Json read_sealed(const fs::path& path) {
   Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   const Json version = json.is_object() ? json.value("version", Json()) : Json();
   const std::string other_version =
-      version.is_number_integer() && version != format_version
-          ? fmt::format("has the format version {}, while this Drover reads version {}", version.dump(), format_version)
+      version.is_number_integer() && (version < 1 || version > newest_version)
+          ? fmt::format("has the format version {}, while this Drover reads versions 1 to {}", version.dump(),
+                        newest_version)
           : "";
   if (text.substr(0, rest) != seal_for(std::string_view(text).substr(rest))) {
     throw DamagedCheckpoint(path,
@@ -108,13 +110,17 @@ Checkpoint Checkpoint::part(const std::string& subfolder) const {
 void write_manifest(const Manifest& manifest, const fs::path& folder) {
   Json data = Json::array();
   for (const auto& [file, samples] : manifest.identity.data) data.push_back({{"file", file}, {"samples", samples}});
+  const Json files = list_files(folder);
+  // The oldest that can state it, so that earlier releases read all that they can.
+  int64_t version = 1;
+  for (const auto& file : files.items()) version = file.key().ends_with(offset_file_ending) ? 2 : version;
   const Json json = {{"format", format_name},
-                     {"version", format_version},
+                     {"version", version},
                      {"step", manifest.state.step},
                      {"state", to_json(manifest.state)},
                      {"base_dtype", type_to_json(manifest.base_type)},
                      {"export_dtype", type_to_json(manifest.export_type)},
-                     {"files", list_files(folder)},
+                     {"files", files},
                      {"fingerprints", manifest.identity.parts},
                      {"data", data},
                      {"settings", Json::parse(manifest.settings)}};

@@ -6,8 +6,10 @@
 #include <array>
 
 #include "base/disk.h"
+#include "base/log.h"
 #include "checkpoint/adapter_config.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/written_files.h"
 
 namespace drover {
 namespace {
@@ -34,6 +36,16 @@ fs::path hide(const fs::path& folder) {
   erase(hidden);
   if (fs::exists(fs::symlink_status(folder))) move(folder, hidden);
   return hidden;
+}
+
+// For someone else's file that came after the folder was checked. A refusal would now lose the result.
+void make_way(const fs::path& path) {
+  fs::path aside = path;
+  while (fs::exists(fs::symlink_status(aside))) aside += ".kept";
+  if (aside == path) return;
+  move(path, aside);
+  log_warning(
+      fmt::format("{} is not Drover's and was in the export's way, so it is now {}", path.string(), aside.string()));
 }
 
 }  // namespace
@@ -69,10 +81,20 @@ Staging::~Staging() {
 void Staging::publish_as_export() {
   sync_folder(path_);
   removes_ = false;  // Once the earlier export starts to go, this is the only copy.
-  for (const fs::path& earlier : entries_of(parent_)) {
-    if (is_export_file(earlier.filename())) erase(earlier);
+  std::set<std::string> written = written_files(parent_);
+  const bool is_listed = lists_written_files(parent_);
+  for (const std::string& earlier : written) {
+    if (is_export_file(earlier)) erase(parent_ / earlier);
   }
-  for (const fs::path& file : entries_of(path_)) move(file, parent_ / file.filename());
+  std::erase_if(written, is_export_file);
+  const std::vector<fs::path> files = entries_of(path_);
+  for (const fs::path& file : files) {
+    make_way(parent_ / file.filename());
+    written.insert(file.filename());
+  }
+  written.insert(report_file_name);  // A run writes it last.
+  if (is_listed) list_written_files(parent_, written);
+  for (const fs::path& file : files) move(file, parent_ / file.filename());
   sync_folder(parent_);
   erase(path_);
 }

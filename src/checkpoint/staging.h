@@ -21,6 +21,7 @@ class Staging {
   const fs::path& path() const { return path_; }
 
   // Its files take the place of any export in the parent, whose files go so that none is loaded by mistake.
+  // No other file is lost.
   void publish_as_export();
   // It takes the place of the parent's folder of its name.
   void publish_as_folder();

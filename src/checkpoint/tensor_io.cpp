@@ -5,8 +5,8 @@
 
 #include <array>
 
-#include "base/disk.h"
 #include "base/json.h"
+#include "checkpoint/shared_file.h"
 #include "plan/pieces.h"
 
 namespace drover {
@@ -16,18 +16,13 @@ at::ScalarType scalar_type(FloatType type) {
   return std::array{at::kFloat, at::kHalf, at::kBFloat16, at::kByte}[static_cast<size_t>(type)];
 }
 
-// Calls move(offset in the file's tensor, memory, bytes) for each unbroken run of `block`, which is contiguous and
-// placed as in the file.
-template <typename Move>
-void for_each_run(const std::vector<int64_t>& file_shape, const Block& block, const Move& move) {
-  auto* const memory = static_cast<char*>(block.values.data_ptr());
-  const int64_t element = block.values.element_size();
+// Where `block` lies in a file whose tensor starts at `start`. It is contiguous, and placed as in the file.
+Extent extent_of(uint64_t start, const std::vector<int64_t>& file_shape, const Block& block) {
+  const uint64_t element = block.values.element_size();
   const int64_t columns = file_shape.size() == 2 ? file_shape[1] : 1;
-  const int64_t start = (block.first_row * columns + block.first_column) * element;
-  if (file_shape.size() == 1 || block.values.size(1) == columns) return move(start, memory, block.values.nbytes());
-  const int64_t run = block.values.size(1) * element;
-  for (int64_t line = 0; line < block.values.size(0); ++line)
-    move(start + line * columns * element, memory + line * run, run);
+  const uint64_t offset = start + (block.first_row * columns + block.first_column) * element;
+  if (file_shape.size() == 1 || block.values.size(1) == columns) return {offset, block.values.nbytes()};
+  return {offset, block.values.size(1) * element, static_cast<uint64_t>(block.values.size(0)), columns * element};
 }
 
 }  // namespace
@@ -36,9 +31,11 @@ at::Tensor read_rows(const StoredTensor& stored, int64_t first, int64_t rows, bo
   std::vector<int64_t> shape = stored.shape;
   shape.at(transposed ? 1 : 0) = rows;
   const Block block{transposed ? 0 : first, transposed ? first : 0, at::empty(shape, scalar_type(stored.type.value()))};
-  for_each_run(stored.shape, block, [&](uint64_t offset, void* memory, size_t bytes) {
-    stored.file->read(stored.offset + offset, memory, bytes);
-  });
+  const Extent extent = extent_of(stored.offset, stored.shape, block);
+  for (uint64_t run = 0; run < extent.runs; ++run) {
+    stored.file->read(extent.offset + run * extent.stride,
+                      static_cast<char*>(block.values.data_ptr()) + run * extent.run_bytes, extent.run_bytes);
+  }
   return transposed ? block.values.t() : block.values;
 }
 
@@ -56,28 +53,30 @@ void write_safetensors(const fs::path& path, const std::vector<TensorSource>& te
   std::vector<TensorLayout> layouts;
   std::ranges::transform(tensors, std::back_inserter(layouts), &TensorSource::layout);
   const std::string header = safetensors_header(layouts);
+  const bool is_shared = writers.size() > 1;
   if (writers.leads()) {
     // It has its full size before others open it: over NFS, a write past the end would zero the rest of its page.
-    const WritableFile file(path);
-    file.write(0, header.data(), header.size());
+    SharedFile file(path, WritableFile::Start::empty, is_shared);
+    file.write({0, header.size()}, header.data());
     uint64_t bytes = header.size();
     for (const TensorLayout& layout : layouts) bytes += layout.bytes();
-    file.reserve(bytes);
+    file.file().reserve(bytes);
   }
   writers.barrier();
 
-  const WritableFile file(path, WritableFile::Start::as_it_is);
+  SharedFile file(path, WritableFile::Start::as_it_is, is_shared);
   for (uint64_t start = header.size(); const TensorSource& tensor : tensors) {
     tensor.for_each_block([&](const Block& block) {
       Block filed = tensor.transposed ? Block{block.first_column, block.first_row, block.values.t()} : block;
       filed.values = filed.values.to(at::kCPU, scalar_type(tensor.layout.type)).contiguous();
-      for_each_run(tensor.layout.shape, filed, [&](uint64_t offset, const void* memory, size_t bytes) {
-        file.write(start + offset, memory, bytes);
-      });
+      file.write(extent_of(start, tensor.layout.shape, filed), filed.values.const_data_ptr());
     });
     start += tensor.layout.bytes();
   }
-  file.sync();
+  file.file().sync();
+  writers.barrier();
+  // A checkpoint's checksums are taken from the file, and must not vouch for damage.
+  file.verify();
   writers.barrier();
 }
 

@@ -77,9 +77,47 @@ class Inventory {
   std::vector<InputError> problems_;
 };
 
+// `name` as a tensor of one of the modules within which PEFT's wrapper keeps it.
+std::string within(const std::string& name, std::string_view inner) {
+  const size_t dot = name.rfind('.');
+  return adapter_tensor_name(fmt::format("{}.{}{}", name.substr(0, dot), inner, name.substr(dot)));
+}
+
+std::optional<StoredTensor> take_from_adapter(const std::string& name, const Parameter& parameter,
+                                              Inventory& inventory) {
+  if (name.empty()) return std::nullopt;
+  std::optional<StoredTensor> tensor = inventory.take(adapter_tensor_name(name), parameter);
+  if (!parameter.has_row_per_token()) return tensor;
+  // PEFT saves all that an embedding's wrapper holds.
+  inventory.take(within(name, "original_module"), parameter);
+  for (const char* inner : {"base_layer", "modules_to_save"}) {
+    if (const auto wrapped = inventory.take(within(name, inner), parameter); !tensor) tensor = wrapped;
+  }
+  return tensor;
+}
+
+// In PEFT the frozen one of a tied pair shares the other's frozen matrix, so a resized one may be saved only there.
+void share_resized_embedding(const ModelDescription& model, const ParameterTable& table, Inventory& inventory,
+                             WeightSources& sources) {
+  const ParameterId head = table.at(model.names.head + ".weight");
+  for (const auto& [id, other] : {std::pair<ParameterId, ParameterId>{0, head}, {head, 0}}) {
+    if (table[id].trainable || (sources.tensors[id] && sources.tensors[id]->shape == table[id].shape)) continue;
+    for (const char* inner : {"base_layer", "original_module"}) {
+      if (const auto frozen = inventory.take(within(table[other].name, inner), table[id])) sources.tensors[id] = frozen;
+    }
+  }
+}
+
 }  // namespace
 
 std::string adapter_tensor_name(const std::string& parameter) { return "base_model.model." + parameter; }
+
+std::string adapter_tensor_name(const ParameterTable& table, const std::string& parameter) {
+  const std::string module = parameter.substr(0, parameter.rfind('.'));
+  const bool is_wrapped = !table[table.at(parameter)].is_lora() &&
+                          (table.find(lora_a_name(module)) || table.find(lora_embedding_a_name(module)));
+  return is_wrapped ? within(parameter, "base_layer") : adapter_tensor_name(parameter);
+}
 
 void add_base_weights(const fs::path& folder, const ModelDescription& model, int64_t stored_vocabulary,
                       const ParameterTable& table, WeightSources& sources) {
@@ -122,8 +160,8 @@ void add_adapter_weights(const fs::path& folder, const ModelDescription& model, 
                       "Check that the adapter was trained on this `base_model`, with these added tokens");
   for (ParameterId id = 0; id < table.size(); ++id) {
     const Parameter& parameter = table[id];
-    auto tensor = inventory.take(adapter_tensor_name(parameter.name), parameter);
-    if (auto head = inventory.take(adapter_tensor_name(parameter.tied_name), parameter)) {
+    auto tensor = take_from_adapter(parameter.name, parameter, inventory);
+    if (auto head = take_from_adapter(parameter.tied_name, parameter, inventory)) {
       if (tensor) sources.tied_copies.emplace_back(*tensor, *head);
       tensor = head;
     }
@@ -133,6 +171,7 @@ void add_adapter_weights(const fs::path& folder, const ModelDescription& model, 
       inventory.report_missing(adapter_tensor_name(parameter.name));
     }
   }
+  if (model.tied_head && !model.scalar_head) share_resized_embedding(model, table, inventory, sources);
   inventory.finish(model.names.buffers);
 }
 

@@ -8,6 +8,8 @@ namespace drover {
 
 // PEFT's name for a parameter in an adapter's file.
 std::string adapter_tensor_name(const std::string& parameter);
+// The same for any row of `table`, also the frozen matrix of a layer that has LoRA matrices.
+std::string adapter_tensor_name(const ParameterTable& table, const std::string& parameter);
 
 struct WeightSources {
   // For each parameter; unset where it starts from its initialiser.

@@ -42,6 +42,7 @@ void run_export(const Arguments& arguments) {
     throw InputError({}, fmt::format("the output folder {} is the base model's own", folder.string()),
                      "Choose another");
   }
+  check_spares_others_files(folder, {});
   if (!arguments.overwrite) check_holds_no_run(folder, {});
   const Manifest& manifest = checkpoint.manifest;
   export_checkpoint(checkpoint, float_type_named(arguments.save_dtype.value_or("")).value_or(manifest.export_type),

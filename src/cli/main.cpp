@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "api/process.h"
+#include "base/stop_signals.h"
 #include "cli/command_line.h"
 #include "comm/launch_environment.h"
 #include "comm/launcher.h"
@@ -80,5 +81,6 @@ int run(const std::vector<std::string>& given) {
 
 int main(int count, char** words) {
   std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails with its cause, and is cleaned up.
+  drover::tidy_on_stop_signals();
   return drover::api::run_program([&] { return drover::cli::run({words + 1, words + count}); });
 }

@@ -172,6 +172,8 @@ Table chat_keys(DatasetConfig& d) {
        "The same as the top-level key. All datasets share one template."},
       {"field_system", text(d.custom.field_system), "The record's field with the system message."},
       {"field_tools", text(d.field_tools), "The field with the tools."},
+      {"ignore_fields", text_list(d.ignore_fields),
+       "Fields of records or messages to leave unused without a warning. `\"*\"` stands for all."},
       {"field_thinking", text(d.field_thinking), "The field of a turn with its reasoning."},
       {"template_thinking_key", text(d.template_thinking_key), "The template's name for a turn's reasoning."},
       {"split_thinking", truth(d.split_thinking), "Take an answer's `<think>` block for its reasoning."},

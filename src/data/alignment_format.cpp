@@ -4,6 +4,7 @@
 #include "data/exchange_reader.h"
 #include "data/files/json_text.h"
 #include "data/format.h"
+#include "data/record_templates.h"
 #include "data/template_habits.h"
 
 namespace drover {
@@ -28,6 +29,7 @@ class AlignmentFormat : public Format {
   explicit AlignmentFormat(const FormatInputs& inputs)
       : codec_(inputs.codec),
         encoder_{inputs.codec, inputs.dataset},
+        templates_(inputs.config, inputs.codec),
         kind_(inputs.config.data_kind()),
         reader_(inputs.dataset, kind_, {.calls = codec_.chat ? call_form_of(*codec_.chat) : CallForm()}) {}
 
@@ -45,6 +47,8 @@ class AlignmentFormat : public Format {
 
   Encoded encode(const Record& record) const override {
     Exchange exchange = reader_.read(record);
+    exchange.record = &record;
+    if (exchange.is_chat()) exchange.chat = templates_.of(record);
     Encoded encoded =
         kind_ == DataKind::prompts ? encode_for_rollout(exchange, record) : encode_replies(exchange, record.place);
     encoded.remarks = exchange.remarks;
@@ -79,6 +83,7 @@ class AlignmentFormat : public Format {
 
   const TextCodec& codec_;
   ExchangeEncoder encoder_;
+  RecordTemplates templates_;
   DataKind kind_;
   ExchangeReader reader_;
 };

@@ -1,13 +1,15 @@
-// A cache file is each sample's ids, labels and record, then their entries, the tally, a Footer, and the SHA-256 of its
-// own name and all of that. Numbers are in the machine's byte order.
+// A cache file is each sample's ids, labels and record, then their entries, the tally (its unread fields in JSON), a
+// Footer, and the SHA-256 of its own name and all of that. Numbers are in the machine's byte order.
 #include "data/cache.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 
 #include "base/digest.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "data/sample_store.h"
 
@@ -15,7 +17,7 @@ namespace drover {
 namespace {
 
 // Raise it whenever the layout changes, or the same inputs would give other samples.
-constexpr int cache_version = 5;
+constexpr int cache_version = 6;
 constexpr uint64_t checksum_size = 64;
 constexpr uint64_t block_size = 1 << 20;
 
@@ -23,6 +25,7 @@ struct Footer {
   uint64_t tokens = 0;
   uint64_t samples = 0;
   uint64_t tally_numbers = 0;
+  uint64_t unread_bytes = 0;
 };
 
 // Apart from the failures of reading the data, which no second try would mend.
@@ -93,6 +96,17 @@ bool is_intact(const RandomAccessFile& file) {
   return std::ranges::equal(checksum.hex(), read_values<char>(file, end, checksum_size));
 }
 
+// A killed process cannot remove what it was writing. A newer file may be that of one that still runs.
+void remove_abandoned_entries(const fs::path& folder) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.ends_with(".partial") && name.find(".samples.") != std::string::npos &&
+        entry.last_write_time(ignored) < fs::file_time_type::clock::now() - std::chrono::hours(24))
+      fs::remove(entry, ignored);
+  }
+}
+
 }  // namespace
 
 CacheEntry::CacheEntry(const Config& config, std::string_view key, const std::vector<DataFile>& files)
@@ -114,6 +128,7 @@ std::optional<Dataset> CacheEntry::load() const {
 }
 
 Dataset CacheEntry::build(const Maker& make) const {
+  remove_abandoned_entries(path_.parent_path());
   std::string failure;
   try {
     write(make);
@@ -139,13 +154,17 @@ std::optional<Dataset> CacheEntry::read(bool is_trusted) const {
   const uint64_t entries_start = footer.tokens * sizeof(TokenId);
   Dataset dataset{SampleSet(std::make_shared<SampleStore>(
       std::make_unique<MappedFile>(path_), read_values<SampleEntry>(file, entries_start, footer.samples), files_))};
-  const auto numbers =
-      read_values<int64_t>(file, entries_start + footer.samples * sizeof(SampleEntry), footer.tally_numbers);
+  const uint64_t tally_start = entries_start + footer.samples * sizeof(SampleEntry);
+  const auto numbers = read_values<int64_t>(file, tally_start, footer.tally_numbers);
   auto number = numbers.begin();
   for (Tally::Entry& entry : dataset.tally.entries) {
     entry.count = *number++;
     entry.first_places.resize(*number++);
     for (Place& place : entry.first_places) place = {files_.at(*number++), *number++};
+  }
+  for (const Json& row :
+       Json::parse(read_values<char>(file, tally_start + numbers.size() * sizeof(int64_t), footer.unread_bytes))) {
+    dataset.tally.unread_fields[row[0]] = {row[1], {files_.at(row[2]), row[3]}, row[4], row[5]};
   }
   return dataset;
 }
@@ -169,9 +188,16 @@ void CacheEntry::write(const Maker& make) const {
     numbers.insert(numbers.end(), {entry.count, std::ssize(entry.first_places)});
     for (const Place& place : entry.first_places) numbers.insert(numbers.end(), {positions.at(place.file), place.line});
   }
-  const Footer footer{static_cast<uint64_t>(tokens), entries.size(), numbers.size()};
+  Json unread = Json::array();
+  for (const auto& [name, field] : tally.unread_fields) {
+    unread.push_back({name, field.records, positions.at(field.first_place.file), field.first_place.line, field.example,
+                      field.is_metadata});
+  }
+  const std::string unread_text = json_line(unread);
+  const Footer footer{static_cast<uint64_t>(tokens), entries.size(), numbers.size(), unread_text.size()};
   out.add<SampleEntry>(entries);
   out.add<int64_t>(numbers);
+  out.add<char>(unread_text);
   out.add(std::span(&footer, 1));
   out.commit();
 }

@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "data/conversation.h"
+#include "data/field_account.h"
 #include "data/format.h"
+#include "data/record_templates.h"
 #include "data/template_habits.h"
 
 namespace drover {
@@ -27,7 +29,8 @@ class ChatFormat : public Format {
       : dataset_(inputs.dataset),
         tokenizer_(inputs.codec.tokenizer),
         chat_(inputs.codec.required_chat(inputs.dataset.place)),
-        options_{inputs.config.train_on_inputs, call_form_of(chat_)},
+        templates_(inputs.config, inputs.codec),
+        options_{.train_all_roles = inputs.config.train_on_inputs, .calls = call_form_of(chat_), .reads_masks = true},
         stop_ids_(inputs.codec.end_of_turn_ids) {
     check_roles_to_train(dataset_);
     if (const std::optional<TokenId> eos = tokenizer_.named_id("eos_token")) stop_ids_.push_back(*eos);
@@ -51,7 +54,9 @@ class ChatFormat : public Format {
   Encoded encode(const Record& record) const override {
     const Conversation conversation = read_conversation(record, dataset_, options_);
     if (conversation.messages.empty()) return {};
-    const RenderedChat rendered = chat_.render(conversation.messages, conversation.tools, false, record.place);
+    const std::shared_ptr<const ChatTemplate> chat = templates_.of(record);
+    const RenderedChat rendered = chat->render(conversation.messages, conversation.tools, false, record.place);
+    mark_shown_fields(*chat, conversation.messages, conversation.tools, false, rendered, record);
     // The template writes every special token itself.
     const Encoding encoding = tokenizer_.encode(rendered.text, false);
     Encoded encoded = untrained(encoding);
@@ -101,6 +106,7 @@ class ChatFormat : public Format {
   const DatasetConfig& dataset_;
   const Tokenizer& tokenizer_;
   const ChatTemplate& chat_;
+  RecordTemplates templates_;
   ConversationOptions options_;
   std::vector<TokenId> stop_ids_;
 };

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "data/files/record.h"
+#include "data/field_account.h"
 
 namespace drover {
 namespace {
@@ -33,10 +33,10 @@ void refuse_own_mask(const Fields& part, bool is_trained) {
   }
 }
 
-Json anthropic_result(const Fields& block, const Place& place, const std::string& subject) {
+Json anthropic_result(const Fields& block, const Record& record, const std::string& subject) {
   const Json* content = block.find("content");
   Json result = {{"role", "tool"}};
-  result["content"] = content != nullptr && content->is_array() ? read_parts(*content, false, place, subject).text
+  result["content"] = content != nullptr && content->is_array() ? read_parts(*content, false, record, subject).text
                                                                 : block.text_or("content", "");
   if (const Json* id = block.find("tool_use_id")) result["tool_call_id"] = *id;
   if (block.flag("is_error").value_or(false)) result["is_error"] = true;
@@ -50,25 +50,36 @@ Json gemini_result(const Fields& response) {
   return result;
 }
 
-void add_part(const Json& item, bool is_trained, const Place& place, const std::string& subject, ContentParts& all) {
+void add_part(const Json& item, bool is_trained, const Record& record, const std::string& subject, ContentParts& all) {
+  const Place& place = record.place;
+  const auto note_all_but = [&](std::initializer_list<std::string_view> used) {
+    note_other_fields(item, used, "content.", record);
+  };
   const Fields part(item, place, subject);
   refuse_own_mask(part, is_trained);
   constexpr std::string_view text_remedy = R"(Write a part as {"type": "text", "text": "..."}. Only text is supported)";
   const std::string type = part.text_or("type", "text");
   if (const Json* call = find_either(part, "functionCall", "function_call")) {
     all.calls.push_back(call_of(Fields(*call, place, subject), "args"));
+    note_all_but({"type", "functionCall", "function_call"});
   } else if (const Json* response = find_either(part, "functionResponse", "function_response")) {
     all.results.push_back(gemini_result(Fields(*response, place, subject)));
+    note_all_but({"type", "functionResponse", "function_response"});
   } else if (type == "text" || type == "input_text" || type == "output_text") {
     (part.flag("thought").value_or(false) ? all.reasoning : all.text) += part.text("text", text_remedy);
+    note_all_but({"type", "text", "thought", "train", "weight"});
   } else if (type == "refusal") {
     all.text += part.text("refusal", text_remedy);
+    note_all_but({"type", "refusal"});
   } else if (type == "thinking") {
     all.reasoning += part.text("thinking", "Add the reasoning's text, or remove the block");
+    note_all_but({"type", "thinking"});
   } else if (type == "tool_use") {
     all.calls.push_back(call_of(part, "input"));
+    note_all_but({"type", "id", "name", "input"});
   } else if (type == "tool_result") {
-    all.results.push_back(anthropic_result(part, place, subject));
+    all.results.push_back(anthropic_result(part, record, subject));
+    note_all_but({"type", "content", "tool_use_id", "is_error"});
   } else {
     throw part.bad_field("type", fmt::format("is {}, and only text is supported", describe(type)),
                          "Remove the part, or the record");
@@ -77,13 +88,13 @@ void add_part(const Json& item, bool is_trained, const Place& place, const std::
 
 }  // namespace
 
-ContentParts read_parts(const Json& parts, bool is_trained, const Place& place, const std::string& subject) {
+ContentParts read_parts(const Json& parts, bool is_trained, const Record& record, const std::string& subject) {
   ContentParts all;
   for (const Json& item : parts) {
     if (item.is_string()) {
       all.text += item.get_ref<const std::string&>();
     } else {
-      add_part(item, is_trained, place, "a part of " + subject, all);
+      add_part(item, is_trained, record, "a part of " + subject, all);
     }
   }
   return all;

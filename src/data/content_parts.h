@@ -3,8 +3,7 @@
 
 #include <string>
 
-#include "base/error.h"
-#include "base/json.h"
+#include "data/files/record.h"
 
 namespace drover {
 
@@ -16,6 +15,6 @@ struct ContentParts {
 };
 
 // `is_trained` is the message's role's, from which no part may differ. Throws InputError for images and other media.
-ContentParts read_parts(const Json& parts, bool is_trained, const Place& place, const std::string& subject);
+ContentParts read_parts(const Json& parts, bool is_trained, const Record& record, const std::string& subject);
 
 }  // namespace drover

@@ -25,10 +25,10 @@ void add_turn(Json message, const DatasetConfig& dataset, const ConversationOpti
   conversation.messages.push_back(std::move(message));
 }
 
-void add_messages(const Json& written, std::string_view of_field, const Place& place, const DatasetConfig& dataset,
+void add_messages(const Json& written, std::string_view of_field, const Record& record, const DatasetConfig& dataset,
                   const ConversationOptions& options, Conversation& conversation) {
   for (int64_t number = 0; const Json& message : as_list(written))
-    add_message(message, fmt::format("message {}{}", ++number, of_field), place, dataset, options, conversation);
+    add_message(message, fmt::format("message {}{}", ++number, of_field), record, dataset, options, conversation);
 }
 
 // The names that a message may have for its role, or for its content.
@@ -62,7 +62,7 @@ void add_prompt_and_answer(const Record& record, const PromptFields& names, cons
     const Json written = text_or_written_messages(record, field, dataset);
     const auto first = static_cast<ptrdiff_t>(conversation.trained.size());
     if (written.is_structured()) {
-      add_messages(written, fmt::format(" of `{}`", field), record.place, dataset, options, conversation);
+      add_messages(written, fmt::format(" of `{}`", field), record, dataset, options, conversation);
     } else {
       add_turn(turn(is_prompt ? "user" : "assistant", question_of(fields, field)), dataset, options, conversation);
     }
@@ -81,15 +81,15 @@ void add_listed_messages(const Record& record, const DatasetConfig& dataset, con
     throw fields.bad_field(field, fmt::format("is {}, not a list", describe(messages)),
                            R"(Write it as [{"role": "user", "content": "..."}, ...])");
   }
-  add_messages(messages, "", record.place, dataset, options, conversation);
+  add_messages(messages, "", record, dataset, options, conversation);
 }
 
 }  // namespace
 
-Json read_messages(const Json& written, std::string_view field, const Place& place, const DatasetConfig& dataset,
+Json read_messages(const Json& written, std::string_view field, const Record& record, const DatasetConfig& dataset,
                    const ConversationOptions& options) {
   Conversation conversation;
-  add_messages(written, fmt::format(" of `{}`", field), place, dataset, options, conversation);
+  add_messages(written, fmt::format(" of `{}`", field), record, dataset, options, conversation);
   return std::move(conversation.messages);
 }
 
@@ -120,10 +120,10 @@ std::string read_system(const Record& record, const DatasetConfig& dataset) {
   const Fields fields(record);
   for (const std::string& field :
        {dataset.custom.field_system, std::string("systemInstruction"), std::string("system_instruction")}) {
-    const Json* value = fields.find(field);
+    const Json* value = fields.use(field);
     if (value == nullptr) continue;
     const Json& parts = value->contains("parts") ? value->at("parts") : *value;
-    return parts.is_array() ? read_parts(parts, false, record.place, fmt::format("`{}`", field)).text
+    return parts.is_array() ? read_parts(parts, false, record, fmt::format("`{}`", field)).text
                             : fields.text(field, "");
   }
   return "";
@@ -135,7 +135,7 @@ Json read_history(const Record& record) {
   const Json* history = fields.find("history");
   if (history == nullptr || !(history->is_array() || scalar_text(*history).value_or("").starts_with('[')))
     return messages;
-  for (const Json& pair : unpacked(*history, record.place, "`history`")) {
+  for (const Json& pair : unpacked(*fields.use("history"), record.place, "`history`")) {
     const bool is_pair = pair.is_array() && pair.size() == 2 && scalar_text(pair[0]) && scalar_text(pair[1]);
     if (!is_pair) {
       throw fields.bad_field("history", fmt::format("holds {}, which is not a question and its answer", describe(pair)),
@@ -145,6 +145,11 @@ Json read_history(const Record& record) {
     messages.push_back(turn("assistant", *scalar_text(pair[1])));
   }
   return messages;
+}
+
+bool drops_history(const Record& record) {
+  const Json* history = Fields(record).find("history");
+  return history != nullptr && history->is_array() && !Fields(record).use("history")->empty();
 }
 
 std::string question_of(const Fields& fields, const std::string& field) {
@@ -199,6 +204,7 @@ Conversation read_conversation(const Record& record, const DatasetConfig& datase
     conversation.messages.erase(0);
     conversation.trained.erase(conversation.trained.begin());
   }
+  if (dataset.drop_system_message) Fields(record).use(dataset.custom.field_system);
   if (has_system || dataset.drop_system_message) return conversation;
   if (const std::string system = read_system(record, dataset); !system.empty()) {
     add_turn(turn("system", system), dataset, options, conversation);

@@ -27,10 +27,11 @@ struct CallForm {
 struct ConversationOptions {
   bool train_all_roles = false;
   CallForm calls;
+  bool reads_masks = false;  // Whether anything looks at `Conversation::trained`.
 };
 
 // One message or a list of them, as a list. `field` names them in errors.
-Json read_messages(const Json& written, std::string_view field, const Place& place, const DatasetConfig& dataset,
+Json read_messages(const Json& written, std::string_view field, const Record& record, const DatasetConfig& dataset,
                    const ConversationOptions& options);
 
 // The record's `field`, parsed if it is text that spells out messages in JSON, as a table holds them.
@@ -41,6 +42,9 @@ std::string read_system(const Record& record, const DatasetConfig& dataset);
 
 // The turns of LlamaFactory's and ms-swift's `history`, which is pairs of a question and an answer.
 Json read_history(const Record& record);
+
+// Whether the record has one, for a prompt that cannot show it. The caller says so.
+bool drops_history(const Record& record);
 
 // The text of a prompt's `field`. An `instruction` is followed by its `input`.
 std::string question_of(const Fields& fields, const std::string& field);

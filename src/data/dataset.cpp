@@ -8,6 +8,8 @@
 #include "base/progress.h"
 #include "base/words.h"
 #include "data/cache.h"
+#include "data/field_account.h"
+#include "data/files/file_watch.h"
 #include "data/sample_maker.h"
 
 namespace drover {
@@ -41,6 +43,7 @@ std::string sample_settings_key(const Config& config, const DatasetConfig& entry
 
 Dataset load_dataset(const Config& config, const DatasetConfig& entry, const TextCodec* codec) {
   const std::vector<DatasetPart> parts = find_data_files(entry);
+  const FileWatch watch(parts);
   const std::unique_ptr<Format> format = choose_format(config, entry, first_record(entry, parts), codec);
 
   const CacheEntry cache(config, cache_key(config, entry, parts, *format), all_files(parts));
@@ -61,7 +64,7 @@ Dataset load_dataset(const Config& config, const DatasetConfig& entry, const Tex
         progress.update(std::llround(share * whole), format_count(kept) + " samples");
       };
       DatasetReader reader(entry, parts);
-      maker.read(reader, {});
+      watch.around([&] { maker.read(reader, {}); });
       if (reader.position().records <= entry.skip) throw no_records(entry, parts);
       return maker.tally;
     });
@@ -69,6 +72,7 @@ Dataset load_dataset(const Config& config, const DatasetConfig& entry, const Tex
   const int64_t count = dataset->samples.size();
   log_info(fmt::format("{} ({}): {} sample{}, {}", describe_files(parts), format->name(), format_count(count),
                        count == 1 ? "" : "s", reused ? "reused from the cache" : "built"));
+  dismiss_unread_fields(config, entry, dataset->tally);
   dataset->tally.log(config);
   return std::move(*dataset);
 }

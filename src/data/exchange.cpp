@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/field_account.h"
 #include "data/template_habits.h"
 
 namespace drover {
@@ -10,11 +11,13 @@ namespace {
 // The template writes every special token itself.
 std::vector<TokenId> encode_chat(const ExchangeEncoder& encoder, const Json& messages, bool opens_reply,
                                  const Place& place, Exchange& exchange) {
-  const ChatTemplate& chat = encoder.codec.required_chat(place);
+  const ChatTemplate& chat = exchange.chat ? *exchange.chat : encoder.codec.required_chat(place);
   const RenderedChat rendered = chat.render(messages, exchange.tools, opens_reply, place);
   if (std::ranges::count(exchange.remarks, Remark::left_out) == 0 &&
       leaves_out(chat, messages, exchange.tools, rendered, encoder.dataset))
     exchange.remarks.push_back(Remark::left_out);
+  if (exchange.record != nullptr)
+    mark_shown_fields(chat, messages, exchange.tools, opens_reply, rendered, *exchange.record);
   return encoder.codec.tokenizer.encode(rendered.text, false).ids;
 }
 

@@ -1,10 +1,11 @@
 // A prompt with the replies that a record gives to it, and their tokens as TRL's trainers make them.
 #pragma once
 
+#include <memory>
 #include <string_view>
 #include <vector>
 
-#include "base/json.h"
+#include "data/files/record.h"
 #include "data/tally.h"
 #include "data/text_codec.h"
 
@@ -17,6 +18,9 @@ struct Exchange {
   std::vector<Json> replies;    // None, one, or the chosen and then the rejected.
   bool is_undesirable = false;  // Of a single reply.
   std::vector<Remark> remarks;
+  // Where it comes from a record: that, and its template if it is a chat.
+  const Record* record = nullptr;
+  std::shared_ptr<const ChatTemplate> chat;
 
   bool is_chat() const { return prompt.is_array(); }
 };

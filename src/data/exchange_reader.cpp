@@ -7,8 +7,10 @@
 
 #include "config/alpaca.h"
 #include "config/table.h"
+#include "data/field_account.h"
 #include "data/files/json_text.h"
 #include "data/implicit_prompt.h"
+#include "data/nested_json.h"
 #include "data/tools.h"
 
 namespace drover {
@@ -51,7 +53,7 @@ std::optional<std::string> first_present(const Fields& fields, const std::vector
 
 // TRL's name first, and then those of Axolotl, OpenAI, LlamaFactory and ms-swift.
 std::vector<std::string> names_of_reply(const std::string& usual, bool has_rejected) {
-  if (usual == "rejected") return {usual, "rejected_response", "non_preferred_output"};
+  if (usual == "rejected") return {usual, "rejected_response", "rejected_messages", "non_preferred_output"};
   std::vector<std::string> names = {usual, usual + "_response"};
   if (usual == "chosen") names.emplace_back("preferred_output");
   if (usual == "completion" || has_rejected) names.insert(names.end(), {"response", "output"});
@@ -60,6 +62,11 @@ std::vector<std::string> names_of_reply(const std::string& usual, bool has_rejec
 
 // OpenAI's preference data keeps the messages and the tools together under `input`.
 bool is_request(const Json& value) { return value.is_object() && value.contains("messages"); }
+
+// ms-swift's `messages` and `rejected_messages` each hold the prompt too.
+bool has_two_conversations(const Fields& fields) {
+  return fields.find("messages") != nullptr && !is_blank(fields.find("rejected_messages"));
+}
 
 bool is_list(const Json& value) { return value.is_array(); }
 
@@ -176,6 +183,7 @@ std::optional<std::string> ExchangeReader::find_prompt_field(const Fields& field
   if (named_prompt_field_) return named_prompt_field_;
   if (has_instruction_format_) return instruction_prompt_.settings().field_instruction;
   if (prompt_pattern_) return "prompt";
+  if (has_two_conversations(fields)) return std::nullopt;
   return first_present(fields, usual_prompt_fields_);
 }
 
@@ -186,17 +194,21 @@ bool ExchangeReader::is_conversation(const std::string& field) const {
 Json ExchangeReader::text_or_messages(const Record& record, const std::string& field) const {
   Json value = text_or_written_messages(record, field, dataset_);
   if (value.is_string()) return value;
-  if (is_request(value)) value = Json(value["messages"]);
+  if (is_request(value)) {
+    note_other_fields(value, {"messages", "functions", dataset_.field_tools}, field + ".", record);
+    value = Json(value["messages"]);
+  }
   if (value.empty()) throw Fields(record).bad_field(field, "has no message", "Fill it in, or remove the record");
-  return read_messages(value, field, record.place, dataset_, options_);
+  return read_messages(value, field, record, dataset_, options_);
 }
 
 Json ExchangeReader::read_reply(const Record& record, const ReplyField& field,
                                 const std::optional<std::string>& prompt_field) const {
   const Fields fields(record);
   const bool has_rejected = fields.find("rejected_response") != nullptr;
-  const std::optional<std::string> found =
+  std::optional<std::string> found =
       field.name ? field.name : first_present(fields, names_of_reply(field.usual_name, has_rejected));
+  if (!found && &field == &chosen_ && has_two_conversations(fields)) found = "messages";
   // LlamaFactory and ms-swift leave KTO's reply, and ms-swift the chosen one, at the end of the conversation.
   const bool may_end_conversation = &field == &completion_ || (&field == &chosen_ && has_rejected);
   if (!found && may_end_conversation && prompt_field && is_conversation(*prompt_field) &&
@@ -214,8 +226,8 @@ Json ExchangeReader::read_reply(const Record& record, const ReplyField& field,
 void ExchangeReader::read_replies(const Record& record, const std::optional<std::string>& prompt_field,
                                   Exchange& exchange) const {
   const Fields fields(record);
-  const bool has_pair =
-      chosen_.name || first_present(fields, {"chosen", "chosen_response", "preferred_output", "rejected_response"});
+  const bool has_pair = chosen_.name || first_present(fields, {"chosen", "chosen_response", "preferred_output",
+                                                               "rejected_response", "rejected_messages"});
   if (kind_ == DataKind::labelled && (!has_pair || completion_.name || fields.find("completion") != nullptr)) {
     exchange.replies.push_back(read_reply(record, completion_, prompt_field));
     const bool is_tagged = label_field_ == "label" && first_present(fields, {"label", "kto_tag"}) == "kto_tag";
@@ -238,7 +250,7 @@ Json ExchangeReader::read_chat_prompt(const Record& record, const std::string& f
       return prompt;
     }
     // In this field it can only be messages, so what is wrong with them is said.
-    prompt = read_messages(parse_json(text, record.place, "`" + field + "`"), field, record.place, dataset_, options_);
+    prompt = read_messages(parse_json(text, record.place, "`" + field + "`"), field, record, dataset_, options_);
   }
   if (is_conversation(field) && prompt.back().at("role") == "assistant") prompt.erase(prompt.size() - 1);
   return prompt;
@@ -255,6 +267,7 @@ void ExchangeReader::finish_chat(const Record& record, const std::optional<std::
   if (prompt.empty()) exchange.remarks.push_back(Remark::no_prompt);
 
   const bool has_system = !prompt.empty() && prompt[0].at("role") == "system";
+  if (dataset_.drop_system_message) Fields(record).use(dataset_.custom.field_system);
   if (has_system && dataset_.drop_system_message) prompt.erase(0);
   if (!has_system && !dataset_.drop_system_message && !prompt.empty()) {
     const std::string system = read_system(record, dataset_);
@@ -282,9 +295,7 @@ void ExchangeReader::finish_text(const Record& record, const std::optional<std::
   } else {
     exchange.prompt = fields.text(*prompt_field, prompt_remedy);
   }
-  const Json* history = fields.find("history");
-  if ((!system.empty() && !(prompt_pattern_ && prompt_pattern_->shows(1))) ||
-      (history != nullptr && history->is_array() && !history->empty())) {
+  if (drops_history(record) || (!system.empty() && !(prompt_pattern_ && prompt_pattern_->shows(1)))) {
     exchange.remarks.push_back(Remark::unused_field);
   }
   if (exchange.prompt.get_ref<const std::string&>().empty()) {

@@ -39,7 +39,7 @@ class TokenIdsFormat : public Format {
         ++index;
       }
     }
-    if (const Json* lengths = fields.find("seq_lengths"); lengths != nullptr && lengths->size() > 1)
+    if (const Json* lengths = fields.use("seq_lengths"); lengths != nullptr && lengths->size() > 1)
       throw fields.bad_field("seq_lengths", "lists several samples", packing_remedy);
     const std::vector<TokenId> mask = beside_ids("attention_mask", std::vector<TokenId>(ids.size(), 1));
     const std::vector<TokenId> positions = beside_ids("position_ids", std::vector<TokenId>(ids.size(), -1));

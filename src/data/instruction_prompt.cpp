@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "data/conversation.h"
+
 namespace drover {
 namespace {
 
@@ -25,9 +27,7 @@ std::string InstructionPrompt::write(const Record& record, std::vector<Remark>& 
       settings_.field_instruction, "Add it, or name the prompt's field with `field_instruction` under `type`");
   const std::string input = fields.text_or(settings_.field_input, "");
   const std::string system = fields.text_or(settings_.field_system, settings_.system_prompt);
-  const Json* history = fields.find("history");
-  if ((!input.empty() && !with_input_.shows(1)) || (!system.empty() && !system_.shows(0)) ||
-      (history != nullptr && history->is_array() && !history->empty())) {
+  if (drops_history(record) || (!input.empty() && !with_input_.shows(1)) || (!system.empty() && !system_.shows(0))) {
     remarks.push_back(Remark::unused_field);
   }
   if (lacks_named_field(record)) remarks.push_back(Remark::absent_field);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "data/content_parts.h"
+#include "data/field_account.h"
 #include "data/nested_json.h"
 #include "data/tools.h"
 
@@ -69,12 +70,13 @@ void split_thinking(const std::string& key, Json& message) {
 
 class MessageReader {
  public:
-  MessageReader(const Json& source, std::string subject, const Place& place, const DatasetConfig& dataset)
+  MessageReader(const Json& source, std::string subject, const Record& record, const DatasetConfig& dataset)
       : source_(source),
-        place_(place),
+        record_(record),
+        place_(record.place),
         dataset_(dataset),
         subject_(std::move(subject)),
-        fields_(source, place, subject_),
+        fields_(source, place_, subject_),
         role_field_(field_for("role", {"from"})),
         content_field_(field_for("content", {"value", "parts"})) {}
 
@@ -92,7 +94,10 @@ class MessageReader {
     if (!only_calls) message["content"] = content(role, parts);
     for (Json& result : parts.results) add(std::move(result), is_trained("tool", "tool", options), conversation);
     calls.insert(calls.end(), parts.calls.begin(), parts.calls.end());
-    if (!parts.results.empty() && parts.text.empty() && calls.empty()) return;
+    if (!parts.results.empty() && parts.text.empty() && calls.empty()) {
+      Json unsent = Json::object();
+      return copy_other_fields(options, unsent);
+    }
 
     if (!calls.empty()) {
       message["tool_calls"] =
@@ -104,7 +109,7 @@ class MessageReader {
     if (dataset_.split_thinking && role == "assistant") split_thinking(dataset_.template_thinking_key, message);
     if (options.calls.has_null_content && message.contains("tool_calls") && message["content"] == "")
       message["content"] = nullptr;
-    copy_other_fields(message);
+    copy_other_fields(options, message);
     if (speaker == "tool_call" && content_is_call && joins_last_turn(message, conversation)) return;
     add(std::move(message), is_trained(role, speaker, options), conversation);
   }
@@ -165,7 +170,7 @@ class MessageReader {
     // A tool may answer with data, which templates print as JSON.
     if ((role == "tool" || role == "ipython") && value.is_structured() && (!has_parts || value.empty())) return value;
     if (!value.is_array()) return fields_.text(content_field_, mapping_remedy);
-    parts = read_parts(value, contains(dataset_.roles_to_train, role), place_, subject_);
+    parts = read_parts(value, contains(dataset_.roles_to_train, role), record_, subject_);
     return parts.text;
   }
 
@@ -191,8 +196,8 @@ class MessageReader {
   }
 
   // Such as `name`, `tool_call_id` and `reasoning_content`. Templates ask whether a field is there, so a null is left
-  // out.
-  void copy_other_fields(Json& message) const {
+  // out. Each counts as unread until a template is seen to show it.
+  void copy_other_fields(const ConversationOptions& options, Json& message) const {
     const std::string calls_field = field_for("tool_calls");
     for (const auto& [name, value] : source_.get_ref<const Json::object_t&>()) {
       if (value.is_null() || name == role_field_ || name == content_field_ || name == calls_field ||
@@ -202,11 +207,16 @@ class MessageReader {
       for (const auto& [ours, theirs] : dataset_.message_property_mappings) {
         if (theirs == name) property = ours;
       }
+      const bool is_mask =
+          name == "weight" || name == dataset_.message_field_training || (name == "loss" && value.is_boolean());
+      if (!(is_mask && options.reads_masks) && name != "function_call")
+        note_field(fmt::format("{}{}", in_messages, property), value, record_);
       if (!message.contains(property)) message[property] = value;
     }
   }
 
   const Json& source_;
+  const Record& record_;
   const Place& place_;
   const DatasetConfig& dataset_;
   std::string subject_;
@@ -217,9 +227,9 @@ class MessageReader {
 
 }  // namespace
 
-void add_message(const Json& written, std::string subject, const Place& place, const DatasetConfig& dataset,
+void add_message(const Json& written, std::string subject, const Record& record, const DatasetConfig& dataset,
                  const ConversationOptions& options, Conversation& conversation) {
-  MessageReader(written, std::move(subject), place, dataset).add_to(conversation, options);
+  MessageReader(written, std::move(subject), record, dataset).add_to(conversation, options);
 }
 
 std::vector<std::string> speaker_names(const DatasetConfig& dataset) {

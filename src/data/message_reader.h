@@ -6,7 +6,7 @@
 namespace drover {
 
 // Adds the message, or several where it holds the results of tools. `subject` names it in errors.
-void add_message(const Json& written, std::string subject, const Place& place, const DatasetConfig& dataset,
+void add_message(const Json& written, std::string subject, const Record& record, const DatasetConfig& dataset,
                  const ConversationOptions& options, Conversation& conversation);
 
 // The data's names for roles, known and configured.

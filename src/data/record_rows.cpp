@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "data/dataset.h"
+#include "data/field_account.h"
 #include "data/row_source.h"
 #include "data/sample_maker.h"
 
@@ -42,6 +43,7 @@ class RecordRows final : public RowSource {
     check_vocabulary(samples, context_.vocabulary);
     cursor.pass_has_samples = cursor.pass_has_samples || samples.size() > 0;
     cursor.position = reader->position();
+    dismiss_unread_fields(config, entry_, maker.tally);
     tally_.add(maker.tally);
 
     RowWindow window{.tally = std::move(maker.tally), .ends_pass = ends_pass, .share_read = reader->share_read()};

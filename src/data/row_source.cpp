@@ -49,7 +49,8 @@ uint64_t RowSource::seed() const {
 
 RowWindow RowSource::next(StreamCursor& cursor) {
   StreamCursor moved = cursor;
-  RowWindow window = read(moved);
+  RowWindow window;
+  watch_.around([&] { window = read(moved); });
   ::malloc_trim(0);  // What parsing left free would otherwise stay resident.
   if (!options_.is_single_pass) {
     std::vector<Row> rows = std::move(window.set.rows);

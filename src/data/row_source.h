@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "data/files/dataset_reader.h"
+#include "data/files/file_watch.h"
 #include "data/packing.h"
 #include "data/prepare.h"
 
@@ -71,6 +72,9 @@ class RowSource {
   std::vector<DatasetPart> parts_;
   DatasetType type_;
   RowOptions options_;
+
+ private:
+  FileWatch watch_{parts_};
 };
 
 // Keeps the references. With `known_type` from an earlier source, no file is opened yet.

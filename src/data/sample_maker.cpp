@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <exception>
 
+#include "data/field_account.h"
+
 namespace drover {
 namespace {
 
@@ -184,6 +186,7 @@ bool SampleMaker::read(DatasetReader& reader, Limit limit) {
     }
     for (int64_t index = 0; index < count; ++index) {
       if (failures[index]) std::rethrow_exception(failures[index]);
+      count_unread_fields(batch.records[index], tally);
       add_record(encoded[index], batch.records[index], *this);
     }
     if (batch.failure) std::rethrow_exception(batch.failure);

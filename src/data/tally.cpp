@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/words.h"
+#include "data/field_account.h"
 
 namespace drover {
 namespace {
@@ -82,7 +83,19 @@ void Tally::add(Remark remark, const Place& place, int64_t count) {
   if (count > 0 && entry.first_places.size() < places_kept) entry.first_places.push_back(place);
 }
 
+void Tally::add(const std::string& field, const Unread& unread) {
+  // Data whose names are values would otherwise fill the log.
+  constexpr size_t most_named = 100;
+  const bool has_room = unread_fields.size() < most_named || unread_fields.contains(field);
+  const auto [entry, is_new] = unread_fields.emplace(has_room ? field : "(further fields)", unread);
+  if (is_new) return;
+  const int64_t records = entry->second.records + unread.records;
+  if (entry->second.is_metadata && !unread.is_metadata) entry->second = unread;
+  entry->second.records = records;
+}
+
 void Tally::add(const Tally& other) {
+  for (const auto& [field, unread] : other.unread_fields) add(field, unread);
   for (size_t kind = 0; kind < remark_kinds; ++kind) {
     entries[kind].count += other.entries[kind].count;
     for (const Place& place : other.entries[kind].first_places) {
@@ -92,6 +105,7 @@ void Tally::add(const Tally& other) {
 }
 
 void Tally::log(const Config& config, const Tally* known) const {
+  log_unread_fields(config, *this, known);
   for (size_t kind = 0; kind < remark_kinds; ++kind) {
     if (entries[kind].count == 0 || (known != nullptr && known->entries[kind].count > 0)) continue;
     const auto [what, remedy] = wording(static_cast<Remark>(kind), entries[kind].count, config);

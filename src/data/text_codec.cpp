@@ -10,6 +10,7 @@
 #include "config/table.h"
 #include "config/template_names.h"
 #include "data/built_in_templates.h"
+#include "data/record_templates.h"
 
 namespace drover {
 namespace {
@@ -63,18 +64,17 @@ std::optional<TemplateSource> named_template(const Config& config, const fs::pat
 }
 
 void load_chat(const Config& config, const fs::path& folder, std::string_view model_type, TextCodec& codec) {
-  Json variables = Json::object();
-  for (const auto& [role, token] : codec.tokenizer.named_tokens()) variables[role] = token;
   const Json configured = Json::parse(config.chat_template_kwargs.text);
-  variables.update(configured);
-  const std::tm now = config.chat_template_date ? parse_date(*config.chat_template_date).value() : local_time_now();
+  const auto take = [&](const TemplateSource& source) {
+    codec.chat = make_chat_template(source, config, codec.tokenizer, configured);
+  };
   if (config.chat_template_jinja) {
-    codec.chat.emplace(configured_template(config), variables, now);
+    take(configured_template(config));
   } else if (const std::optional<TemplateSource> named = named_template(config, folder, model_type)) {
-    codec.chat.emplace(*named, variables, now);
+    take(*named);
   } else if (const std::optional<TemplateSource> source = read_chat_template(folder)) {
     try {
-      codec.chat.emplace(*source, variables, now);
+      take(*source);
     } catch (const InputError& error) {
       log_note(fmt::format("the model's chat template cannot be run, which matters only for chat: {}", error.what()));
       codec.refused_chat = {*source, error};

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "config/alpaca.h"
+#include "data/field_account.h"
 #include "data/format.h"
 #include "data/instruction_prompt.h"
 
@@ -161,6 +162,7 @@ class SegmentsFormat : public Format {
     for (const Json& item : fields.list("segments", remedy)) {
       const Fields segment(item, record.place, fmt::format("segment {}", ++number));
       segment.get("label", remedy);
+      note_other_fields(item, {"label", "text"}, "segments.", record);
       const size_t begin = text.size();
       text += segment.text("text", remedy);
       if (!*segment.flag("label") && !train_on_inputs_) continue;

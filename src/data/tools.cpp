@@ -48,9 +48,9 @@ void add_tool(Json tool, bool is_bare_function, Json& tools) {
 }  // namespace
 
 Json read_tools(const Record& record, const std::string& field) {
-  const Json* written = Fields(record).find(field);
+  const Json* written = Fields(record).use(field);
   const bool is_older = is_blank(written);  // OpenAI's `functions` are tools without their wrapping.
-  if (is_older) written = Fields(record).find("functions");
+  if (is_older) written = Fields(record).use("functions");
   if (is_blank(written)) return nullptr;
   Json tools = Json::array();
   for (Json& tool : as_list(unpacked(*written, record.place, fmt::format("`{}`", field))))

@@ -1,5 +1,7 @@
 #include "layers/head.h"
 
+#include <utility>
+
 #include "ops/qat_rounding.h"
 #include "plan/pieces.h"
 
@@ -32,7 +34,9 @@ at::Tensor Head::factors(const Pass& pass, const at::Tensor& scores, const Entro
 at::Tensor Head::project(const Pass& pass, const at::Tensor& normalised, const at::Tensor& weight,
                          float temperature) const {
   at::Tensor out = normalised.new_empty({normalised.size(0), weight.size(0)}, at::kFloat);
-  pass.ops.product(normalised, weight.t(), out, {.scale = cap_ > 0 ? 1 : 1 / temperature});
+  const float scale = cap_ > 0 ? 1 : 1 / temperature;
+  pass.ops.product(normalised, weight.t(), out, {.scale = scale});
+  if (adapter_) adapter_->forward(pass, normalised, out, scale);
   if (cap_ > 0) out.div_(cap_).tanh_().mul_(cap_ / temperature);
   return out;
 }
@@ -69,7 +73,10 @@ HeadResult Head::cross_entropy(const Pass& pass, const at::Tensor& x, const Targ
     const auto chunk = [&](const at::Tensor& all) { return all.slice(0, first, first + chunk_size); };
     const at::Tensor inputs = x.index_select(0, chunk(targets.rows));
     const at::Tensor normalised = input(pass, inputs);
-    const at::Tensor scores = project(pass, normalised, weight, targets.temperature);
+    Pass of_chunk = pass;
+    if (adapter_ && pass.dropout_keys.defined())
+      of_chunk.dropout_keys = pass.dropout_keys.index_select(0, chunk(targets.rows));
+    const at::Tensor scores = project(of_chunk, normalised, weight, targets.temperature);
     const at::Tensor losses = chunk(result.losses);
     const at::Tensor factor = targets.entropy_factor ? factors(pass, scores, *targets.entropy_factor) : at::Tensor();
     at::Tensor weights = targets.weigh ? x.new_ones(losses.sizes()) : pass.scaled(chunk(targets.weights));
@@ -79,17 +86,19 @@ HeadResult Head::cross_entropy(const Pass& pass, const at::Tensor& x, const Targ
               options, losses, with_gradient);
     if (factor.defined()) losses.mul_(factor);
     // A row's weight is a factor of both products, so it can be applied to their small sides.
-    const at::Tensor late =
+    at::Tensor late =
         targets.weigh ? pass.scaled(targets.weigh({first, losses.size(0)}, losses)).unsqueeze(1) : at::Tensor();
     if (!with_gradient) continue;
 
     const float scale = 1 / targets.temperature;
+    if (adapter_ && late.defined()) scores_grad.mul_(std::exchange(late, at::Tensor()));
     if (weight_grad.defined()) {
       if (late.defined()) normalised.mul_(late);
       pass.ops.product(scores_grad.t(), normalised, weight_grad, {.accumulate = true, .scale = scale});
     }
     const at::Tensor inputs_grad = inputs.new_empty(inputs.sizes());
     pass.ops.product(scores_grad, weight, inputs_grad, {.scale = scale});
+    if (adapter_) adapter_->backward(of_chunk, normalised, scores_grad, inputs_grad, scale);
     if (late.defined()) inputs_grad.mul_(late);
     norm_.backward(pass, inputs, pass.summed(inputs_grad), inputs_grad, false);
     result.x_grad.index_copy_(0, chunk(targets.rows), inputs_grad);

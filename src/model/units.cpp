@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "layers/attention.h"
+#include "layers/embedding_adapter.h"
 #include "layers/experts.h"
 #include "layers/mlp.h"
 #include "layers/split_vocabulary.h"
@@ -20,10 +21,13 @@ class Embedding final : public Unit {
         dropout_(model.names.embedding, model.embedding_dropout),
         scale_(model.embedding_scale) {
     if (model.embedding_norm) norm_.emplace(model, table, "");
+    if (table.find(lora_embedding_a_name(model.names.embedding)))
+      adapter_.emplace(table, model.names.embedding, padding_token_);
   }
 
   at::Tensor forward(const Pass& pass, const at::Tensor& /*x*/, Tape& tape) const override {
     at::Tensor out = pass.store.weight(tokens_).index_select(0, vocabulary_.rows_of(pass.ids)).to(at::kFloat);
+    if (adapter_) adapter_->forward(pass, out);
     if (!vocabulary_.is_whole()) out = pass.summed(out.masked_fill_(vocabulary_.is_elsewhere(pass.ids), 0));
     if (positions_) out.add_(pass.store.weight(*positions_).index_select(0, pass.positions));
     if (scale_ != 1) out.mul_(scale_);
@@ -43,6 +47,7 @@ class Embedding final : public Unit {
     if (positions_ && pass.store.gradient(*positions_).defined()) {
       pass.store.gradient(*positions_).index_add_(0, pass.positions, gradient);
     }
+    if (adapter_) adapter_->backward(pass, gradient);
     if (!pass.store.gradient(tokens_).defined()) return;
     if (padding_token_) gradient.masked_fill_(pass.ids.eq(*padding_token_).unsqueeze(1), 0);
     if (!vocabulary_.is_whole()) gradient.masked_fill_(vocabulary_.is_elsewhere(pass.ids), 0);
@@ -63,6 +68,7 @@ class Embedding final : public Unit {
   DropoutSite dropout_;
   float scale_;
   std::optional<Norm> norm_;
+  std::optional<EmbeddingAdapter> adapter_;
 };
 
 at::Tensor add_to_stream(const Pass& pass, const at::Tensor& x, const at::Tensor& change, const DropoutSite& site) {

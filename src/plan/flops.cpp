@@ -19,7 +19,9 @@ double training_flops(const ModelDescription& model, const ParameterTable& table
   const int64_t first_trained = table.first_trainable_unit();
   double multiply_adds = 0;
   for (const Parameter& row : table.rows()) {
-    const bool is_head = row.role == Role::head || !row.tied_name.empty();
+    const bool is_head =
+        row.role == Role::head || !row.tied_name.empty() || (row.is_lora() && row.unit == table.units() - 1);
+    if (row.role == Role::lora_a && row.unit == 0) continue;  // It is looked up.
     if (!is_head && !row.is_block_linear() && !row.is_lora() && row.role != Role::router) continue;
     const int products = 1 + (row.unit >= first_trained || is_head ? 1 : 0) +
                          (row.trainable && !resting_units.contains(row.unit) ? 1 : 0);

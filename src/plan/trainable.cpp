@@ -65,7 +65,7 @@ void check_modules_to_save(const LoraSettings& settings, const ParameterTable& t
   }
 }
 
-// The linear layers that one target matches.
+// The layers that one target matches.
 template <typename Matches>
 std::vector<ParameterId> match_target(const std::string& target, const Matches& matches, const LoraSettings& settings,
                                       const ParameterTable& table) {
@@ -76,10 +76,11 @@ std::vector<ParameterId> match_target(const std::string& target, const Matches& 
     for (const std::string& name : names_of(table[id])) {
       const std::string module = modules_around(name).front();
       if (!name.ends_with(".weight") || !matches(module)) continue;
-      if (!table[id].is_block_linear()) {
+      if (!table[id].is_block_linear() && !table[id].has_row_per_token()) {
         throw InputError(
             settings.targets_place,
-            fmt::format("LoRA target `{}` matches `{}`, which is not a linear layer of a block", target, module),
+            fmt::format("LoRA target `{}` matches `{}`, which is not a linear layer, the token embedding or the head",
+                        target, module),
             "Train it whole with `lora_modules_to_save`");
       }
       found.push_back(id);
@@ -154,7 +155,7 @@ std::set<ParameterId> match_unfrozen(const std::string& pattern, const Place& pl
 
 void round_for_loftq(const LoraSettings& settings, ParameterId linear, ParameterTable& table) {
   const Parameter& row = table[linear];
-  if (row.transposed_in_files || row.expert) {
+  if (row.transposed_in_files || row.expert || row.has_row_per_token()) {
     throw InputError(settings.targets_place, fmt::format("PEFT could not load LoftQ's adapter for `{}`", row.module()),
                      "Adapt other layers, or remove `peft`");
   }
@@ -165,15 +166,38 @@ void round_for_loftq(const LoraSettings& settings, ParameterId linear, Parameter
   table.set_rounded(linear);
 }
 
+// So that the embedding and the head can be told apart among the targets.
+ParameterTable untied(ParameterTable table) {
+  if (table.has_tied_head()) table.untie_head();
+  return table;
+}
+
+// The embedding, the head, both or neither.
+std::vector<std::string> adapted_ends(const LoraSettings& settings, const ParameterTable& table) {
+  const ParameterTable apart = untied(table);
+  std::vector<std::string> modules;
+  for (const ParameterId id : match_targets(settings, apart)) {
+    if (apart[id].has_row_per_token()) modules.push_back(apart[id].module());
+  }
+  return modules;
+}
+
 }  // namespace
 
 void apply_lora(const LoraSettings& settings, ParameterTable& table) {
   if (!settings.allow_unmatched) check_modules_to_save(settings, table);
-  const std::set<ParameterId> linears = match_targets(settings, table);
-
   const auto saved = [&](const std::string& name) { return is_saved(name, settings.modules_to_save); };
-  if (table.has_tied_head() && !settings.keep_tied && std::ranges::any_of(names_of(table[0]), saved))
-    table.untie_head();
+  if (table.has_tied_head()) {
+    const bool saves_one = std::ranges::any_of(names_of(table[0]), saved);
+    const bool adapts_one = !adapted_ends(settings, table).empty();
+    if (settings.keep_tied && adapts_one && !saves_one) {
+      throw InputError(settings.targets_place,
+                       "`ensure_weight_tying` is not supported with LoRA on the embedding or the head",
+                       "Merge this adapter into its base with PEFT, and use the result as `base_model`");
+    }
+    if (!settings.keep_tied && (saves_one || adapts_one)) table.untie_head();
+  }
+  const std::set<ParameterId> linears = match_targets(settings, table);
   for (ParameterId id = 0; id < table.size(); ++id) {
     table.set_trainable(id, std::ranges::any_of(names_of(table[id]), saved));
   }
@@ -197,6 +221,7 @@ void save_scalar_head(const ParameterTable& table, LoraSettings& settings) {
   for (const Parameter& row : table.rows()) {
     if (row.role != Role::scalar_head) continue;
     std::erase(settings.modules_to_save, ModuleNames().head);
+    std::erase(settings.targets.suffixes, ModuleNames().head);
     if (!is_saved(row.name, settings.modules_to_save)) settings.modules_to_save.push_back(row.module());
   }
 }
@@ -221,7 +246,7 @@ LoraSettings lora_settings_from(const Config& config, const ParameterTable& tabl
     if (row.is_block_linear()) all_linears.insert(last_part(row.module()));
   }
   if (config.lora_target_linear) {
-    match_targets(settings, table);  // They add nothing, but a misspelt one is still refused.
+    for (const std::string& module : adapted_ends(settings, table)) all_linears.insert(last_part(module));
     settings.targets = {{all_linears.begin(), all_linears.end()}};
   } else if (!settings.targets.pattern && settings.targets.suffixes.empty()) {
     // PEFT's default: the query and the value, or the one matrix that holds them.
@@ -234,6 +259,7 @@ LoraSettings lora_settings_from(const Config& config, const ParameterTable& tabl
 
 std::vector<std::string> narrow_targets(const Config& config, const ParameterTable& table, LoraSettings& settings) {
   if (config.unfrozen_parameters.empty()) return {};
+  if (table.has_tied_head()) return narrow_targets(config, untied(table), settings);
   const Place place = config.place_of("unfrozen_parameters");
   const std::set<ParameterId> targets = match_targets(settings, table);
   std::set<ParameterId> kept;

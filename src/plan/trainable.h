@@ -16,6 +16,7 @@ struct LoraSettings {
   LoraTargets targets;
   std::vector<std::string> modules_to_save;
   // Whether a tied embedding and head stay one tensor when saved. Otherwise, as in PEFT, saving one unties them.
+  // So does LoRA on one, since the merged matrices would differ.
   bool keep_tied = false;
   // Whether a name that matches nothing is passed over. PEFT does that, so its adapters hold such names.
   bool allow_unmatched = false;

@@ -13,7 +13,9 @@ using Load = std::tuple<Cargo, int64_t, int64_t>;
 // The positions in the schedule that use each load, in order.
 std::map<Load, std::vector<int64_t>> find_uses(const Schedule& schedule, const ParameterTable& table) {
   std::vector<bool> is_trained(table.units());
+  bool adapts_lookup = false;
   for (const Parameter& row : table.rows()) {
+    adapts_lookup = adapts_lookup || (row.is_lora() && row.unit == 0);
     if (row.trainable && row.placement.is_held) is_trained[row.unit] = true;
   }
   std::map<Load, std::vector<int64_t>> uses;
@@ -28,7 +30,7 @@ std::map<Load, std::vector<int64_t>> find_uses(const Schedule& schedule, const P
     const bool is_lookup_backward = next.unit == 0 && next.action == Action::backward;
     for (const int64_t unit :
          is_head&& table.has_tied_head() ? std::vector{int64_t{0}, next.unit} : std::vector{next.unit}) {
-      if (!is_lookup_backward) uses[{Cargo::weights, unit, 0}].push_back(position);
+      if (!is_lookup_backward || adapts_lookup) uses[{Cargo::weights, unit, 0}].push_back(position);
       if (adds_gradients && is_trained[unit]) uses[{Cargo::gradients, unit, 0}].push_back(position);
     }
   }

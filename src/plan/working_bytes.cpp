@@ -31,8 +31,14 @@ class Counter {
 
   UnitBytes embedding() const {
     const int64_t dropping = plain_dropout(model_.width, model_.embedding_dropout);
-    if (model_.embedding_norm) return {stream(), 2 * stream() + plain(3 * stream()), plain(4 * stream())};
-    return {0, stream() + std::max(narrow(model_.width) + (model_.rotary ? 0 : stream()), dropping), dropping};
+    const auto b = table_.find(lora_embedding_b_name(model_.names.embedding));
+    const int64_t rank = b ? table_[*b].shape[1] : 0;
+    const int64_t adapting =
+        b ? narrow(rank) + wide(rank) + (is_narrow() ? narrow(model_.width) + plain(stream()) : 0) : 0;
+    if (model_.embedding_norm)
+      return {stream(), 2 * stream() + plain(3 * stream()), std::max(plain(4 * stream()), adapting)};
+    return {0, stream() + std::max({narrow(model_.width) + (model_.rotary ? 0 : stream()), dropping, adapting}),
+            std::max(dropping, adapting)};
   }
 
   UnitBytes block(int64_t index) const {
@@ -58,7 +64,8 @@ class Counter {
     const int64_t plain_extra = plain(std::max(logits, widened(model_.vocabulary * (model_.width + chunk))));
     const int64_t deriving = std::max(inputs + (is_narrow() ? logits / 2 : 0), model_.logit_cap > 0 ? logits : 0);
     const int64_t rest = plain_extra + for_tokens(chunk).rounded(model_.vocabulary, model_.width);
-    return {0, both + rest, both + rest + stream() + deriving};
+    const LinearBytes adapting = for_tokens(chunk).head_adapter();
+    return {0, both + rest + adapting.forward, both + rest + stream() + deriving + adapting.backward};
   }
 
  private:
@@ -68,6 +75,15 @@ class Counter {
   // The plain forms compute on fp32 copies, and draw dropout masks in several int64 tensors.
   int64_t widened(int64_t elements) const { return is_narrow() ? plain(4 * elements) : 0; }
   int64_t plain_dropout(int64_t columns, float chance) const { return plain(wide(columns) * (chance > 0 ? 11 : 2)); }
+
+  LinearBytes head_adapter() const {
+    const auto a = table_.find(lora_a_name(model_.names.head));
+    if (!a) return {};
+    const float chance = table_.lora().dropout;
+    const int64_t dropped = chance > 0 ? narrow(model_.width) : 0;
+    const int64_t rest = narrow(table_[*a].shape[0]) + (chance > 0 ? wide(1) + plain_dropout(model_.width, chance) : 0);
+    return {dropped + rest, 2 * dropped + rest};
+  }
 
   // QAT's copies of a matrix and of its input, and the piece that is being rounded.
   int64_t rounded(int64_t outputs, int64_t inputs) const {

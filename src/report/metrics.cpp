@@ -1,8 +1,5 @@
 #include "report/metrics.h"
 
-#include <cerrno>
-
-#include "base/disk.h"
 #include "base/json.h"
 
 namespace drover {
@@ -16,27 +13,6 @@ Json Evaluation::fields() const {
     for (const auto& [figure, value] : dataset.figures) json["eval_" + figure + "/" + dataset.name] = value;
   }
   return json;
-}
-
-LineFile::LineFile(fs::path path, const std::optional<fs::path>& earlier) : path_(std::move(path)) {
-  if (earlier) copy_file_whole(*earlier / path_.filename(), path_);
-  stream_.open(path_, earlier ? std::ios::app : std::ios::trunc);
-  check();
-}
-
-void LineFile::copy_to(const fs::path& folder) const {
-  // A file that someone removed is no reason to lose the checkpoint.
-  if (!fs::exists(path_)) return write_file(folder / path_.filename(), "");
-  copy_file_whole(path_, folder / path_.filename());
-}
-
-void LineFile::add(const std::string& line) {
-  stream_ << line + "\n" << std::flush;
-  check();
-}
-
-void LineFile::check() const {
-  if (!stream_) throw unwritable(path_, errno);
 }
 
 void for_each_step_line(const fs::path& path, const std::function<void(const Json&)>& visit) {
@@ -78,9 +54,9 @@ void MetricsFile::add_line(const Json& line) {
   if (events_) events_->add(line);
 }
 
-void MetricsFile::copy_to(const fs::path& folder) const {
-  metrics_.copy_to(folder);
-  if (completions_) completions_->copy_to(folder);
+void MetricsFile::copy_to(const fs::path& folder, int64_t most_bytes) const {
+  metrics_.copy_to(folder, most_bytes);
+  if (completions_) completions_->copy_to(folder, most_bytes);
 }
 
 void MetricsFile::add(const StepMetrics& metrics) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <fstream>
 #include <functional>
 #include <optional>
 #include <string>
@@ -10,8 +9,10 @@
 
 #include "base/files.h"
 #include "base/json_fwd.h"
+#include "checkpoint/written_files.h"
 #include "objectives/means.h"
 #include "objectives/router_metrics.h"
+#include "report/line_file.h"
 #include "report/tensorboard.h"
 
 namespace drover {
@@ -44,36 +45,17 @@ struct Evaluation {
   Json fields() const;  // As metrics.jsonl and `drover evaluate` name them.
 };
 
-constexpr const char* metrics_file_name = "metrics.jsonl";
-constexpr const char* completions_file_name = "completions.jsonl";
-
 // The objects of a file of JSON lines. A missing file has none, and a last line that is still being written is left
 // out. Throws InputError for any other that is not an object with a whole `step`.
 void for_each_step_line(const fs::path& path, const std::function<void(const Json&)>& visit);
 std::vector<Json> read_step_lines(const fs::path& path);
-
-// Each line is flushed, so that the file can be followed. Failures throw RunError.
-class LineFile {
- public:
-  // Starts the file afresh, or as a copy of the one in `earlier`.
-  LineFile(fs::path path, const std::optional<fs::path>& earlier);
-
-  void copy_to(const fs::path& folder) const;
-  void add(const std::string& line);
-
- private:
-  void check() const;
-
-  fs::path path_;
-  std::ofstream stream_;
-};
 
 class MetricsFile {
  public:
   // `earlier` is the checkpoint that the run goes on from.
   MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier, bool has_rollouts, bool has_events);
 
-  void copy_to(const fs::path& folder) const;
+  void copy_to(const fs::path& folder, int64_t most_bytes) const;
 
   void add(const StepMetrics& metrics);
   void add(int64_t step, const Evaluation& evaluation);

@@ -31,14 +31,14 @@ std::string model_card(const std::string& settings, const fs::path& run_folder, 
                   config.value("reward_model", false)           ? "text-classification"
                   : config.value("process_reward_model", false) ? "token-classification"
                                                                 : "text-generation");
-  if (names_base) card += fmt::format("base_model: {}\n", Json(base).dump());
+  if (names_base) card += fmt::format("base_model: {}\n", json_line(base));
   std::set<std::string> datasets;
   for (const char* list : {"datasets", "pretraining_dataset"}) {
     for (const Json& dataset : config.value(list, Json::array())) {
       if (is_on_the_hub(dataset.at("path"))) datasets.insert(dataset.at("path").get<std::string>());
     }
   }
-  if (!datasets.empty()) card += fmt::format("datasets: {}\n", Json(datasets).dump());
+  if (!datasets.empty()) card += fmt::format("datasets: {}\n", json_line(datasets));
 
   card += fmt::format("---\n\n{} trained with Drover{}.\n\n| Setting or result | Value |\n|---|---|\n",
                       is_adapter ? "A LoRA adapter" : "A model", names_base ? fmt::format(" from `{}`", base) : "");

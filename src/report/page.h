@@ -3,12 +3,9 @@
 
 #include <vector>
 
-#include "base/files.h"
+#include "checkpoint/written_files.h"
 
 namespace drover {
-
-constexpr const char* report_file_name = "report.html";
-constexpr const char* summary_file_name = "summary.json";  // The plan and the data, for the page.
 
 // Of a folder's files, only metrics.jsonl is needed. Throws InputError.
 std::string report_page(const std::vector<fs::path>& run_folders);

@@ -23,7 +23,7 @@ namespace {
 void require_same_config(const Job& job, const Config& config) {
   Json own = Json::parse(config_to_json(config));
   for (const char* of_one_host : {"threads", "offload_dir", "dataset_prepared_path"}) own.erase(of_one_host);
-  const Json first = Json::parse(job.world().from_leader(own.dump()));
+  const Json first = Json::parse(job.world().from_leader(json_line(own)));
   std::vector<std::string> keys;
   for (const Json& change : Json::diff(first, own)) keys.push_back(change.at("path").get<std::string>().substr(1));
   const std::vector<std::string> differences = job.world().gather(fmt::format("{}", fmt::join(keys, "`, `")));

@@ -18,8 +18,6 @@ namespace {
 
 constexpr std::array record_names = {settings_file_name, metrics_file_name, summary_file_name, report_file_name};
 
-fs::path earlier_name(const fs::path& name) { return name.stem().concat(".earlier").concat(name.extension().string()); }
-
 // The names in `folder` that a run writes, sorted.
 std::vector<std::string> files_of_a_run(const fs::path& folder) {
   std::vector<std::string> names;
@@ -48,31 +46,38 @@ std::vector<fs::path> inputs_of(const Config& config) {
         inputs.push_back(fs::path(dataset.path) / dataset.data_dir.value_or("") / file);
     }
   }
+  if (config.chat_template_jinja) inputs.emplace_back(*config.chat_template_jinja);
   if (fs::path(config.file).filename() != settings_file_name) inputs.emplace_back(config.file);
   return inputs;
 }
 
+InputError in_the_way(const fs::path& folder, const Place& place, const std::string& name) {
+  return refusal(folder, place, fmt::format("holds {}, which no run of Drover wrote and this one would replace", name),
+                 "Choose another, or move that file");
+}
+
 // These hold with --overwrite too, which is only for what a run wrote.
-void check_spares_others_files(const Config& config, const fs::path& folder, const Place& place) {
+void check_spares_inputs(const Config& config, const fs::path& folder, const Place& place) {
   std::error_code absent;
   for (const RewardConfig& reward : config.trl.rewards) {
     if (reward.kind == RewardConfig::Kind::model && fs::equivalent(folder, reward.text, absent))
       throw refusal(folder, place, "is a reward model's own");
   }
+  for (const auto& [key, other] : {std::pair{"lora_model_dir", config.lora_model_dir},
+                                   {"tokenizer_config", config.tokenizer_config},
+                                   {"value_model", config.trl.value_model}}) {
+    if (other && fs::equivalent(folder, *other, absent))
+      throw refusal(folder, place, fmt::format("is that of `{}`, which this run reads and would replace", key));
+  }
   const std::vector<fs::path> inputs = inputs_of(config);
-  const bool is_of_a_run =
-      fs::exists(folder / settings_file_name, absent) || fs::exists(folder / earlier_name(settings_file_name), absent);
+  const std::set<std::string> written = written_files(folder);
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
     const std::string name = entry.path().filename();
-    const bool is_record = std::ranges::count(record_names, name) > 0 || name == completions_file_name;
-    if (!is_record && !is_export_file(name)) continue;
+    if (!is_record_file(name) && !is_export_file(name)) continue;
     if (std::ranges::any_of(inputs, [&](const fs::path& input) { return fs::equivalent(input, entry.path(), absent); }))
       throw refusal(folder, place, fmt::format("holds {}, which this run reads and would replace", name),
                     "Choose another, or rename that file");
-    if (is_record && !is_of_a_run && name != metrics_file_name)
-      throw refusal(folder, place,
-                    fmt::format("holds {}, which no run of Drover wrote and this one would replace", name),
-                    "Choose another, or move that file");
+    if (!written.contains(name)) throw in_the_way(folder, place, name);
   }
 }
 
@@ -103,12 +108,19 @@ void check_holds_no_run(const fs::path& folder, const Place& place) {
   }
 }
 
+void check_spares_others_files(const fs::path& folder, const Place& place) {
+  const std::set<std::string> written = written_files(folder);
+  for (const std::string& name : files_of_a_run(folder)) {
+    if (is_export_file(name) && !written.contains(name)) throw in_the_way(folder, place, name);
+  }
+}
+
 void check_output_folder(const Config& config, const fs::path& folder) {
   const Place place = config.place_of("output_dir");
   check_writable(folder, place);
   std::error_code error;
   if (fs::equivalent(folder, config.base_model, error)) throw refusal(folder, place, "is the base model's own");
-  check_spares_others_files(config, folder, place);
+  check_spares_inputs(config, folder, place);
   for (const int64_t step : checkpoint_steps(folder)) {
     for (const std::string& start : {config.base_model, config.lora_model_dir.value_or("")}) {
       if (!fs::equivalent(checkpoint_path(folder, step), start, error)) continue;

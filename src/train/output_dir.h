@@ -1,17 +1,18 @@
 // Guards what is already in the folder that a command writes to.
 #pragma once
 
-#include "base/files.h"
+#include "checkpoint/written_files.h"
 #include "config/config.h"
 
 namespace drover {
 
-constexpr const char* settings_file_name = "drover.yaml";
 constexpr const char* merged_folder_name = "merged";
 
 // The checks throw InputError, and change nothing.
 void check_writable(const fs::path& folder, const Place& place);
 void check_holds_no_run(const fs::path& folder, const Place& place);
+// That a new export would replace no file of someone else's. This holds with --overwrite too.
+void check_spares_others_files(const fs::path& folder, const Place& place);
 // Also that `folder` does not hold the weights that `config` starts from.
 void check_output_folder(const Config& config, const fs::path& folder);
 

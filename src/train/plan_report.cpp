@@ -301,7 +301,7 @@ std::string plan_as_json(const RunPlan& plan) {
                      {"disk_bytes", plan.disk.total() + memory.disk_bytes},
                      {"checkpoint_bytes", plan.disk.checkpoint_bytes},
                      {"export_bytes", plan.disk.export_bytes}};
-  return json.dump(2) + "\n";
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 void log_plan(const RunPlan& plan) {

@@ -53,8 +53,12 @@ void RunFolder::begin() const {
       set_mark(folder_, step, Mark::abandoned, step > resumed_->manifest.state.step);
     }
   }
-  if (!continues_here_ && fs::exists(folder_ / settings_file_name)) fs::remove(folder_ / completions_file_name);
+  std::set<std::string> written = written_files(folder_);
+  if (!continues_here_ && written.erase(completions_file_name) > 0) fs::remove(folder_ / completions_file_name);
   set_earlier_records_aside(folder_);
+  written.insert({settings_file_name, summary_file_name, metrics_file_name, report_file_name});
+  if (config_.has_rollouts()) written.insert(completions_file_name);
+  list_written_files(folder_, written);
   // The settings repeat the run from its start, so they name no checkpoint.
   Config settings = config_;
   settings.resume_from_checkpoint.reset();

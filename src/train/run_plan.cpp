@@ -12,6 +12,7 @@
 #include "data/stream.h"
 #include "device/gpu.h"
 #include "plan/optimizer_state.h"
+#include "report/line_file.h"
 #include "run/loaded_model.h"
 #include "train/cadence.h"
 
@@ -106,6 +107,7 @@ DiskPlan plan_disk(const PreparedRun& run, const Cadence& cadence) {
   if (config.streams()) disk.checkpoint_bytes += planned_stream_buffer_bytes(config);
   for (const Companion& companion : run.companions)
     disk.checkpoint_bytes += companion.is_trained() ? plan_files(*companion.blueprint).checkpoint_bytes : 0;
+  disk.checkpoint_bytes += (config.has_rollouts() ? 2 : 1) * line_bytes_in_checkpoint(disk.checkpoint_bytes);
 
   // A checkpoint goes only once the one that replaces it is whole.
   const bool keeps_best = keeps_best_checkpoint(config);

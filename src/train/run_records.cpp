@@ -24,11 +24,12 @@ std::string describe_data(const Config& config, const PreparedData& data, const 
 RunRecords::RunRecords(const Config& config, const RunPlan& plan, const PreparedData& data, const TrainingRows& rows,
                        const std::optional<fs::path>& earlier)
     : folder_(config.output_dir), metrics_(folder_, earlier, config.has_rollouts(), config.use_tensorboard) {
-  write_file(folder_ / summary_file_name, json_line({{"base_model", config.base_model},
-                                                     {"planned_bytes", plan.fit.memory.device.total()},
-                                                     {"plan", plan_as_text(plan)},
-                                                     {"data", describe_data(config, data, rows)}}) +
-                                              "\n");
+  Json summary = read_json_object(folder_ / summary_file_name);  // It already lists the run's files.
+  summary.update({{"base_model", config.base_model},
+                  {"planned_bytes", plan.fit.memory.device.total()},
+                  {"plan", plan_as_text(plan)},
+                  {"data", describe_data(config, data, rows)}});
+  write_file(folder_ / summary_file_name, json_line(summary) + "\n");
   if (config.wandb_project) wandb_.emplace(folder_, earlier && fs::equivalent(*earlier / "..", folder_));
 }
 

@@ -117,7 +117,7 @@ int64_t load_and_train(PlannedRun planned, const TrainingEvents& events) {
   const auto write_files = [&](const fs::path& checkpoint) {
     job.now_doing("saving a checkpoint");
     method->write_state(checkpoint);
-    if (records) records->metrics().copy_to(checkpoint);
+    if (records) records->metrics().copy_to(checkpoint, line_bytes_in_checkpoint(plan.disk.checkpoint_bytes));
     if (world.leads()) rows.save(checkpoint);
   };
   std::optional<Trainer> trainer;

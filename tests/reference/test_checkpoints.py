@@ -239,11 +239,12 @@ def test_export_gives_the_files_of_the_runs_own_export(job, drover, chat, family
 @pytest.mark.parametrize("version", sorted(STORED.glob("version-*")), ids=lambda folder: folder.name)
 def test_a_stored_checkpoint_of_each_format_resumes_and_exports(drover, tmp_path, version):
     shutil.copytree(version, tmp_path, dirs_exist_ok=True)
-    resumed = drover("train", "run.yaml", "--resume-from-checkpoint", "checkpoint-2", "--output-dir", "resumed")
+    (checkpoint,) = tmp_path.glob("checkpoint-*")
+    resumed = drover("train", "run.yaml", "--resume-from-checkpoint", checkpoint, "--output-dir", "resumed")
     assert "warning" not in resumed.stderr and "changed" not in resumed.stderr
     assert Run(tmp_path / "resumed").column("loss") == pytest.approx(read_json(version / "losses.json"), rel=1e-5)
-    drover("export", "checkpoint-2", "exported")
-    assert_identical(logits_of_text(tmp_path / "exported"), logits_of_text(tmp_path / "checkpoint-2"))
+    drover("export", checkpoint, "exported")
+    assert_identical(logits_of_text(tmp_path / "exported"), logits_of_text(checkpoint))
 
 
 def test_the_format_that_is_written_has_a_stored_checkpoint(job, chat):

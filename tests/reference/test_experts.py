@@ -7,7 +7,6 @@ import pytest
 import torch
 from experts import RowLoss, add_expert_adapter, write_expert_adapter
 from layouts import flags
-from packaging.version import Version
 from parity import (
     FRESH_LORA,
     GRADIENT_STEP,
@@ -98,7 +97,6 @@ def test_each_expert_has_its_own_adapter(job, family):
 
 
 @each_family
-@pytest.mark.skipif(Version(peft.__version__) < Version("0.22"), reason="this PEFT cannot load adapters on experts")
 def test_peft_loads_an_adapter_on_experts(job, family):
     write_model(job.model, family)
     adapter = job.train(**FRESH_LORA, lora_dropout=0.1, learning_rate=0.05, max_steps=3).output

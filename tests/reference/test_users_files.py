@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 from alignment import REWARDS, THREE_STEPS, pairs, prompts, write_policy, write_scorer
-from parity import TEN_ADAMW_STEPS, Run, assert_equal, assert_identical_runs, from_adapter
-from tiny_models import load_model, write_adapter, write_model
+from conftest import wait_for
+from parity import FRESH_LORA, TEN_ADAMW_STEPS, Run, assert_equal, assert_identical_runs, from_adapter
+from tiny_models import edit_json, load_model, read_json, write_adapter, write_model
 
 
 def assert_merged(job, output, adapter):
@@ -68,3 +69,46 @@ def test_closed_standard_descriptors_change_no_bit(job, drover):
     settings = TEN_ADAMW_STEPS | {"offload_params": True, "offload_optimizer": True}
     drover("train", job.config(**settings, output_dir="out"), preexec_fn=lambda: os.closerange(0, 3))
     assert_identical_runs(Run(job.folder / "out"), job.train(**settings))
+
+
+@pytest.mark.parametrize("name", ["config.json", "drover.yaml", "metrics.jsonl", "vocab.json", "chat_template.jinja"])
+def test_overwrite_is_not_for_a_users_file_with_a_name_of_a_runs(job, name):
+    write_model(job.model, "llama")
+    (job.folder / name).write_text("mine")
+    assert f"holds {name}, which no run of Drover wrote" in job.train("--overwrite", output_dir=".", code=2).stderr
+    (job.folder / name).rename(job.folder / "moved")
+    job.train(output_dir=".")
+
+
+@pytest.mark.parametrize("name", ["completions.jsonl", "merges.txt"])
+def test_a_file_that_was_put_into_a_runs_folder_is_not_the_runs(job, name):
+    write_model(job.model, "llama")
+    output = job.train().output
+    (output / name).write_text("mine")
+    assert "which no run of Drover wrote" in job.train("--overwrite", output_dir=output, code=2).stderr
+    assert (output / name).read_text() == "mine"
+
+
+def test_a_run_of_an_earlier_release_can_be_replaced(job):
+    write_model(job.model, "llama")
+    output = job.train().output
+    edit_json(output / "summary.json", written_files=None)
+    job.train("--overwrite", output_dir=output, **FRESH_LORA)
+    assert set(read_json(output / "summary.json")["written_files"]) == {file.name for file in output.iterdir()}
+    assert not (output / "model.safetensors").exists()
+
+
+def test_a_file_that_comes_in_the_exports_way_is_kept(job, drover):
+    write_model(job.model, "llama")
+    process = drover.start(
+        "train", job.config(max_steps=10**6, save_steps=1, save_total_limit=1, training_time="3s", output_dir="out")
+    )
+    wait_for(process, "checkpoint-1")
+    (job.folder / "out/config.json").write_text("mine")
+    assert "config.json.kept" in process.stderr.read() and process.wait() == 0
+    assert (job.folder / "out/config.json.kept").read_text() == "mine" and load_model(job.folder / "out")
+
+
+def test_a_run_does_not_replace_the_adapter_that_it_starts_from(job):
+    adapter = write_adapter(job.folder / "adapter", write_model(job.model, "llama"))
+    assert "`lora_model_dir`" in job.train("--overwrite", **from_adapter(adapter), output_dir=adapter, code=2).stderr

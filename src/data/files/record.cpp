@@ -34,8 +34,14 @@ const Json* Fields::find(std::string_view name) const {
   return found == object_.end() || found->is_null() ? nullptr : &*found;
 }
 
+const Json* Fields::use(std::string_view name) const {
+  const Json* value = find(name);
+  if (value != nullptr && record_ != nullptr) record_->used.push_back(value);
+  return value;
+}
+
 const Json& Fields::get(std::string_view name, std::string_view remedy) const {
-  if (const Json* value = find(name)) return *value;
+  if (const Json* value = use(name)) return *value;
   if (object_.contains(name)) throw bad_field(name, "is null", "Give it a value, or remove the record");
   throw InputError(place_, fmt::format("{} has no field `{}`; it has {}", subject_, name, names()), remedy);
 }
@@ -58,7 +64,7 @@ std::string Fields::text_or(std::string_view name, std::string_view fallback) co
 }
 
 std::optional<bool> Fields::flag(std::string_view name) const {
-  const Json* value = find(name);
+  const Json* value = use(name);
   if (value == nullptr) return std::nullopt;
   const std::string word = config::lower_case(scalar_text(*value).value_or(""));
   if (word == "true" || word == "1" || word == "1.0") return true;

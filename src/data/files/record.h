@@ -1,9 +1,11 @@
 // One record of a data file, and access to its fields with errors that say what is there.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -21,16 +23,20 @@ struct Record {
   // A large text file is one document in several records.
   bool opens_document = true;
   bool ends_document = true;
+  // Filled in as it is encoded: the members of `fields` that were used, and what nothing read within them.
+  mutable std::vector<const Json*> used;
+  mutable std::map<std::string, Json> unread_within;
 };
 
-// A view of an object in a record. A field that is null counts as absent.
+// A view of an object in a record. A field that is null counts as absent. All but `find` mark a record's field as used.
 class Fields {
  public:
-  explicit Fields(const Record& record) : Fields(record.fields, record.place, "the record") {}
+  explicit Fields(const Record& record) : Fields(record.fields, record.place, "the record") { record_ = &record; }
   // `subject` names the object in errors, as in "message 2". Throws InputError if it is no object.
   Fields(const Json& object, const Place& place, std::string subject);
 
   const Json* find(std::string_view name) const;
+  const Json* use(std::string_view name) const;
   // `remedy` is for a field that is absent.
   const Json& get(std::string_view name, std::string_view remedy) const;
   const Json& list(std::string_view name, std::string_view remedy) const;
@@ -47,6 +53,7 @@ class Fields {
   const Json& object_;
   const Place& place_;
   std::string subject_;
+  const Record* record_ = nullptr;
 };
 
 // A value in a message: the start of a scalar, or the kind of anything else.
