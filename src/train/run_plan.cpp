@@ -91,7 +91,8 @@ DiskPlan plan_files(const Blueprint& blueprint) {
   const int64_t element_bytes = bytes_per_element(export_type(blueprint, std::nullopt));
   constexpr int64_t text_bytes_per_token = 80;
   DiskPlan disk{.export_bytes = text_bytes_per_token * blueprint.description().vocabulary};
-  disk.checkpoint_bytes = disk.export_bytes;
+  constexpr int64_t manifest_bytes = 16 << 10, header_bytes_per_row = 400;
+  disk.checkpoint_bytes = disk.export_bytes + manifest_bytes + header_bytes_per_row * table.size();
   for (const Parameter& row : table.rows())
     disk.checkpoint_bytes += row.trainable ? state_bytes_per_row(blueprint.config().optimizer, row) * row.shape[0] : 0;
   for (const auto& [name, id] : exported_parameters(blueprint, result_kind(blueprint))) {

@@ -59,7 +59,7 @@ def test_checkpoints_do_not_grow_with_the_metrics_and_a_resume_has_them_all(job)
     whole = (run.output / "metrics.jsonl").read_text().splitlines()
     sizes = [size_of(run.output / f"checkpoint-{step}") for step in run.checkpoints()]
     assert max(sizes) - min(sizes) < 1000
-    assert max(sizes) <= job.plan(**settings)["disk"]["checkpoint_bytes"]
+    assert max(sizes) <= job.plan(**settings)["checkpoint_bytes"]
     start = run.output / "checkpoint-300"
     assert_whole(start)
     assert read_json(start / "manifest.json")["version"] == 2
@@ -104,7 +104,9 @@ def test_a_stopped_preprocess_leaves_no_partial_file(data, stop):
 
 def start_training(job, **settings):
     write_model(job.model, "llama")
-    process = job.drover.start("train", job.config(max_steps=10**6, save_steps=5, output_dir="out", **settings))
+    process = job.drover.start(
+        "train", job.config(max_steps=10**5, save_steps=5, save_total_limit=1, output_dir="out", **settings)
+    )
     wait_for(process, "checkpoint-5")
     return process
 
