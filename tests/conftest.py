@@ -148,14 +148,13 @@ def hub(programs, tmp_path):
 @pytest.fixture(scope="session")
 def hub_model():
     """Gives back the id of a real model, or skips the test when the Hub does not serve it."""
-    import httpx
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import LocalEntryNotFoundError
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
     def fetch(name):
         try:
             hf_hub_download(name, "config.json")
-        except (httpx.HTTPError, LocalEntryNotFoundError) as error:
+        except (HfHubHTTPError, LocalEntryNotFoundError) as error:
             pytest.skip(f"the Hub is out of reach for {name}: {error}")
         return name
 

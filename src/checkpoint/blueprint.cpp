@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "checkpoint/classifiers.h"
+#include "checkpoint/vocabulary.h"
 #include "plan/optimizer_state.h"
 #include "plan/technique_checks.h"
 
@@ -122,6 +123,15 @@ LoraSettings continue_adapter(const Config& config, const fs::path& folder, cons
   return stored;
 }
 
+bool template_mentions(const fs::path& folder, const std::string& token) {
+  try {
+    const std::optional<TemplateSource> own = read_chat_template(folder);
+    return own && own->text.find(token) != std::string::npos;
+  } catch (const InputError&) {
+    return false;  // The run has another in its place.
+  }
+}
+
 constexpr int64_t padding_multiple = 32;
 
 bool has_padded_embedding(const fs::path& adapter, const ModelDescription& model, int64_t tokens) {
@@ -135,7 +145,7 @@ bool has_padded_embedding(const fs::path& adapter, const ModelDescription& model
 
 }  // namespace
 
-Blueprint::Blueprint(const Config& config, Text text)
+Blueprint::Blueprint(const Config& config, Text text, Rows rows)
     : config_(config),
       source_(config.base_model, config.revision_of_model, config.place_of("base_model")),
       folder_(source_.fetch(ModelPart::config)),
@@ -146,7 +156,7 @@ Blueprint::Blueprint(const Config& config, Text text)
       generation_(read_generation_settings(folder_)),
       tokenizer_folder_(text == Text::wanted ? find_tokenizer() : fs::path()),
       codec_(text == Text::wanted ? load_text_codec(config, tokenizer_folder_, description().family) : std::nullopt),
-      table_(build_table()) {}
+      table_(build_table(rows)) {}
 
 // An adapter that was trained with added tokens or its own template carries them in its folder.
 fs::path Blueprint::find_tokenizer() {
@@ -158,14 +168,19 @@ fs::path Blueprint::find_tokenizer() {
   return source_.fetch(ModelPart::tokenizer);
 }
 
-ParameterTable Blueprint::build_table() {
+ParameterTable Blueprint::build_table(Rows rows) {
+  int64_t tokens_of_base = codec_ ? codec_->tokenizer.size() : 0;
+  if (codec_ && tokenizer_folder_ != folder_)
+    tokens_of_base = inherit_from_base(source_, description().family, codec_->tokenizer);
   // An adapter does not record the setting, but holds an embedding that it has padded.
   const bool pads = config_.resize_token_embeddings_to_32x ||
                     (codec_ && adapter_folder_ &&
                      has_padded_embedding(*adapter_folder_, model_.description, codec_->tokenizer.size()));
   const int64_t multiple = pads ? padding_multiple : 1;
   const int64_t needed = codec_ ? divide_rounding_up(codec_->tokenizer.size(), multiple) * multiple : 0;
-  if (needed > stored_vocabulary_) {
+  if (needed > stored_vocabulary_ &&
+      (pads || rows == Rows::for_all_tokens || codec_->tokenizer.size() > tokens_of_base ||
+       needs_more_rows(config_, codec_->tokenizer, adapter_folder_, description()))) {
     model_.description.vocabulary = needed;
     log_note(fmt::format("the embedding grows from {} to {} rows to hold the tokenizer's tokens", stored_vocabulary_,
                          model_.description.vocabulary));
@@ -198,17 +213,36 @@ ParameterTable Blueprint::build_table() {
 
 int64_t Blueprint::first_new_token() const {
   if (!codec_ || !(config_.is_set("tokens") || config_.is_set("special_tokens"))) return stored_vocabulary_;
-  return std::min(stored_vocabulary_, Tokenizer(tokenizer_folder_).size());
+  return std::min(stored_vocabulary_, Tokenizer(tokenizer_folder_, description().family).size());
+}
+
+std::vector<TokenId> Blueprint::base_stop_tokens() const {
+  Settings base = generation_.value_or(model_.settings);
+  if (!base.has("eos_token_id")) base = model_.settings;
+  const std::vector<int64_t> ids = base.integers("eos_token_id");
+  return {ids.begin(), ids.end()};
+}
+
+std::vector<TokenId> Blueprint::foreign_stop_tokens() const {
+  const bool has_base_tokenizer = tokenizer_folder_ == folder_;
+  if (!codec_ || (has_base_tokenizer && !config_.chat_template && !config_.chat_template_jinja)) return {};
+  std::vector<TokenId> known = base_stop_tokens();
+  const std::optional<TokenId> end_of_text = codec_->tokenizer.named_id("eos_token");
+  if (end_of_text && has_base_tokenizer && !config_.special_tokens.named.contains("eos_token"))
+    known.push_back(*end_of_text);
+  std::vector<TokenId> tokens = codec_->end_of_turn_ids;
+  std::erase_if(tokens, [&](TokenId token) {
+    return std::ranges::count(known, token) > 0 || template_mentions(folder_, codec_->tokenizer.token_of(token));
+  });
+  return tokens;
 }
 
 std::vector<TokenId> Blueprint::stop_tokens() const {
   std::vector<TokenId> tokens;
-  const auto add = [&](int64_t token) {
-    if (std::ranges::count(tokens, token) == 0) tokens.push_back(static_cast<TokenId>(token));
+  const auto add = [&](TokenId token) {
+    if (std::ranges::count(tokens, token) == 0) tokens.push_back(token);
   };
-  Settings base = generation_.value_or(model_.settings);
-  if (!base.has("eos_token_id")) base = model_.settings;
-  std::ranges::for_each(base.integers("eos_token_id"), add);
+  std::ranges::for_each(base_stop_tokens(), add);
   if (codec_) {
     if (const auto end_of_text = codec_->tokenizer.named_id("eos_token")) add(*end_of_text);
     std::ranges::for_each(codec_->end_of_turn_ids, add);

@@ -12,13 +12,15 @@ namespace drover {
 class Blueprint {
  public:
   enum class Text { wanted, left_out };  // The tokenizer and the template.
+  // Some tokenizers have tokens that their model has no row for. Those get one only if they are needed.
+  enum class Rows { as_needed, for_all_tokens };
 
   // Reads config.json, the tokenizer and the adapter's settings, downloading them if need be.
   // Keeps a reference to `config`.
-  explicit Blueprint(const Config& config, Text text = Text::wanted);
+  explicit Blueprint(const Config& config, Text text = Text::wanted, Rows rows = Rows::as_needed);
 
   const Config& config() const { return config_; }
-  // With the vocabulary grown to hold the tokenizer's.
+  // With the vocabulary grown, if it has to be, to hold the tokenizer's.
   const ModelDescription& description() const { return model_.description; }
   const ParameterTable& table() const { return table_; }
   const Settings& model_settings() const { return model_.settings; }
@@ -35,6 +37,8 @@ class Blueprint {
   int64_t first_new_token() const;
   // The base model's, the tokenizer's and the template's, in that order.
   std::vector<TokenId> stop_tokens() const;
+  // The template's that the base model shows no sign of knowing: it neither stops at them nor has them in its template.
+  std::vector<TokenId> foreign_stop_tokens() const;
 
   // Whether the scalar head comes from the files, and is not new.
   bool has_trained_scalar_head() const;
@@ -50,7 +54,8 @@ class Blueprint {
 
  private:
   fs::path find_tokenizer();
-  ParameterTable build_table();
+  std::vector<TokenId> base_stop_tokens() const;
+  ParameterTable build_table(Rows rows);
 
   const Config& config_;
   ModelSource source_;

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "checkpoint/classifiers.h"
 #include "checkpoint/staging.h"
+#include "families/other_readers.h"
 
 namespace drover {
 namespace {
@@ -31,6 +32,8 @@ void update_token_ids(const Blueprint& blueprint, Json& settings) {
 Json model_settings(const Blueprint& blueprint, FloatType type) {
   Json settings = blueprint.model_settings().json();
   declare_type(type, settings);
+  forget_own_code(settings);
+  if (Json::parse(blueprint.overrides()).contains("rope_parameters")) add_older_rotary_spelling(settings);
   const ModelDescription& model = blueprint.description();
   if (model.vocabulary != blueprint.stored_vocabulary()) settings["vocab_size"] = model.vocabulary;
   if (model.tied_head != blueprint.table().has_tied_head()) settings["tie_word_embeddings"] = false;
@@ -41,7 +44,7 @@ Json model_settings(const Blueprint& blueprint, FloatType type) {
   return settings;
 }
 
-void write_text_files(const Blueprint& blueprint, const fs::path& folder) {
+void write_text_files(const Blueprint& blueprint, ExportKind kind, const fs::path& folder) {
   Json generation = Json::object();
   if (blueprint.generation_settings()) {
     generation = blueprint.generation_settings()->json();
@@ -57,7 +60,8 @@ void write_text_files(const Blueprint& blueprint, const fs::path& folder) {
     generation["eos_token_id"] = stops.size() == 1 ? Json(stops.front()) : Json(stops);
   }
   write_json_file(folder / "generation_config.json", generation);
-  if (blueprint.codec() != nullptr) save_text_codec(*blueprint.codec(), folder);
+  if (blueprint.codec() == nullptr) return;
+  save_text_codec(*blueprint.codec(), folder, kind == ExportKind::model ? blueprint.description().family : "");
 }
 
 void write_adapter_settings(const Blueprint& blueprint, const fs::path& folder) {
@@ -174,7 +178,7 @@ void write_export_files(const Blueprint& blueprint, ExportKind kind, const Weigh
   } else {
     write_adapter_settings(blueprint, folder);
   }
-  write_text_files(blueprint, folder);
+  write_text_files(blueprint, kind, folder);
 }
 
 void export_weights(const Blueprint& blueprint, ExportKind kind, const WeightSource& weights, FloatType type,
@@ -193,6 +197,7 @@ void export_checkpoint(const Checkpoint& checkpoint, FloatType type, const fs::p
     if (name == "config.json") {
       Json settings = read_json_object(checkpoint.folder / name);
       declare_type(type, settings);
+      forget_own_code(settings);
       write_json_file(staging.path() / name, settings);
     } else if (is_export_file(*fs::path(name).begin()) && name.find(".safetensors") == std::string::npos) {
       copy_file_whole(checkpoint.folder / name, staging.path() / name);

@@ -14,6 +14,7 @@
 #include "data/training_rows.h"
 #include "ops/backend.h"
 #include "run/data_checks.h"
+#include "run/untrainable_tokens.h"
 
 namespace drover::cli {
 namespace {
@@ -104,6 +105,7 @@ void run_preprocess(const Arguments& arguments) {
     return write_shards(context, {*arguments.shards, arguments.shard_tokens, arguments.overwrite});
   }
   const PreparedData data = prepare_data_for(blueprint);
+  warn_of_untrainable_tokens(blueprint, nullptr, data.train);
   Survey survey(arguments, context);
   survey.report(config.streams() ? survey.add_stream() : survey.add_prepared(data));
 }

@@ -22,8 +22,8 @@ constexpr auto template_names = std::to_array<TemplateName>({
     {"phi_35"},
     {"gemma3", "gemma3_text"},
     {"mistral_v2v3", "mistral mixtral"},
-    {"mistral_v3_tekken", "mistral"},
-    {"mistral_v7_tekken", "mistral"},
+    {"mistral_v3_tekken", "mistral ministral"},
+    {"mistral_v7_tekken", "mistral ministral"},
     {"qwen_25", "qwen2"},
     {"qwen3", "qwen3 qwen3_moe"},
 });

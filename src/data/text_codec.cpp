@@ -15,7 +15,8 @@ namespace drover {
 namespace {
 
 bool has_tokenizer(const fs::path& folder) {
-  constexpr std::array names = {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json"};
+  constexpr std::array names = {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json",
+                                "tekken.json"};
   std::error_code ignored;
   return std::ranges::any_of(names, [&](const char* name) { return fs::exists(folder / name, ignored); });
 }
@@ -121,13 +122,19 @@ const ChatTemplate& TextCodec::required_chat(const Place& place) const {
       "Set `chat_template: chatml` or `chat_template_jinja`, or start from a model that was tuned for chat");
 }
 
+Tokenizer load_tokenizer(const Config& config, const fs::path& folder, std::string_view model_type) {
+  Tokenizer tokenizer(folder, model_type);
+  // New tokens get their ids in this order, which is Axolotl's.
+  for (const auto& [role, token] : config.special_tokens.named) tokenizer.set_named_token(role, token);
+  for (const std::string& token : config.tokens) tokenizer.add_token(token, false);
+  for (const std::string& token : config.special_tokens.additional) tokenizer.add_token(token, true);
+  return tokenizer;
+}
+
 std::optional<TextCodec> load_text_codec(const Config& config, const fs::path& folder, std::string_view model_type) {
   if (!has_tokenizer(folder) && !changes_text_codec(config)) return std::nullopt;
-  TextCodec codec{Tokenizer(folder)};
-  // New tokens get their ids in this order, which is Axolotl's.
-  for (const auto& [role, token] : config.special_tokens.named) codec.tokenizer.set_named_token(role, token);
-  for (const std::string& token : config.tokens) codec.tokenizer.add_token(token, false);
-  for (const std::string& token : config.special_tokens.additional) codec.tokenizer.add_token(token, true);
+  TextCodec codec{load_tokenizer(config, folder, model_type)};
+  codec.tokenizer.log_differences();
   load_chat(config, folder, model_type, codec);
 
   for (const std::string& token : config.eot_tokens) {
@@ -142,8 +149,8 @@ std::optional<TextCodec> load_text_codec(const Config& config, const fs::path& f
   return codec;
 }
 
-void save_text_codec(const TextCodec& codec, const fs::path& folder) {
-  codec.tokenizer.save(folder);
+void save_text_codec(const TextCodec& codec, const fs::path& folder, std::string_view model_type) {
+  codec.tokenizer.save(folder, model_type);
   if (codec.chat) write_chat_template(codec.chat->source(), folder);
   if (codec.refused_chat) write_chat_template(codec.refused_chat->source, folder);
 }

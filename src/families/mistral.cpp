@@ -1,4 +1,4 @@
-// Mistral: Llama with a sliding window.
+// Mistral: Llama with a sliding window, which Ministral has in only some blocks.
 #include "families/family.h"
 
 namespace drover {

@@ -19,7 +19,7 @@ ModelDescription describe(Settings& config) {
       {"gpt2", describe_gpt2},           {"llama", describe_llama},       {"mistral", describe_mistral},
       {"mixtral", describe_mixtral},     {"nanochat", describe_nanochat}, {"nanogpt", describe_nanogpt},
       {"phi3", describe_phi3},           {"qwen2", describe_qwen2},       {"qwen3", describe_qwen3},
-      {"qwen3_moe", describe_qwen3_moe},
+      {"qwen3_moe", describe_qwen3_moe}, {"ministral", describe_mistral},
   };
   const std::string family = config.text("model_type");
   if (family == "gemma3") {
@@ -69,6 +69,10 @@ void make_way_for_rotary_overrides(Json& config, const Json& overrides) {
 
 ModelConfig read_model_config(const fs::path& folder, const std::string& overrides, const Place& overrides_place) {
   const fs::path path = folder / "config.json";
+  if (!fs::exists(path) && fs::exists(folder / "params.json")) {
+    throw InputError({folder.string()}, "has params.json and no config.json, as Mistral's and Meta's own formats do",
+                     "Use the model's release in the Hugging Face format");
+  }
   if (!fs::exists(path)) {
     throw InputError({folder.string()}, "has no config.json",
                      fs::exists(folder / "adapter_config.json")

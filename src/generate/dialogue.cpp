@@ -16,7 +16,8 @@ Dialogue::Dialogue(const ModelDescription& model, const TextCodec& codec, bool c
       chat_(chat),
       options_(std::move(options)),
       seed_(seed),
-      position_limit_(model.rotary ? std::numeric_limits<int32_t>::max() : model.max_positions) {
+      position_limit_(model.rotary ? std::numeric_limits<int32_t>::max() : model.max_positions),
+      vocabulary_(model.vocabulary) {
   if (chat) codec.required_chat({"--chat"});
 }
 
@@ -34,6 +35,12 @@ void Dialogue::ask(const std::string& prompt, const Place& place) {
   turns_.push_back(prompt);
   prompt_ = chat_ ? encode_chat(place) : codec_.tokenizer.encode(prompt, true).ids;
   if (prompt_.empty()) throw InputError(place, "the prompt has no tokens", "Give some text to continue");
+  if (const TokenId highest = std::ranges::max(prompt_); highest >= vocabulary_) {
+    throw InputError(place,
+                     fmt::format("the prompt has the token {:?}, for which the model has no embedding",
+                                 codec_.tokenizer.token_of(highest)),
+                     "Leave it out, or name it under `tokens` to give it an untrained one");
+  }
   if (std::ssize(prompt_) > position_limit_) {
     throw InputError(
         place, fmt::format("the prompt has {} tokens, and the model {} positions", prompt_.size(), position_limit_),
@@ -54,7 +61,7 @@ bool Dialogue::reply(const Engine& engine, const ModelShare& share,
   GenerationOptions options = options_;
   options.on_token = [&](TokenId token) {
     tokens.push_back(token);
-    text = codec_.tokenizer.decode(tokens, true);
+    text = codec_.tokenizer.decode(tokens, false);
     const bool may_be_half_a_character = text.ends_with("\uFFFD");
     if (!may_be_half_a_character) show();
   };

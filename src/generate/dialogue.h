@@ -14,7 +14,8 @@ class Dialogue {
   // Needs no weights. Throws InputError at `place` for a prompt that the model cannot take.
   void ask(const std::string& prompt, const Place& place);
 
-  // Answers the last prompt, giving `on_text` whole characters as they come. Returns whether the model ended the text.
+  // Answers the last prompt, giving `on_text` whole characters as they come, and every special token but the one
+  // that stops it. Returns whether the model ended the text.
   bool reply(const Engine& engine, const ModelShare& share, const std::function<void(std::string_view)>& on_text);
 
  private:
@@ -25,6 +26,7 @@ class Dialogue {
   GenerationOptions options_;
   uint64_t seed_;
   int64_t position_limit_;
+  int64_t vocabulary_;
   std::vector<std::string> turns_;  // The user's and the model's, alternating.
   std::vector<TokenId> prompt_;
 };

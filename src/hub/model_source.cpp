@@ -25,9 +25,10 @@ struct PartFiles {
   std::string_view conversion;
 };
 
+// config.json has a say in the tokenizer's class, which must not depend on what else the cache holds.
 Names with_tokenizer_settings(Names names) {
   names.insert(names.begin(), {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-                               "chat_template.jinja", "additional_chat_templates/tool_use.jinja"});
+                               "chat_template.jinja", "additional_chat_templates/tool_use.jinja", "config.json"});
   return names;
 }
 
@@ -37,8 +38,8 @@ PartFiles files_of(ModelPart part) {
       return {{"config.json"}, {"generation_config.json"}};
     case ModelPart::tokenizer:
       return {{"tokenizer.json"},
-              with_tokenizer_settings({}),
-              {"tokenizer.model", "vocab.json"},
+              with_tokenizer_settings({"tokenizer.model", "vocab.json", "merges.txt"}),
+              {"tokenizer.model", "vocab.json", "tekken.json"},
               "from transformers import AutoTokenizer as T; T.from_pretrained({0}).save_pretrained('converted')"};
     case ModelPart::weights:
       return {{"model.safetensors", weight_index},

@@ -47,14 +47,16 @@ Config config_for(const std::string& name, const Place& place, const Config& run
   return config;
 }
 
-Companion& add(Companions& companions, Duty duty, Config config, Blueprint::Text text) {
+// A model that scores may meet any token, since it reads what the policy writes.
+Companion& add(Companions& companions, Duty duty, Config config, Blueprint::Text text,
+               Blueprint::Rows rows = Blueprint::Rows::for_all_tokens) {
   config.reward_model = duty != Duty::reference;
   if (config.reward_model) {
     config.unfrozen_parameters.clear();
     config.partition_rules.clear();
   }
   Companion& companion = companions.emplace_back(Companion{.duty = duty, .config = std::move(config)});
-  companion.blueprint.emplace(companion.config, text);
+  companion.blueprint.emplace(companion.config, text, rows);
   return companion;
 }
 
@@ -95,7 +97,7 @@ void add_value_model(const Blueprint& policy, Blueprint::Text text, Companions& 
     value.config.tokenizer_config = policy.tokenizer_folder();
     value.config.tokens = run.tokens;
     value.config.special_tokens = run.special_tokens;
-    value.blueprint.emplace(value.config, text);
+    value.blueprint.emplace(value.config, text, Blueprint::Rows::for_all_tokens);
   }
   if (!is_alike || lacks_rows()) {
     throw InputError(place,
@@ -188,7 +190,8 @@ Companions find_companions(const Blueprint& policy, bool trains, Blueprint::Text
     // A new adapter adds nothing at step 0.
     Config start = run.lora_model_dir ? run : without_adapter(run);
     if (!run.lora_model_dir && run.adapter != AdapterKind::none) start.partition_rules.clear();
-    add(companions, Duty::reference, start, text);
+    const bool grew = policy.description().vocabulary > policy.stored_vocabulary();
+    add(companions, Duty::reference, start, text, grew ? Blueprint::Rows::for_all_tokens : Blueprint::Rows::as_needed);
   }
   for (size_t index = 0; index < run.trl.rewards.size(); ++index) {
     if (run.trl.rewards[index].kind == RewardConfig::Kind::model) add_reward_model(run, index, text, companions);

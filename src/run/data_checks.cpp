@@ -1,13 +1,12 @@
 #include "run/data_checks.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <malloc.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/log.h"
+#include "checkpoint/vocabulary.h"
 #include "data/scored_text.h"
 #include "ops/backend.h"
 #include "rewards/rules.h"
@@ -104,35 +103,21 @@ MixedInTexts prepare_mixed_in(const Blueprint& policy) {
   config.places["datasets"] = config.place_of("trl.ptx_datasets");
   config.test_datasets.clear();
   config.val_set_size = 0;
-  PreparedData data = prepare_data({config, policy.codec(), policy.description().vocabulary});
+  PreparedData data = prepare_data({config, policy.codec(), data_context(policy).vocabulary});
   check_positions(policy.description(), config, data);
   return {std::move(config), std::move(data.train)};
 }
 
-std::vector<bool> tokens_used(const SampleSet& samples, int64_t vocabulary) {
-  std::vector<bool> used(vocabulary);
-  for (int64_t index = 0; index < samples.size(); ++index) {
-    for (const TokenId id : samples[index].ids) used[id] = true;
+// The rows of the embedding that a run's samples and its checkpoint call for.
+int64_t rows_called_for(const PreparedRun& run, const Checkpoint* resumed) {
+  int64_t rows = resumed != nullptr ? token_rows_in(resumed->open_weights(), run.blueprint->description()) : 0;
+  std::vector<const SampleSet*> sets = all_samples(run.data);
+  if (run.mixed_in) sets.push_back(&run.mixed_in->samples);
+  for (const SampleSet* samples : sets) {
+    for (int64_t index = 0; index < samples->size(); ++index)
+      rows = std::max<int64_t>(rows, samples->highest_id(index) + 1);
   }
-  return used;
-}
-
-// Rows that pretraining never reached, such as Llama 3's reserved tokens, are zero or have decayed to nearly that.
-std::vector<int64_t> blank_rows(const at::Tensor& matrix) {
-  constexpr double blank = 1e-16;
-  const at::Tensor rows = matrix.amax(1).maximum(matrix.amin(1).neg()).lt(blank).nonzero().cpu().contiguous();
-  return {rows.const_data_ptr<int64_t>(), rows.const_data_ptr<int64_t>() + rows.numel()};
-}
-
-std::string token_names(const std::set<int64_t>& ids, const TextCodec* codec) {
-  constexpr size_t most_named = 8;
-  std::vector<std::string> names;
-  for (auto id = ids.begin(); id != ids.end() && names.size() < most_named; ++id) {
-    const std::string token = codec != nullptr ? codec->tokenizer.token_of(static_cast<TokenId>(*id)) : "";
-    names.push_back(token.empty() ? fmt::format("id {}", *id) : fmt::format("{:?}", token));
-  }
-  if (ids.size() > most_named) names.push_back(fmt::format("and {} more", ids.size() - most_named));
-  return fmt::format("{}", fmt::join(names, ", "));
+  return rows;
 }
 
 }  // namespace
@@ -143,7 +128,8 @@ int64_t longest_sample(const PreparedData& data) {
 }
 
 DataContext data_context(const Blueprint& blueprint) {
-  return {blueprint.config(), blueprint.codec(), blueprint.description().vocabulary};
+  const int64_t tokens = blueprint.codec() != nullptr ? blueprint.codec()->tokenizer.size() : 0;
+  return {blueprint.config(), blueprint.codec(), std::max(blueprint.description().vocabulary, tokens)};
 }
 
 PreparedData prepare_data_for(const Blueprint& blueprint) {
@@ -154,7 +140,8 @@ PreparedData prepare_data_for(const Blueprint& blueprint) {
   return data;
 }
 
-PreparedRun::PreparedRun(const Config& config, const Job& job, Purpose purpose, Data wanted) {
+PreparedRun::PreparedRun(const Config& config, const Job& job, Purpose purpose, Data wanted,
+                         const Checkpoint* resumed) {
   job.now_doing("preparing the data");
   job.one_rank_first([&] {
     const Blueprint::Text text = wanted == Data::wanted ? Blueprint::Text::wanted : Blueprint::Text::left_out;
@@ -166,37 +153,17 @@ PreparedRun::PreparedRun(const Config& config, const Job& job, Purpose purpose, 
       data = prepare_data_for(*blueprint);
       if (config.has_rollouts()) check_prompts(*this);
       if (purpose == Purpose::training && config.trl.ptx_coef > 0) mixed_in = prepare_mixed_in(*blueprint);
+      const int64_t rows = blueprint->description().vocabulary;
+      if (rows < data_context(*blueprint).vocabulary && rows < rows_called_for(*this, resumed)) {
+        blueprint.emplace(config, text, Blueprint::Rows::for_all_tokens);
+        companions = find_companions(*blueprint, purpose == Purpose::training, text);
+      }
     }
     for (Companion& companion : companions) {
       if (companion.duty == Companion::Duty::reward)
         companion.text_tokens = reward_text_tokens(*this, *companion.blueprint);
     }
   });
-}
-
-void warn_of_untrainable_tokens(const Blueprint& blueprint, const InitialWeights& weights, const SampleSet& samples) {
-  const ParameterTable& table = blueprint.table();
-  const ModelDescription& model = blueprint.description();
-  std::set<int64_t> untrainable;
-  for (ParameterId id = 0; id < table.size(); ++id) {
-    if (!table[id].has_row_per_token() || table[id].trainable) continue;
-    for (int64_t token = blueprint.first_new_token(); token < model.vocabulary; ++token) untrainable.insert(token);
-    for (const Piece& piece : pieces_of(table, id)) {
-      for (const int64_t row : blank_rows(weights.read(piece))) untrainable.insert(piece.first_row + row);
-    }
-  }
-  if (untrainable.empty()) return;
-  const std::vector<bool> used = tokens_used(samples, model.vocabulary);
-  std::erase_if(untrainable, [&](int64_t token) { return !used[token]; });
-  if (untrainable.empty()) return;
-
-  const std::string& embedding = model.names.embedding;
-  log_warning(fmt::format(
-      "the data uses tokens whose embedding is new or blank, and frozen, so they cannot be learnt: {}. Add `{}` and "
-      "`{}` to `{}`.",
-      token_names(untrainable, blueprint.codec()),
-      blueprint.lora() ? embedding.substr(embedding.rfind('.') + 1) : embedding, model.names.head,
-      blueprint.lora() ? "lora_modules_to_save" : "unfrozen_parameters"));
 }
 
 }  // namespace drover

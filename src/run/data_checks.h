@@ -3,6 +3,7 @@
 
 #include "checkpoint/blueprint.h"
 #include "checkpoint/initial_weights.h"
+#include "checkpoint/manifest.h"
 #include "comm/job.h"
 #include "data/micro_batch.h"
 #include "data/prepare.h"
@@ -10,6 +11,7 @@
 
 namespace drover {
 
+// It admits all of the tokenizer's ids, also those for which the embedding has yet to grow.
 DataContext data_context(const Blueprint& blueprint);
 int64_t longest_sample(const PreparedData& data);  // Of the training and the evaluation data.
 
@@ -27,15 +29,14 @@ struct MixedInTexts {
 struct PreparedRun {
   enum class Data { wanted, left_out };  // With the tokenizers.
 
-  PreparedRun(const Config& config, const Job& job, Purpose purpose, Data wanted = Data::wanted);
+  // The embedding grows if the data has a token without a row, or if it had grown in the checkpoint that is `resumed`.
+  PreparedRun(const Config& config, const Job& job, Purpose purpose, Data wanted = Data::wanted,
+              const Checkpoint* resumed = nullptr);
 
   std::optional<Blueprint> blueprint;  // Always set.
   Companions companions;
   PreparedData data;
   std::optional<MixedInTexts> mixed_in;
 };
-
-// Warns of the tokens in `samples` whose embedding is new or blank, and frozen.
-void warn_of_untrainable_tokens(const Blueprint& blueprint, const InitialWeights& weights, const SampleSet& samples);
 
 }  // namespace drover

@@ -191,6 +191,12 @@ RunIdentity identify_run(const Blueprint& blueprint, const PreparedData& data, c
           rows.data_fingerprints()};
 }
 
+void keep_tokenizer_fingerprint(const Checkpoint& checkpoint, const Blueprint& blueprint, RunIdentity& identity) {
+  if (blueprint.codec() == nullptr || blueprint.config().streams() || !part_differs(checkpoint, identity, "tokenizer"))
+    return;
+  identity.parts["tokenizer"] = load_tokenizer(blueprint.config(), blueprint.tokenizer_folder(), "").fingerprint();
+}
+
 void check_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, const Config& config) {
   std::vector<std::string> changes;
   for (const auto& [part, words] : fixed_parts) {

@@ -28,4 +28,8 @@ void check_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, c
 // Logs where the run goes on and each setting that changed. Returns the state to go on with.
 RunState announce_resume(const Checkpoint& checkpoint, const RunIdentity& identity, const Config& config);
 
+// Earlier releases read a tokenizer that has no config.json beside it without the base's `model_type`. Their
+// checkpoints go on if the data has the same ids, which check_same_run() compares.
+void keep_tokenizer_fingerprint(const Checkpoint& checkpoint, const Blueprint& blueprint, RunIdentity& identity);
+
 }  // namespace drover

@@ -14,6 +14,7 @@
 #include "report/memory.h"
 #include "run/data_checks.h"
 #include "run/job_setup.h"
+#include "run/untrainable_tokens.h"
 #include "train/plan_report.h"
 #include "train/publish.h"
 #include "train/resume.h"
@@ -105,7 +106,7 @@ int64_t load_and_train(PlannedRun planned, const TrainingEvents& events) {
   method->identify(identity);
   if (resumed) check_same_run(*resumed, identity, config);
   method->load();
-  if (world.leads()) warn_of_untrainable_tokens(*run.blueprint, model.initial_weights(), rows.known_samples());
+  if (world.leads()) warn_of_untrainable_tokens(*run.blueprint, &model.initial_weights(), rows.known_samples());
   const RunState start = resumed ? announce_resume(*resumed, identity, config) : RunState();
 
   world.barrier();
@@ -162,7 +163,7 @@ int64_t train(Config config, const Job& job, bool overwrite, const TrainingEvent
 
   const bool date_is_open = !config.chat_template_date;
   if (date_is_open) config.chat_template_date = world.from_leader(format_date(local_time_now()));
-  PreparedRun run(config, job, Purpose::training);
+  PreparedRun run(config, job, Purpose::training, PreparedRun::Data::wanted, resumed ? &*resumed : nullptr);
   const Blueprint& blueprint = *run.blueprint;
   if (date_is_open && !prints_the_date(blueprint)) config.chat_template_date.reset();
   TrainingRows rows(data_context(blueprint), run.data.train, resumed ? std::optional(resumed->folder) : std::nullopt);
@@ -171,6 +172,7 @@ int64_t train(Config config, const Job& job, bool overwrite, const TrainingEvent
   RunIdentity identity = identify_run(blueprint, run.data, rows);
   require_same_run(job, identity);
   if (resumed) {
+    keep_tokenizer_fingerprint(*resumed, blueprint, identity);
     check_same_run(*resumed, identity, config);
     check_not_past_the_end(*resumed, config, rows.steps());
   }

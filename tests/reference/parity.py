@@ -214,7 +214,10 @@ def greedy_text(model, tokenizer, prompt, tokens, chat=False):
         inputs = tokenizer(prompt, return_tensors="pt")
     ids = inputs["input_ids"]
     output = model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=tokens)
-    return tokenizer.decode(output[0, ids.shape[1] :], skip_special_tokens=True) + "\n"
+    tokens = output[0, ids.shape[1] :]
+    stops = model.generation_config.eos_token_id
+    has_stopped = stops is not None and tokens[-1] in torch.tensor(stops)
+    return tokenizer.decode(tokens[:-1] if has_stopped else tokens) + "\n"
 
 
 def greedy_flags(prompt, tokens, chat=False):

@@ -11,6 +11,7 @@ from tiny_models import (
     load_model,
     tiny_model,
     write_adapter,
+    write_model,
     write_tokenizer,
 )
 
@@ -71,3 +72,16 @@ def test_the_seed_decides_sampled_text(drover, tmp_path):
     flags = ["--prompt", PROMPT, "--temperature", 0.7, "--max-new-tokens", TOKENS]
     first, again, other = (drover("generate", "model", *flags, "--seed", seed).stdout for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_special_tokens_are_shown_but_for_the_one_that_stops(job, drover):
+    write_tokenizer(write_model(job.model, "llama_biased", vocab_size=TOKENIZER_SIZE))
+    answer = "<tool_call>sky</tool_call>"
+    messages = [{"role": "user", "content": "look"}, {"role": "assistant", "content": answer}]
+    export = job.train(
+        datasets=job.dataset([{"messages": messages}], type="chat_template"),
+        special_tokens={"additional_special_tokens": ["<tool_call>", "</tool_call>"]},
+        learning_rate=3e-3,
+        max_steps=40,
+    ).output
+    assert drover("generate", export, *greedy_flags("look", 20, chat=True)).stdout == answer + "\n"

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from parity import greedy_flags, greedy_text, reference_evaluation
+from parity import FRESH_LORA, greedy_flags, greedy_text, reference_evaluation
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 TEXTS = [
@@ -34,3 +34,11 @@ def test_greedy_text(drover, real):
     chat = real.tokenizer.chat_template is not None
     expected = greedy_text(real.model, real.tokenizer, PROMPT, 16, chat)
     assert drover("generate", real.name, *greedy_flags(PROMPT, 16, chat)).stdout == expected
+
+
+@pytest.mark.parametrize(("name", "warns"), [("SmolLM2-135M", True), ("SmolLM2-135M-Instruct", False)])
+def test_an_end_of_turn_that_pretraining_never_saw_is_named(job, hub_model, name, warns):
+    messages = [{"role": "user", "content": "Sky?"}, {"role": "assistant", "content": "Blue."}]
+    data = job.dataset([{"messages": messages}], type="chat_template")
+    run = job.train(**FRESH_LORA, base_model=hub_model(f"HuggingFaceTB/{name}"), chat_template="chatml", datasets=data)
+    assert ('the model will not stop: "<|im_end|>"' in run.stderr) == ("warning" in run.stderr) == warns

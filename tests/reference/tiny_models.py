@@ -39,6 +39,9 @@ FAMILIES = {
     "llama": ROTARY | {"model_type": "llama", "tie_word_embeddings": True},
     "llama_biased": ROTARY | {"model_type": "llama", "attention_bias": True, "mlp_bias": True, "head_dim": 16},
     "mistral": ROTARY | {"model_type": "mistral", "sliding_window": 5},
+    "ministral": ROTARY
+    | {"model_type": "ministral", "head_dim": 14, "sliding_window": 5}
+    | {"layer_types": ["full_attention", "sliding_attention"]},
     "mixtral": ROTARY | {"model_type": "mixtral", "num_local_experts": 5, "sliding_window": 7},
     "qwen3_moe": ROTARY
     | {"model_type": "qwen3_moe", "num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 22}

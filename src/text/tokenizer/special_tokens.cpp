@@ -42,14 +42,16 @@ class Roles {
     const Setting& old_map = sources.special_tokens_map;
     const bool reads_old_map = !config.has("added_tokens_decoder") && !old_map.is_null();
     read_roles(config, [](const std::string& name, const Setting& value) {
-      return is_standard(name) || (value.is_object() && value.has("__type"));
+      return is_standard(name) || value.is_null() || (value.is_object() && value.has("__type"));
     });
     if (reads_old_map) read_roles(old_map, [](const std::string&, const Setting&) { return true; });
     read_roles(config,
                [](const std::string& name, const Setting& value) { return !is_standard(name) && value.is_text(); });
 
-    const Setting extra =
-        config[config.has("extra_special_tokens") ? "extra_special_tokens" : "additional_special_tokens"];
+    const Setting newer = config["extra_special_tokens"];
+    const bool is_listed = newer.is_list() && (!newer.items().empty() || !config.has("additional_special_tokens"));
+    if (!newer.is_list()) read_extra(newer);
+    const Setting extra = is_listed ? newer : config["additional_special_tokens"];
     read_extra(extra);
     if (!reads_old_map) return;
     if (old_map.has("extra_special_tokens")) {

@@ -7,6 +7,8 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "base/input_limits.h"
+#include "base/log.h"
 #include "base/utf8.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/decoder.h"
@@ -48,15 +50,44 @@ struct OptionalFile {
   Json json;
 };
 
+OptionalFile model_config_in(const fs::path& folder, std::string_view fallback_type) {
+  OptionalFile file(folder / "config.json");
+  if (file.json.is_null() && !fallback_type.empty()) file.json = {{"model_type", fallback_type}};
+  return file;
+}
+
+// The vocabulary as slow tokenizers and llama.cpp read it, by file name. It is held, since the folder may be gone by
+// the time of a save.
+std::map<std::string, std::string> read_older_forms(const fs::path& folder) {
+  std::map<std::string, std::string> forms;
+  for (const char* name : {"tokenizer.model", "vocab.json", "merges.txt"}) {
+    if (std::error_code absent; !fs::is_regular_file(folder / name, absent)) continue;
+    forms[name] = read_file_within(folder / name, max_file_mebibytes, "a tokenizer", mend_the_file);
+  }
+  return forms;
+}
+
+bool have_same_tokens(const Vocabulary& one, const Vocabulary& other) {
+  if (one.id_limit() != other.id_limit() || one.merges().size() != other.merges().size()) return false;
+  for (TokenId id = 0; id < one.id_limit(); ++id) {
+    const std::string *first = one.token_of(id), *second = other.token_of(id);
+    if (first == nullptr || second == nullptr ? first != second : *first != *second) return false;
+  }
+  return std::ranges::equal(one.merges(), other.merges(), [](const Merge& first, const Merge& second) {
+    return first.left == second.left && first.right == second.right;
+  });
+}
+
 // A folder's files, with tokenizer.json as the tokenizer's class rebuilds it.
 struct Files {
-  explicit Files(const fs::path& folder)
+  Files(const fs::path& folder, std::string_view model_type)
       : tokenizer_path(find_tokenizer_file(folder)),
         tokenizer(read_tokenizer_file(tokenizer_path)),
         config(folder / "tokenizer_config.json"),
-        model_config(folder / "config.json"),
-        tokenizer_class(choose_class(folder, config.root(), model_config.root())) {
-    if (tokenizer_class.rebuild != nullptr) tokenizer_class.rebuild(tokenizer.pipeline, config.root());
+        model_config(model_config_in(folder, model_type)),
+        classes(choose_class(folder, tokenizer.pipeline, config.root(), model_config.root())),
+        older_forms(read_older_forms(folder)) {
+    if (classes.used.rebuild != nullptr) classes.used.rebuild(tokenizer.pipeline, config.root());
     if (config.root().has("fast_tokenizer_files")) {
       config.root()["fast_tokenizer_files"].reject_as_unsupported("a single tokenizer.json");
     }
@@ -68,7 +99,8 @@ struct Files {
   TokenizerFile tokenizer;
   OptionalFile config;
   OptionalFile model_config;
-  TokenizerClass tokenizer_class;
+  ClassChoice classes;
+  std::map<std::string, std::string> older_forms;
 };
 
 Json token_json(const AddedToken& token) {
@@ -78,8 +110,9 @@ Json token_json(const AddedToken& token) {
 
 // The stages refer to each other, so this is never moved.
 struct Pipeline {
-  explicit Pipeline(const fs::path& folder)
-      : files(folder),
+  Pipeline(const fs::path& folder, std::string_view type_of_model)
+      : files(folder, type_of_model),
+        model_type(type_of_model),
         normalizer(files.pipeline()["normalizer"]),
         pre_tokenizer(files.pipeline()["pre_tokenizer"]),
         bpe(files.pipeline()["model"], vocabulary()),
@@ -91,9 +124,9 @@ struct Pipeline {
     const OptionalFile old_map(folder / "special_tokens_map.json");
     const OptionalFile old_added(folder / "added_tokens.json");
     const RegexBudget budget(0);  // Added tokens are normalised.
-    special = load_tokens({files.pipeline(), config(), old_map.root(), old_added.root()}, files.tokenizer_class, added);
+    special = load_tokens({files.pipeline(), config(), old_map.root(), old_added.root()}, files.classes.used, added);
     post_processor = read_post_processor(files.pipeline()["post_processor"], size());
-    if (patches_mistral_regex(config(), files.model_config.root(), size())) {
+    if (is_present(files.model_config.path) && patches_mistral_regex(config(), files.model_config.root(), size())) {
       config()["fix_mistral_regex"].reject("is not implemented", "Remove it to use tokenizer.json as it is");
     }
   }
@@ -141,19 +174,31 @@ struct Pipeline {
     return tokenizer_file_text(std::move(json), vocabulary());
   }
 
-  Json saved_config() const {
+  // Where config.json makes transformers 5 take the file as it is, the class that it came with stays for other readers.
+  const TokenizerClass& saved_class(std::string_view type_beside) const {
+    const ClassChoice& classes = files.classes;
+    const bool may_keep = classes.used.rebuild == nullptr && imposed_class(type_beside) == classes.used.name;
+    return may_keep && classes.stated ? *classes.stated : classes.used;
+  }
+
+  Json saved_config(const TokenizerClass& saved) const {
     Json json = files.config.json.is_null() ? Json::object() : files.config.json;
     for (const char* key : {"added_tokens_decoder", "additional_special_tokens", "auto_map", "chat_template",
                             "extra_special_tokens", "fix_mistral_regex", "model_specific_special_tokens",
                             "name_or_path", "special_tokens_map_file", "token", "tokenizer_file"}) {
       json.erase(key);
     }
-    json["tokenizer_class"] = files.tokenizer_class.name;
-    // transformers 5 ignores these two, but other readers do not.
-    if (json.contains("add_bos_token")) json["add_bos_token"] = !post_processor.before.empty();
-    if (json.contains("add_eos_token")) json["add_eos_token"] = !post_processor.after.empty();
+    json["tokenizer_class"] = saved.name;
+    // transformers 4's plain class would add `token_type_ids`, which its `generate` refuses.
+    if (saved.rebuild == nullptr) json.emplace("model_input_names", Json::array({"input_ids", "attention_mask"}));
+    // transformers 5 ignores these two, but other readers do not, and have defaults for SentencePiece's classes.
+    const bool is_sentencepiece = saved.alphabet == Alphabet::sentencepiece;
+    if (is_sentencepiece || json.contains("add_bos_token")) json["add_bos_token"] = !post_processor.before.empty();
+    if (is_sentencepiece || json.contains("add_eos_token")) json["add_eos_token"] = !post_processor.after.empty();
+    // It is their default, and stating it makes transformers 4 pass over tokenizer.json.
+    if (is_sentencepiece && json.value("add_prefix_space", Json()) == true) json.erase("add_prefix_space");
     // A role that is left out would get the class's default.
-    for (const auto& [role, token] : files.tokenizer_class.default_tokens) json[role] = nullptr;
+    for (const auto& [role, token] : saved.default_tokens) json[role] = nullptr;
     for (const std::string_view role : standard_roles) {
       if (json.contains(role)) json[role] = nullptr;
     }
@@ -168,6 +213,7 @@ struct Pipeline {
   }
 
   Files files;
+  std::string model_type;  // Of the model that it is used with, if known.
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;
   Bpe bpe;
@@ -188,7 +234,8 @@ struct Tokenizer::State : tokenizing::Pipeline {
   using Pipeline::Pipeline;
 };
 
-Tokenizer::Tokenizer(const fs::path& folder) : state_(std::make_unique<State>(folder)) {}
+Tokenizer::Tokenizer(const fs::path& folder, std::string_view model_type)
+    : state_(std::make_unique<State>(folder, model_type)) {}
 Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
 Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
 Tokenizer::~Tokenizer() = default;
@@ -245,6 +292,8 @@ bool Tokenizer::is_special(TokenId id) const {
   return entry != nullptr && entry->token.special;
 }
 
+bool Tokenizer::is_added(TokenId id) const { return state_->added.find(id) != nullptr; }
+
 const std::map<std::string, std::string>& Tokenizer::named_tokens() const { return state_->special.named; }
 
 std::optional<TokenId> Tokenizer::named_id(const std::string& role) const {
@@ -276,9 +325,35 @@ std::string Tokenizer::fingerprint() const {
   return digest.hex();
 }
 
-void Tokenizer::save(const fs::path& folder) const {
+void Tokenizer::log_differences() const {
+  const tokenizing::Files& files = state_->files;
+  const std::string imposed = tokenizing::imposed_class(state_->model_type);
+  if (!imposed.empty() && imposed != tokenizing::plain_class && imposed != files.classes.used.name) {
+    log_warning(fmt::format(
+        "{} is read as {}, but transformers 5 reads that of every {} model as {}, which may give other ids. Load the "
+        "export's tokenizer with `PreTrainedTokenizerFast.from_pretrained`",
+        files.tokenizer_path.string(), files.classes.used.name, state_->model_type, imposed));
+  } else if (!files.classes.misfit.empty()) {
+    log_note(fmt::format(
+        "{} is taken as it is, since its vocabulary does not fit the class {}: one is byte-level and the other is not. "
+        "transformers 5.17 goes by the class, and loses the spaces. An export names a class that fits",
+        files.tokenizer_path.string(), files.classes.misfit));
+  }
+}
+
+bool Tokenizer::inherit(const Tokenizer& base) {
+  if (!tokenizing::have_same_tokens(state_->vocabulary(), base.state_->vocabulary())) return false;
+  tokenizing::Files& own = state_->files;
+  const tokenizing::Files& theirs = base.state_->files;
+  own.older_forms.insert(theirs.older_forms.begin(), theirs.older_forms.end());
+  if (theirs.classes.stated) own.classes.stated = theirs.classes.stated;
+  return true;
+}
+
+void Tokenizer::save(const fs::path& folder, std::string_view model_type) const {
   write_file(folder / "tokenizer.json", state_->saved_tokenizer());
-  write_json_file(folder / "tokenizer_config.json", state_->saved_config());
+  write_json_file(folder / "tokenizer_config.json", state_->saved_config(state_->saved_class(model_type)));
+  for (const auto& [name, content] : state_->files.older_forms) write_file(folder / name, content);
 }
 
 }  // namespace drover

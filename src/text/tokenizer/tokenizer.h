@@ -36,8 +36,8 @@ struct Encoding {
 class Tokenizer {
  public:
   // Reads tokenizer.json with tokenizer_config.json and its older companions. Throws InputError, by name, for
-  // anything that is not implemented.
-  explicit Tokenizer(const fs::path& folder);
+  // anything that is not implemented. `model_type` chooses the class where the folder has no config.json to do so.
+  explicit Tokenizer(const fs::path& folder, std::string_view model_type = "");
   Tokenizer(Tokenizer&&) noexcept;
   Tokenizer& operator=(Tokenizer&&) noexcept;
   ~Tokenizer();
@@ -51,6 +51,7 @@ class Tokenizer {
   std::optional<TokenId> id_of(std::string_view token) const;
   std::string token_of(TokenId id) const;  // Empty for an id outside the vocabulary.
   bool is_special(TokenId id) const;
+  bool is_added(TokenId id) const;  // Special or not.
 
   // The tokens that have a role, such as "eos_token" to "</s>". Roles that are null are absent.
   const std::map<std::string, std::string>& named_tokens() const;
@@ -63,8 +64,16 @@ class Tokenizer {
   // Changes whenever encode() could.
   std::string fingerprint() const;
 
-  // Writes tokenizer.json and tokenizer_config.json, added tokens included and without a chat template.
-  void save(const fs::path& folder) const;
+  // Logs where transformers would give other ids, for these files or for a model's export with them.
+  void log_differences() const;
+
+  // If `base` has the same tokens and merges, takes from it what save() writes only for other readers, and an adapter's
+  // folder lacks. Returns whether it has.
+  bool inherit(const Tokenizer& base);
+
+  // Writes tokenizer.json and tokenizer_config.json, added tokens included and without a chat template, and the
+  // vocabulary in the older forms that it came with. `model_type` is that of a config.json beside them, if one will be.
+  void save(const fs::path& folder, std::string_view model_type = "") const;
 
  private:
   struct State;

@@ -7,7 +7,6 @@
 #include <cctype>
 
 #include "base/json.h"
-#include "base/log.h"
 
 namespace drover::tokenizing {
 namespace {
@@ -98,61 +97,100 @@ void build_qwen2(Json& pipeline, const Setting& config) { build_qwen(pipeline, c
 void build_qwen3_5(Json& pipeline, const Setting& config) { build_qwen(pipeline, config, R"(\p{L}\p{M})"); }
 
 void build_sentencepiece(Json& pipeline) {
-  if (pipeline["decoder"].is_object() && pipeline["decoder"]["type"] == "ByteLevel") {
-    log_warning(
-        "tokenizer.json is byte-level but its tokenizer_class is not, so spaces are lost, as in transformers. Set "
-        "tokenizer_class in tokenizer_config.json to PreTrainedTokenizerFast.");
-  }
   pipeline["decoder"] = step("Sequence", {{"decoders", {replace("▁", " "), step("ByteFallback"), step("Fuse")}}});
   pipeline["model"] = step("BPE", {{"fuse_unk", true}, {"byte_fallback", true}});
+}
+
+void build_metaspace(Json& pipeline, std::string_view scheme, bool strips_first_space) {
+  build_sentencepiece(pipeline);
+  pipeline["normalizer"] = nullptr;
+  pipeline["pre_tokenizer"] = step("Metaspace", {{"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", false}});
+  if (strips_first_space)
+    pipeline["decoder"]["decoders"] += step("Strip", {{"content", " "}, {"start", 1}, {"stop", 0}});
+}
+
+std::string unknown_token(const Setting& config) {
+  const Setting unknown = config["unk_token"];
+  return unknown.is_object() ? unknown["content"].text() : unknown.text_or("<unk>");
 }
 
 void build_llama(Json& pipeline, const Setting& config) {
   const bool add_prefix_space = config["add_prefix_space"].flag_or(true);
   const char* scheme = !add_prefix_space ? "never" : config["legacy"].flag_or(false) ? "always" : "first";
-  build_sentencepiece(pipeline);
-  pipeline["normalizer"] = nullptr;
-  pipeline["pre_tokenizer"] = step("Metaspace", {{"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", false}});
-  if (add_prefix_space) pipeline["decoder"]["decoders"] += step("Strip", {{"content", " "}, {"start", 1}, {"stop", 0}});
+  build_metaspace(pipeline, scheme, add_prefix_space);
+}
+
+void build_code_llama(Json& pipeline, const Setting& config) {
+  build_metaspace(pipeline, config["add_prefix_space"].flag_or(true) ? "first" : "never", true);
+  pipeline["model"]["unk_token"] = unknown_token(config);
 }
 
 void build_gemma(Json& pipeline, const Setting& config) {
-  const Setting unknown = config["unk_token"];
   build_sentencepiece(pipeline);
   pipeline["normalizer"] = replace(" ", "▁");
   pipeline["pre_tokenizer"] = split("String", " ", "MergedWithPrevious");
-  pipeline["model"]["unk_token"] = unknown.is_object() ? unknown["content"].text() : unknown.text_or("<unk>");
+  pipeline["model"]["unk_token"] = unknown_token(config);
 }
 
 std::optional<TokenizerClass> class_named(std::string name) {
   if (name.ends_with("Fast")) name.resize(name.size() - 4);
-  const auto roles = [](const char* bos, const char* eos, const char* unknown, const char* pad) {
-    return std::map<std::string, std::string>{
-        {"bos_token", bos}, {"eos_token", eos}, {"unk_token", unknown}, {"pad_token", pad}};
+  using enum Alphabet;
+  using Tokens = decltype(TokenizerClass::default_tokens);
+  const auto roles = [](const char* bos, const char* eos, const char* unknown, const Tokens& others) {
+    Tokens tokens = {{"bos_token", bos}, {"eos_token", eos}, {"unk_token", unknown}};
+    tokens.insert(tokens.end(), others.begin(), others.end());
+    return tokens;
   };
+  const auto pad = [](const char* token) { return Tokens{{"pad_token", token}}; };
   const char* end = "<|endoftext|>";
-  if (name == "GPT2Tokenizer") return TokenizerClass{name, build_gpt2, roles(end, end, end, "")};
-  if (name == "GPTNeoXTokenizer") return TokenizerClass{name, build_gpt_neox, roles(end, end, end, "<|padding|>")};
-  if (name == "Qwen2Tokenizer") return TokenizerClass{name, build_qwen2, roles("", end, end, end), true};
-  if (name == "Qwen3_5Tokenizer") return TokenizerClass{name, build_qwen3_5, roles("", end, end, end)};
-  if (name == "LlamaTokenizer") {
-    return TokenizerClass{name, build_llama, {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}}};
+  if (name == "GPT2Tokenizer") return TokenizerClass{name, build_gpt2, bytes, roles(end, end, end, pad(""))};
+  if (name == "GPTNeoXTokenizer")
+    return TokenizerClass{name, build_gpt_neox, bytes, roles(end, end, end, pad("<|padding|>"))};
+  if (name == "Qwen2Tokenizer") return TokenizerClass{name, build_qwen2, bytes, roles("", end, end, pad(end)), true};
+  if (name == "Qwen3_5Tokenizer") return TokenizerClass{name, build_qwen3_5, bytes, roles("", end, end, pad(end))};
+  if (name == "LlamaTokenizer")
+    return TokenizerClass{name, build_llama, sentencepiece, roles("<s>", "</s>", "<unk>", {})};
+  if (name == "CodeLlamaTokenizer") {
+    const Tokens infilling = {{"prefix_token", "▁<PRE>"},
+                              {"middle_token", "▁<MID>"},
+                              {"suffix_token", "▁<SUF>"},
+                              {"eot_token", "▁<EOT>"},
+                              {"fill_token", "<FILL_ME>"}};
+    return TokenizerClass{name, build_code_llama, sentencepiece, roles("<s>", "</s>", "<unk>", infilling)};
   }
   if (name == "GemmaTokenizer") {
-    TokenizerClass gemma{name, build_gemma, roles("<bos>", "<eos>", "<unk>", "<pad>")};
-    gemma.default_tokens["mask_token"] = "<mask>";
-    return gemma;
+    const Tokens others = {{"pad_token", "<pad>"}, {"mask_token", "<mask>"}};
+    return TokenizerClass{name, build_gemma, sentencepiece, roles("<bos>", "<eos>", "<unk>", others)};
   }
-  // Saved under the one name that transformers 4 knows too.
   if (name == generic_class || lists(" TokenizersBackend PythonBackend BloomTokenizer ", name)) {
-    return TokenizerClass{"PreTrainedTokenizerFast"};
+    return TokenizerClass{plain_class};
   }
   return std::nullopt;
 }
 
+bool has_byte_level_step(const Json& stage) {
+  if (stage.is_object() && stage.value("type", Json()) == "ByteLevel") return true;
+  return stage.is_structured() && std::ranges::any_of(stage, has_byte_level_step);
+}
+
+bool fits(const TokenizerClass& tokenizer_class, const Json& pipeline) {
+  if (has_byte_level_step(pipeline.value("pre_tokenizer", Json())) ||
+      has_byte_level_step(pipeline.value("decoder", Json()))) {
+    return tokenizer_class.alphabet != Alphabet::sentencepiece;
+  }
+  return tokenizer_class.alphabet != Alphabet::bytes || pipeline["model"].value("byte_fallback", Json()) != true;
+}
+
 }  // namespace
 
-TokenizerClass choose_class(const fs::path& folder, const Setting& tokenizer_config, const Setting& model_config) {
+std::string imposed_class(std::string_view model_type) {
+  const std::string_view registered = registered_class(model_type);
+  const bool is_imposed = registered == generic_class || lists(" qwen2 qwen3_5 qwen3_5_moe ", model_type);
+  return is_imposed ? class_named(std::string(registered)).value().name : "";
+}
+
+ClassChoice choose_class(const fs::path& folder, const Json& pipeline, const Setting& tokenizer_config,
+                         const Setting& model_config) {
   const std::string model_type = model_config["model_type"].text_or("");
   const std::string_view registered = registered_class(model_type);
   const Setting stated =
@@ -162,14 +200,23 @@ TokenizerClass choose_class(const fs::path& folder, const Setting& tokenizer_con
 
   std::string name = stated.text_or(registered.empty() ? generic_class : registered);
   if (!has_own_code) {
-    if (registered == generic_class || model_type == "qwen2") name = registered;
+    if (!imposed_class(model_type).empty()) name = registered;
     if (is_known_to_misname_its_class(folder)) name = generic_class;
   }
-  if (const std::optional<TokenizerClass> found = class_named(name)) return *found;
-  (stated.is_null() ? model_config["model_type"] : stated)
-      .reject(
-          fmt::format("asks for {}, which Drover does not implement", name),
-          "To use tokenizer.json as it is, set tokenizer_class in tokenizer_config.json to PreTrainedTokenizerFast");
+  const std::optional<TokenizerClass> asked = class_named(name);
+  if (!asked) {
+    (stated.is_null() ? model_config["model_type"] : stated)
+        .reject(
+            fmt::format("asks for {}, which Drover does not implement", name),
+            "To use tokenizer.json as it is, set tokenizer_class in tokenizer_config.json to PreTrainedTokenizerFast");
+  }
+  ClassChoice choice{*asked, class_named(stated.text_or(""))};
+  if (choice.stated && !fits(*choice.stated, pipeline)) choice.stated.reset();
+  if (!fits(*asked, pipeline)) {
+    choice.used = {plain_class};
+    choice.misfit = asked->name;
+  }
+  return choice;
 }
 
 bool patches_mistral_regex(const Setting& tokenizer_config, const Setting& model_config, int64_t vocabulary_size) {

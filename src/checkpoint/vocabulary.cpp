@@ -1,0 +1,55 @@
+#include "checkpoint/vocabulary.h"
+
+#include <algorithm>
+
+#include "checkpoint/adapter_config.h"
+#include "checkpoint/weight_sources.h"
+
+namespace drover {
+
+int64_t inherit_from_base(ModelSource& base, std::string_view model_type, Tokenizer& tokenizer) {
+  // The run has a tokenizer, so it goes on whatever is wrong with this one.
+  try {
+    const Tokenizer own(base.fetch(ModelPart::tokenizer), model_type);
+    return tokenizer.inherit(own) ? own.size() : 0;
+  } catch (const InputError&) {
+    return 0;
+  } catch (const RunError&) {
+    return 0;
+  }
+}
+
+int64_t token_rows_in(const StoredTensors& tensors, const ModelDescription& model) {
+  int64_t rows = 0;
+  for (const std::string& module : {model.names.embedding, model.names.head}) {
+    for (const std::string& name : {module + ".weight", adapter_tensor_name(module + ".weight"),
+                                    adapter_tensor_name(module + ".base_layer.weight")}) {
+      const auto found = tensors.find(name);
+      if (found != tensors.end() && !found->second.shape.empty()) rows = std::max(rows, found->second.shape.front());
+    }
+  }
+  return rows;
+}
+
+bool needs_more_rows(const Config& config, const Tokenizer& tokenizer, const std::optional<fs::path>& adapter,
+                     const ModelDescription& model) {
+  // What a stream holds is known too late, and fresh weights have no shape to keep.
+  if (config.streams() || config.reinit_weights) return true;
+
+  const auto lacks_row = [&](const std::string& token) { return tokenizer.id_of(token) >= model.vocabulary; };
+  for (const auto* tokens : {&config.tokens, &config.special_tokens.additional, &config.eot_tokens}) {
+    if (std::ranges::any_of(*tokens, lacks_row)) return true;
+  }
+  for (const auto& [role, token] : config.special_tokens.named) {
+    if (lacks_row(token)) return true;
+  }
+  // A classifier's config.json names its padding token, which transformers wants inside the embedding.
+  const std::optional<TokenId> padding = tokenizer.named_id("pad_token");
+  if (config.scores_text() && (padding ? padding : tokenizer.named_id("eos_token")) >= model.vocabulary) return true;
+
+  std::error_code absent;
+  return adapter && fs::exists(*adapter / adapter_weights_file_name, absent) &&
+         token_rows_in(open_safetensors(*adapter / adapter_weights_file_name), model) > model.vocabulary;
+}
+
+}  // namespace drover
