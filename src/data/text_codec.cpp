@@ -15,10 +15,19 @@ namespace drover {
 namespace {
 
 bool has_tokenizer(const fs::path& folder) {
-  constexpr std::array names = {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json",
-                                "tekken.json"};
+  constexpr std::array names = {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json"};
   std::error_code ignored;
   return std::ranges::any_of(names, [&](const char* name) { return fs::exists(folder / name, ignored); });
+}
+
+// A folder with only tekken.json serves data of ready token ids. For any other, this says what is missing.
+void name_unread_tokenizer(const fs::path& folder) {
+  if (std::error_code absent; !fs::exists(folder / "tekken.json", absent)) return;
+  try {
+    const Tokenizer refused(folder);
+  } catch (const InputError& reason) {
+    log_warning(fmt::format("only ready token ids can be used: {}", reason.what()));
+  }
 }
 
 bool changes_text_codec(const Config& config) {
@@ -132,7 +141,10 @@ Tokenizer load_tokenizer(const Config& config, const fs::path& folder, std::stri
 }
 
 std::optional<TextCodec> load_text_codec(const Config& config, const fs::path& folder, std::string_view model_type) {
-  if (!has_tokenizer(folder) && !changes_text_codec(config)) return std::nullopt;
+  if (!has_tokenizer(folder) && !changes_text_codec(config)) {
+    name_unread_tokenizer(folder);
+    return std::nullopt;
+  }
   TextCodec codec{load_tokenizer(config, folder, model_type)};
   codec.tokenizer.log_differences();
   load_chat(config, folder, model_type, codec);

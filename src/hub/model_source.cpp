@@ -23,12 +23,14 @@ struct PartFiles {
   Names optional;   // Fetched first, so that a cache with the needed file has these too.
   Names old_forms;  // Files that Python can convert.
   std::string_view conversion;
+  // Of use only with the needed file, so fetched after it. config.json has a say in a tokenizer's class, which must
+  // not depend on what else the cache holds.
+  Names companions;
 };
 
-// config.json has a say in the tokenizer's class, which must not depend on what else the cache holds.
 Names with_tokenizer_settings(Names names) {
   names.insert(names.begin(), {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-                               "chat_template.jinja", "additional_chat_templates/tool_use.jinja", "config.json"});
+                               "chat_template.jinja", "additional_chat_templates/tool_use.jinja"});
   return names;
 }
 
@@ -38,9 +40,10 @@ PartFiles files_of(ModelPart part) {
       return {{"config.json"}, {"generation_config.json"}};
     case ModelPart::tokenizer:
       return {{"tokenizer.json"},
-              with_tokenizer_settings({"tokenizer.model", "vocab.json", "merges.txt"}),
+              with_tokenizer_settings({}),
               {"tokenizer.model", "vocab.json", "tekken.json"},
-              "from transformers import AutoTokenizer as T; T.from_pretrained({0}).save_pretrained('converted')"};
+              "from transformers import AutoTokenizer as T; T.from_pretrained({0}).save_pretrained('converted')",
+              {"config.json", "tokenizer.model", "vocab.json", "merges.txt"}};
     case ModelPart::weights:
       return {{"model.safetensors", weight_index},
               {},
@@ -53,7 +56,8 @@ PartFiles files_of(ModelPart part) {
   return {{"adapter_model.safetensors"},
           with_tokenizer_settings({"tokenizer.json", "adapter_config.json", "model_config_overrides.json"}),
           {"adapter_model.bin"},
-          "from peft import AutoPeftModelForCausalLM as M; M.from_pretrained({0}).save_pretrained('converted')"};
+          "from peft import AutoPeftModelForCausalLM as M; M.from_pretrained({0}).save_pretrained('converted')",
+          {"config.json"}};
 }
 
 void check_hub_id(const std::string& name, const Place& place) {
@@ -156,6 +160,7 @@ fs::path ModelSource::fetch(ModelPart part) {
   for (const std::string& name : files.needed) {
     if (!repository.fetch(name)) continue;
     if (name == weight_index) state_->fetch_shards();
+    for (const std::string& other : files.companions) repository.fetch(other);
     return repository.folder();
   }
   repository.report_absent(files.needed);

@@ -216,6 +216,7 @@ def test_overridden_rotary_settings_are_also_spelt_for_transformers_4(job, famil
 def test_tekken_alone_is_named(job, hub):
     (write_model(job.model, "ministral") / "tekken.json").write_text("{}")
     assert "has tekken.json but no tokenizer.json" in job.refusal(datasets=texts(job))
+    assert_identical(read_tensors(job.train().output), read_tensors(job.model))  # Ready ids need no tokenizer.
     hub.push(contents(job.model))
     assert "only tekken.json" in hub.fetch("tokenizer", code=2).messages
 
