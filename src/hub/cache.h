@@ -22,6 +22,8 @@ class Cache {
   fs::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
   fs::path blob(const std::string& etag) const { return folder_ / "blobs" / etag; }
   fs::path listing(const std::string& commit) const { return folder_ / ".listings" / (commit + ".json"); }
+  // What `hf download` keeps of a listing.
+  fs::path tree(const std::string& commit) const { return folder_ / "trees" / (commit + ".json"); }
   fs::path lock(const std::string& etag) const { return locks_ / (etag + ".lock"); }
 
   // The commit that `revision` last named, if it has a snapshot.

@@ -158,8 +158,10 @@ Response Http::send(const std::string& url, int64_t first_byte, const Receiver* 
 
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(curl_slist_append(nullptr, "Accept-Encoding: identity"),
                                                              curl_slist_free_all);
-  if (response.from_hub && !environment_.token.empty()) {
-    curl_slist_append(headers.get(), ("Authorization: Bearer " + environment_.token).c_str());
+  // While `hf auth login` writes the file, it is empty.
+  if (Token current = read_token(); !current.secret.empty()) environment_.token = std::move(current);
+  if (response.from_hub && !token().secret.empty()) {
+    curl_slist_append(headers.get(), ("Authorization: Bearer " + token().secret).c_str());
   }
   if (first_byte > 0) curl_slist_append(headers.get(), fmt::format("Range: bytes={}-", first_byte).c_str());
 
@@ -204,7 +206,7 @@ Response Http::send(const std::string& url, int64_t first_byte, const Receiver* 
   read_head(handle, response);
   curl_off_t retry_after = 0;
   curl_easy_getinfo(handle, CURLINFO_RETRY_AFTER, &retry_after);
-  response.retry_after = retry_after;
+  response.retry_after = seconds_until_rate_limit_ends(response).value_or(retry_after);
   response.reason = fmt::format("HTTP status {}", response.status);
   return response;
 }

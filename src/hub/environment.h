@@ -4,13 +4,14 @@
 #include <string>
 
 #include "base/files.h"
+#include "hub/token.h"
 
 namespace drover::hub {
 
 struct Environment {
   std::string endpoint;  // Without a final slash.
   fs::path cache;
-  std::string token;  // Empty if there is none.
+  Token token;
   bool offline = false;
   long metadata_timeout = 10;  // Seconds for a whole HEAD request.
   long download_timeout = 10;  // Seconds that a download may stall.

@@ -28,7 +28,7 @@ struct Response {
   std::string reason;  // Of the failure, or else the status. Never holds an address, which may be signed.
   long status = 0;
   std::map<std::string, std::string> headers;  // By lower-case name.
-  int64_t retry_after = 0;                     // Seconds.
+  int64_t retry_after = 0;                     // The seconds that the server asks to be left alone.
   bool from_hub = true;                        // False after a redirect to another origin.
 
   std::string header(const std::string& name) const;  // Empty if absent.
@@ -50,6 +50,9 @@ class Http {
   using Receiver = std::function<bool(const Response&, std::string_view bytes)>;
 
   explicit Http(Environment environment);
+
+  // That of the last request. It is read anew for each, since a run may outlast a token.
+  const Token& token() const { return environment_.token; }
 
   // Follows redirects until the file's etag is known, and keeps the X-Repo-Commit and X-Linked-* headers of each.
   Response head(const std::string& url);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/json.h"
+#include "hub/cache.h"
 #include "hub/retry.h"
 
 namespace drover::hub {
@@ -11,6 +12,13 @@ namespace {
 
 constexpr size_t max_page_bytes = size_t{64} << 20;
 constexpr size_t max_pages = 10'000;
+
+// A hash becomes a key of the sample cache, so nothing else may pass for one.
+ListedFile listed_file(std::string name, int64_t bytes, const std::string& hash) {
+  constexpr size_t shortest_hash = 32;
+  const bool is_real = hash.size() >= shortest_hash && is_hex(hash, hash.size());
+  return {std::move(name), bytes, is_real ? hash : "", hash.find('*') != std::string::npos};
+}
 
 // Returns whether `text` is a listing. Names become paths, so one that leaves the folder spoils it.
 bool add_entries(const std::string& text, std::vector<ListedFile>& files) {
@@ -20,7 +28,7 @@ bool add_entries(const std::string& text, std::vector<ListedFile>& files) {
     for (const Json& entry : entries) {
       if (entry.at("type") != "file") continue;
       const Json& content = entry.contains("lfs") && entry["lfs"].is_object() ? entry["lfs"] : entry;
-      files.push_back({entry.at("path"), entry.value("size", int64_t{0}), content.value("oid", "")});
+      files.push_back(listed_file(entry.at("path"), entry.value("size", int64_t{0}), content.value("oid", "")));
       if (!stays_inside_folder(files.back().name)) return false;
     }
   } catch (const Json::exception&) {
@@ -77,14 +85,44 @@ std::optional<std::vector<ListedFile>> read_stored_listing(const fs::path& path)
 
 void store_listing(const std::vector<ListedFile>& files, const fs::path& path) {
   Json entries = Json::array();
-  for (const auto& [name, bytes, hash] : files) {
-    entries.push_back({{"type", "file"}, {"path", name}, {"size", bytes}, {"oid", hash}});
+  for (const ListedFile& file : files) {
+    entries.push_back({{"type", "file"}, {"path", file.name}, {"size", file.bytes}, {"oid", file.hash}});
   }
   try {
     write_file(path, entries.dump());
   } catch (const RunError&) {
     return;
   }
+}
+
+std::optional<std::vector<ListedFile>> read_stored_tree(const fs::path& path) {
+  if (std::error_code absent; !fs::is_regular_file(path, absent)) return std::nullopt;
+  std::vector<ListedFile> files;
+  try {
+    const Json tree = Json::parse(read_file(path));
+    if (tree.at("format_version") != 1) return std::nullopt;
+    for (const auto& [name, entry] : tree.at("files").items()) {
+      if (!stays_inside_folder(name)) return std::nullopt;
+      files.push_back(listed_file(name, entry.at("size"), entry.value("lfs_sha256", entry.value("blob_id", ""))));
+    }
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
+  std::ranges::sort(files, {}, &ListedFile::name);
+  return files;
+}
+
+std::vector<ListedFile> list_snapshot(const fs::path& folder) {
+  std::vector<ListedFile> files;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder, ignored)) {
+    if (!entry.is_regular_file(ignored)) continue;
+    // A blob is named by its hash.
+    files.push_back(listed_file(entry.path().lexically_relative(folder), static_cast<int64_t>(entry.file_size()),
+                                fs::read_symlink(entry, ignored).filename()));
+  }
+  std::ranges::sort(files, {}, &ListedFile::name);
+  return files;
 }
 
 }  // namespace drover::hub

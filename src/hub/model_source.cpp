@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/near_path.h"
 #include "hub/repository.h"
 
 namespace drover {
@@ -64,9 +65,12 @@ void check_hub_id(const std::string& name, const Place& place) {
     throw InputError(place, "a web address is no model name", "Give the Hub id alone, such as `openai-community/gpt2`");
   }
   if (!hub::is_repository_id(name)) {
-    throw InputError(place, fmt::format("`{}` looks like a path, but there is no such folder", name),
-                     "Check the path: it starts at the working folder, and `~` is not expanded. A Hub id looks like "
-                     "`owner/name`");
+    const std::optional<fs::path> meant = near_path(name, /*only_folders=*/true);
+    throw InputError(
+        place, fmt::format("`{}` looks like a path, but there is no such folder", name),
+        meant ? fmt::format("Did you mean {:?}?", meant->string())
+              : "Check the path: it starts at the working folder, and `~` is not expanded. A Hub id looks like "
+                "`owner/name`");
   }
 }
 

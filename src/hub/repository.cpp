@@ -9,6 +9,7 @@
 #include <charconv>
 
 #include "base/log.h"
+#include "base/near_path.h"
 #include "base/words.h"
 #include "hub/download.h"
 #include "hub/retry.h"
@@ -16,7 +17,13 @@
 namespace drover::hub {
 namespace {
 
+constexpr const char* listing_subject = "the list of files";
+
 bool is_found(const Response& response) { return !is_outage(response) && response.status < 400; }
+
+const char* outage_of(const Response& response) {
+  return response.status == 429 ? "has had too many requests" : "is out of reach";
+}
 
 // Mirrors send a 404 without the Hub's error code.
 bool is_missing_file(const Response& response) {
@@ -96,17 +103,42 @@ void Repository::pin(std::vector<std::string> likely_files) {
   }
   if (!cached) fail(response, "");
   commit_ = *cached;
-  use_cache_alone(response);
+  if (response.status != 429 || response.retry_after > max_wait) return use_cache_alone(response);
+  // What the cache lacks is worth waiting for.
+  log_note(
+      fmt::format("the Hub's rate limit is reached, so {} stays at the cache's commit {}", id_, commit_.substr(0, 8)));
 }
 
 std::vector<ListedFile> Repository::list() {
-  if (std::optional<std::vector<ListedFile>> stored = read_stored_listing(cache_.listing(commit_))) return *stored;
-  // A snapshot holds only what has been read, and training on that alone would pass unseen.
-  constexpr const char* subject = "the list of files";
-  if (refusal_) fail(*refusal_, subject);
-  std::vector<ListedFile> files;
-  if (const auto refusal = request_listing(http_, listing_url(commit_), files)) fail(*refusal, subject);
-  store_listing(files, cache_.listing(commit_));
+  const auto is_masked = [](const std::vector<ListedFile>& files) {
+    return std::ranges::any_of(files, &ListedFile::is_masked);
+  };
+  std::optional<std::vector<ListedFile>> stored = read_stored_listing(cache_.listing(commit_));
+  if (!stored) stored = read_stored_tree(cache_.tree(commit_));
+  if (stored && !is_masked(*stored)) return *stored;
+  if (!refusal_) {
+    std::vector<ListedFile> files;
+    const std::optional<Response> refusal = request_listing(http_, listing_url(commit_), files);
+    if (!refusal) {
+      if (!is_masked(files)) store_listing(files, cache_.listing(commit_));
+      return files;
+    }
+    if (hub_has_answered_) fail(*refusal, listing_subject);
+    use_cache_alone(*refusal);
+  }
+  return stored ? *stored : list_downloads();
+}
+
+// A snapshot holds only what has been downloaded, and training on a part of the data must not pass unseen.
+std::vector<ListedFile> Repository::list_downloads() const {
+  std::vector<ListedFile> files = list_snapshot(folder());
+  const auto count = std::ranges::count_if(
+      files, [](const ListedFile& file) { return file.name != "README.md" && !file.name.starts_with('.'); });
+  if (count == 0) fail(refusal_.value(), listing_subject);
+  log_warning(
+      fmt::format("the cache has no list of the files of `{}`, so the {} there {} taken for all. To be sure, run "
+                  "`hf download {} --repo-type {}` with a new `huggingface_hub`, or Drover once, online",
+                  id_, count, count == 1 ? "is" : "are", id_, noun()));
   return files;
 }
 
@@ -166,19 +198,27 @@ std::optional<Response> Repository::describe(const std::string& name) {
 void Repository::use_cache_alone(const Response& refusal) {
   refusal_ = refusal;
   if (environment_.offline) return;
+  const std::optional<TokenFault> fault = token_fault(http_.token(), refusal);
   log_note(fmt::format("the Hub {} ({}), so {} comes from the cache, at commit {}",
-                       is_outage(refusal) ? "is out of reach" : "does not serve it", refusal.reason, id_,
-                       commit_.substr(0, 8)));
+                       is_outage(refusal) ? outage_of(refusal) : "does not serve it",
+                       fault ? fault->problem : refusal.reason, id_, commit_.substr(0, 8)));
 }
 
 // `name` is empty while the commit is unknown.
 void Repository::fail(const Response& refusal, const std::string& name) const {
   const std::string hub = origin_of(environment_.endpoint);
   const std::string code = refusal.header("x-error-code");
-  const std::string token_remedy = environment_.token.empty()
+  const std::string token_remedy = http_.token().secret.empty()
                                        ? "set HF_TOKEN to an access token, or run `hf auth login`"
                                        : "check that the token in HF_TOKEN or the token file is valid and may read it";
   const bool is_model = kind_ == RepositoryKind::model;
+  // `outputs/frist` has the form of an id too.
+  const std::optional<fs::path> meant = name.empty() ? near_path(id_, is_model) : std::nullopt;
+  const std::string suggestion = meant ? fmt::format("Did you mean the local {:?}? ", meant->string()) : "";
+  if (const std::optional<TokenFault> fault = token_fault(http_.token(), refusal)) {
+    throw InputError(place_, fmt::format("`{}` cannot be fetched: {}", id_, fault->problem),
+                     suggestion + fault->remedy);
+  }
   if (code == "GatedRepo") {
     throw InputError(
         place_, fmt::format("`{}` is a gated {}", id_, noun()),
@@ -194,7 +234,7 @@ void Repository::fail(const Response& refusal, const std::string& name) const {
     throw InputError(place_,
                      fmt::format("`{}` is not a folder, and {} gives no {} of that name at revision `{}` ({})", id_,
                                  hub, noun(), revision_, refusal.reason),
-                     fmt::format("Check the name; if the {} is private, {}", noun(), token_remedy));
+                     fmt::format("{}Check the name; if the {} is private, {}", suggestion, noun(), token_remedy));
   }
   const std::string lack = name.empty() ? fmt::format("`{}` is not a folder and is not in the cache", id_)
                                         : fmt::format("{} of `{}` is not in the cache", name, id_);
@@ -202,8 +242,8 @@ void Repository::fail(const Response& refusal, const std::string& name) const {
                              : refusal.retry_after > 0
                                  ? "Try again in " + format_duration(static_cast<double>(refusal.retry_after))
                                  : "Check the network and HF_ENDPOINT, and try again";
-  throw RunError(fmt::format("{}, and the Hub at {} is out of reach ({}). {}, or give a folder that holds the {}.",
-                             lack, hub, refusal.reason, remedy, noun()));
+  throw RunError(fmt::format("{}, and the Hub at {} {} ({}). {}{}, or give a folder that holds the {}.", lack, hub,
+                             outage_of(refusal), refusal.reason, suggestion, remedy, noun()));
 }
 
 }  // namespace drover::hub

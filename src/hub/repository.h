@@ -29,7 +29,7 @@ class Repository {
   const std::string& commit() const { return commit_; }
   fs::path folder() const { return cache_.snapshot(commit_); }
 
-  // Every file of the commit, by name.
+  // Every file of the commit, by name. With the cache alone and no listing there, its files, and a warning.
   std::vector<ListedFile> list();
   // Whether the file is now in folder(). With the cache alone, a file that it lacks counts as absent.
   bool fetch(const std::string& name);
@@ -41,6 +41,7 @@ class Repository {
  private:
   std::string url(const std::string& revision, const std::string& name) const;
   std::string listing_url(const std::string& revision) const;
+  std::vector<ListedFile> list_downloads() const;
   const char* noun() const { return kind_ == RepositoryKind::model ? "model" : "dataset"; }
   Response ask(const std::string& revision, const std::string& name, bool patiently);
   std::optional<Response> describe(const std::string& name);

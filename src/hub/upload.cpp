@@ -9,6 +9,7 @@
 #include "base/words.h"
 #include "hub/repository.h"
 #include "hub/retry.h"
+#include "hub/write_access.h"
 
 namespace drover::hub {
 namespace {
@@ -46,9 +47,10 @@ Upload::Upload(std::string id, const Place& place)
   if (!is_repository_id(id_)) throw InputError(place, "the repository's id is malformed", "Write it as `owner/name`");
   if (environment_.offline)
     throw InputError(place, "nothing can be uploaded in offline mode", "Unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE");
-  if (environment_.token.empty())
+  if (environment_.token.secret.empty())
     throw InputError(place, "an upload needs an access token",
                      "Set HF_TOKEN to one that may write, or run `hf auth login`");
+  check_write_access(http_, environment_.endpoint, id_, place);
 }
 
 Upload::Answer Upload::ask(const std::string& url, const Submission* submission, long also_accepted) {
@@ -65,6 +67,7 @@ Upload::Answer Upload::ask(const std::string& url, const Submission* submission,
   const Response& response = answer.response;
   if (response.failure == Response::Failure::none && (response.status / 100 == 2 || response.status == also_accepted))
     return answer;
+  if (const auto fault = token_fault(http_.token(), response)) throw RunError(fault->problem + ". " + fault->remedy);
   const bool is_denied = response.from_hub && (response.status == 401 || response.status == 403);
   const std::string said = response.from_hub ? response.header("x-error-message") : "";
   throw RunError(response.reason + (said.empty() ? "" : fmt::format(", {:?}", said)) +
@@ -176,6 +179,8 @@ std::string Upload::commit(const std::vector<File>& files, bool is_private,
     }
     const Submission submission{.content_type = "application/x-ndjson", .text = std::move(lines)};
     ask(api("/commit/main"), &submission);
+  } catch (const InputError& error) {
+    throw RunError(error.what());  // The token file has been spoilt since the start.
   } catch (const Json::exception&) {
     throw RunError("the Hub's answer is malformed");
   } catch (const std::logic_error&) {

@@ -11,8 +11,8 @@ namespace drover::hub {
 
 class Upload {
  public:
-  // Throws InputError for a malformed id, a missing token or offline mode, and sends nothing. `place` is where the user
-  // wrote the id.
+  // Throws InputError for a malformed id, offline mode, or a token that is missing or may not write there. Changes
+  // nothing on the Hub. `place` is where the user wrote the id.
   Upload(std::string id, const Place& place);
 
   struct File {

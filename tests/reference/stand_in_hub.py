@@ -51,8 +51,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server.hub
         if self.path.startswith("/api/"):
-            return self.list_files()
-        _, owner, model, _, revision, name = map(unquote, self.path.removeprefix("/datasets").split("/", 5))
+            return self.list_files() if "/tree/" in self.path else self.describe()
+        repository, _, file = self.path.removeprefix("/datasets")[1:].partition("/resolve/")
+        revision, name = map(unquote, file.split("/", 1))
         at_store = self.server is hub.store
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         hub.requests.append(
@@ -64,14 +65,16 @@ class Handler(BaseHTTPRequestHandler):
         if faults:
             return faults.pop(0)(self, start)
         commit = hub.refs.get(revision, revision)
-        if f"{owner}/{model}" == "old/name":
+        if repository == "old/name":
             return self.answer(307, {"Location": self.path.replace("old/name", MODEL)})
-        if f"{owner}/{model}" != MODEL:
+        if repository != MODEL:
             return self.refuse(401, {"X-Error-Code": "RepoNotFound"})
         if commit not in hub.commits:
             return self.refuse(404, {"X-Error-Code": "RevisionNotFound"})
         if name not in hub.commits[commit]:
             return self.refuse(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
+        if hub.is_gated and name != "README.md" and not self.has_token():
+            return self.refuse(401, {"X-Error-Code": "GatedRepo"})
         content = hub.commits[commit][name]
         headers = {"X-Repo-Commit": commit, "ETag": f'"{etag(name, content)}"'}
         if name.endswith(LARGE) and not at_store and not hub.is_mirror:
@@ -94,14 +97,25 @@ class Handler(BaseHTTPRequestHandler):
         revision = unquote(path.split("/tree/")[1])
         if not path.startswith(f"/api/datasets/{MODEL}/") or hub.refs.get(revision, revision) not in hub.commits:
             return self.refuse(404, {})
-        entries = [{"type": "directory", "path": "data"}] + [
+        entries = [{"type": "directory", "path": "data", "oid": "0" * 40}] + [
             {"type": "file", "path": name, "size": len(content), "oid": etag(name, content)}
+            | self.large_file(name, content)
             for name, content in hub.commits[hub.refs.get(revision, revision)].items()
         ]
         link = f'<{hub.endpoint}{path}?recursive=true&cursor={first + 2}>; rel="next"'
         self.answer(
             200, {"Link": link} if first + 2 < len(entries) else {}, json.dumps(entries[first : first + 2]).encode()
         )
+
+    def has_token(self):
+        return self.server is self.server.hub.store or self.headers["Authorization"] == f"Bearer {TOKEN}"
+
+    def large_file(self, name, content):
+        oid = "*" * 64 if self.server.hub.is_gated and not self.has_token() else etag(name, content)
+        return {"lfs": {"oid": oid, "size": len(content), "pointerSize": 130}} if name.endswith(LARGE) else {}
+
+    def describe(self):
+        self.answer(200, body=json.dumps({"id": MODEL, "sha": self.server.hub.refs["main"]}).encode())
 
     def refuse(self, status, headers):
         self.answer(*((404,) if self.server.hub.is_mirror else (status, headers)))
@@ -117,7 +131,7 @@ class Hub:
     def __init__(self, programs, home):
         self.probe, self.home = programs / "hub_probe", home
         self.commits, self.refs, self.faults, self.requests, self.servers = {}, {}, {}, [], []
-        self.is_mirror, self.pages = False, []
+        self.is_mirror, self.is_gated, self.pages = False, False, []
         self.endpoint, self.store = address(self.serve()), self.serve()
         self.commit = self.push(FILES)
 

@@ -156,6 +156,95 @@ def test_retry_after_is_obeyed(hub):
     assert "Try again in 1h00m" in hub.fetch("weights", code=1).messages
 
 
+def test_a_rate_limit_is_waited_out_as_by_the_hubs_client(hub):
+    limit = status(429, RateLimit='"resolvers";r=0;t=1', RateLimit_Policy='"fixed window";"resolvers";q=3000;w=300')
+    hub.faults["HEAD"] = [limit] * 2  # It does not wait after its first request.
+    assert "Waiting 2.0s" in hub.python(f"hf_hub_download('{MODEL}', 'tokenizer.json')").messages
+    hub.faults["HEAD"] = [limit]
+    assert "The Hub's rate limit is reached (HTTP status 429); trying again in 2s" in hub.fetch("config").messages
+    hub.faults["GET"] = [status(429, RateLimit='"api";r=7;t=3600, "resolvers"; r=0; t=0')]
+    assert "trying again in 1s" in hub.fetch("weights").messages
+
+
+def test_a_rate_limit_that_is_not_spent_or_too_long_is_not_waited_for(hub):
+    hub.faults["HEAD"] = [status(429, RateLimit='"api";r=0;t=3599')]
+    messages = hub.fetch("config", code=1).messages
+    assert "has had too many requests" in messages and "Try again in 1h00m" in messages
+    hub.faults["HEAD"] = [status(429, RateLimit='"api";r=5;t=3599'), status(503, RateLimit='"api";r=0;t=3599')]
+    assert hub.fetch("config").messages == ""
+
+
+def test_under_a_rate_limit_only_what_the_cache_lacks_is_waited_for(hub):
+    hub.fetch("config")
+    hub.faults["HEAD"] = [status(429, RateLimit='"resolvers";r=0;t=299')]
+    assert "stays at the cache's commit" in hub.fetch("config").messages
+    hub.faults["HEAD"] = [status(429, RateLimit='"resolvers";r=0;t=0')] * 2
+    result = hub.fetch("config", "weights")
+    assert "trying again in 1s" in result.messages and (result.folder / "model.safetensors").read_bytes() == WEIGHTS
+
+
+def log_in(hub, seconds_left):
+    """Leaves the files of a login through the browser, beside another token that has long expired."""
+    hub.python(
+        "from huggingface_hub.utils._auth import _save_token\n"
+        "_save_token('hf_other', 'a', expires_at=1)\n"
+        f"_save_token('{TOKEN}', 'oauth-owner', refresh_token='unused', expires_at={int(time.time()) + seconds_left})"
+    )
+    (hub.home / "token").write_text(TOKEN)
+
+
+def test_an_expired_token_is_named_and_not_taken_for_a_missing_model(hub):
+    log_in(hub, seconds_left=3600)
+    assert "gives no model of that name" in hub.fetch("config", name="owner/private", code=2).messages
+    log_in(hub, seconds_left=-60)
+    expired = f"the access token in {hub.home}/token has expired"
+    assert f"{expired}. Run `hf auth login` again" in hub.fetch("config", name="owner/private", code=2).messages
+    hub.faults["HEAD"] = [status(401, X_Error_Code="GatedRepo")]
+    assert expired in hub.fetch("config", code=2).messages
+    assert hub.fetch("config").messages == ""
+    hub.faults["HEAD"] = [status(401)]
+    assert f"({expired}), so owner/model comes from the cache" in hub.fetch("config").messages
+
+
+@pytest.mark.parametrize(
+    ("said", "words"),
+    [
+        ('User Access Token "laptop" is expired', "has expired"),
+        ("Invalid credentials in Authorization header", "is not valid"),
+    ],
+)
+def test_the_hubs_word_on_a_token_is_passed_on(hub, said, words):
+    hub.faults["HEAD"] = [status(401, X_Error_Message=said)]
+    messages = hub.fetch("config", code=2, env={"HF_TOKEN": TOKEN}).messages
+    assert f"the access token in HF_TOKEN {words}" in messages and "Set HF_TOKEN to a new one" in messages
+
+
+def test_a_token_that_is_renewed_between_two_files_is_used(hub):
+    (hub.home / "token").write_text("hf_old")
+    hub.faults["GET"] = [lambda handler, _: ((hub.home / "token").write_text(TOKEN), handler.do_GET())]
+    hub.fetch("config", "tokenizer")
+    assert (hub.requests[0].token, hub.requests[-1].token) == ("Bearer hf_old", f"Bearer {TOKEN}")
+
+
+@pytest.mark.parametrize(
+    "name", ["outputs/frist", "ouputs/first", "Outputs/First", "./outputs/frist/", "outputs/first/mergd", "output"]
+)
+def test_a_mistyped_folder_is_suggested(hub, no_hub, name):
+    (hub.home / "outputs/first/merged").mkdir(parents=True)
+    (hub.home / "outputs/frisk").touch()
+    meant = {"./outputs/frist/": "./outputs/first", "outputs/first/mergd": "outputs/first/merged", "output": "outputs"}
+    suggestion = f'"{meant.get(name, "outputs/first")}"?'
+    assert suggestion in hub.fetch("config", name=name, code=2).messages
+    for env in ({"HF_HUB_OFFLINE": "1"}, no_hub):
+        assert suggestion in hub.start([hub.probe, name, "main", "config"], env).communicate()[1]
+
+
+def test_a_near_folder_hides_no_model_and_a_far_one_is_not_suggested(hub):
+    (hub.home / "owner/models").mkdir(parents=True)
+    assert contents(hub.fetch("config").folder) == {"config.json": FILES["config.json"]}
+    assert "Did you mean" not in hub.fetch("config", name="owner/other", code=2).messages
+
+
 def test_the_cache_stands_in_for_a_hub_out_of_reach(hub, no_hub):
     assert "is not in the cache, and the Hub" in hub.fetch("config", code=1, env=no_hub).messages
     assert "Unset HF_HUB_OFFLINE" in hub.fetch("config", code=1, env={"HF_HUB_OFFLINE": "yes"}).messages

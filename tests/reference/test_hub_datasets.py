@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 
 import pytest
 from pyarrow import parquet
@@ -75,6 +76,78 @@ def test_revisions_and_the_cache(data, hub, online):
     assert "de/0.parquet of `owner/model` is not in the cache" in data.log
     found = hub.python(f"print(hf_hub_download({MODEL!r}, 'README.md', repo_type='dataset'))", offline)
     assert found.folder.read_bytes() == CARD
+
+
+def hf_download(hub, online, options=""):
+    hub.python(f"snapshot_download({MODEL!r}, repo_type='dataset', {options})", online)
+    return online | {"HF_HUB_OFFLINE": "1"}
+
+
+def test_what_the_hubs_client_downloaded_is_found_offline(data, hub, online):
+    offline = hf_download(hub, online, "ignore_patterns='*/validation-*'")
+    assert data.texts(ENGLISH, env=offline) == ["one", "two", "three"]
+    assert "warning" not in data.log
+    data.run([ENGLISH | {"split": "validation"}], env=offline, code=1)
+    assert "en/validation-0.json.gz of `owner/model` is not in the cache" in data.log
+
+
+def test_a_download_without_a_list_of_files_is_read_with_a_warning(data, hub, online):
+    offline = hf_download(hub, online)
+    shutil.rmtree(hub.home / "hub/datasets--owner--model/trees")  # Older clients keep none.
+    assert data.texts(ENGLISH, env=offline) == ["one", "two", "three"]
+    assert "warning: the cache has no list of the files of `owner/model`, so the 4 there are taken for all" in data.log
+    hub.faults["listing"] = [whole(b"<html>")]
+    assert data.texts(ENGLISH | {"revision": hub.refs["main"]}, env=online) == ["one", "two", "three"]
+    data.run([ENGLISH], env=online)
+    assert "reused from the cache" in data.log
+    data.run([ENGLISH], env=offline)
+    assert "warning" not in data.log
+
+
+def test_a_card_alone_is_no_dataset(data, hub, online):
+    hub.python(f"hf_hub_download({MODEL!r}, 'README.md', repo_type='dataset')", online)
+    data.run([ENGLISH], env=online | {"HF_HUB_OFFLINE": "1"}, code=1)
+    assert "the list of files of `owner/model` is not in the cache" in data.log
+
+
+def one_file(word):
+    return {"README.md": b"", "train.json.gz": gzip.compress(json_lines(texts(word)))}
+
+
+def test_hashes_that_a_gate_masks_are_no_keys(data, hub, online):
+    hub.is_gated = True
+    for word in ("one", "two"):
+        hub.push(one_file(word))
+        assert "is a gated dataset" in data.refusal({"path": MODEL}, env=online | {"HF_TOKEN": "hf_noAccess"})
+        assert not list(hub.home.glob(f"hub/*/.listings/{hub.refs['main']}.json"))
+        assert data.texts({"path": MODEL}, env=online) == [word]
+        assert "reused" not in data.log
+
+
+@pytest.mark.parametrize("oid", ["*" * 64, "unknown"])
+def test_a_stored_listing_without_real_hashes_confuses_no_two_datasets(data, hub, online, oid):
+    for word in ("one", "two"):
+        stored = hub.home / f"hub/datasets--owner--model/.listings/{hub.push(one_file(word))}.json"
+        stored.parent.mkdir(parents=True, exist_ok=True)
+        stored.write_text(json.dumps([{"type": "file", "path": "train.json.gz", "size": 1, "oid": oid}]))
+        assert data.texts({"path": MODEL}, env=online) == [word]
+        assert "*" not in stored.read_text()
+
+
+@pytest.mark.parametrize(
+    ("path", "meant"),
+    [
+        ("my_dta", "my_data"),
+        ("my_dta/chats", "my_data/chats.jsonl"),
+        ("my_data/chats", "my_data/chats.jsonl"),
+        ("my_dta/chats.jsonl", "my_data/chats.jsonl"),
+    ],
+)
+def test_a_mistyped_local_path_is_suggested(data, hub, online, path, meant):
+    (data.folder / "my_data").mkdir()
+    data.file(texts("one"), "my_data/chats.jsonl")
+    assert f'"{meant}"?' in data.refusal({"path": path}, env=online)
+    assert data.texts({"path": meant}, env=online) == ["one"]
 
 
 def test_a_mirror_that_names_commits_only_for_its_files(data, hub, online):

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -32,6 +33,16 @@ class Handler(BaseHTTPRequestHandler):
     do_GET = do_PUT = do_POST
 
 
+def account(role, name="owner", orgs=None, scopes=None):
+    """What the Hub tells of a token. `orgs` has the user's role in each, and `scopes` the permissions for each user."""
+    scoped = [{"entity": {"type": "user", "name": user}, "permissions": each} for user, each in (scopes or {}).items()]
+    return {
+        "name": name,
+        "orgs": [{"name": org, "roleInOrg": each} for org, each in (orgs or {}).items()],
+        "auth": {"accessToken": {"role": role} | ({"fineGrained": {"scoped": scoped}} if scopes else {})},
+    }
+
+
 class WritableHub:
     """One repository, and a store at another origin for its large files. `faults` has statuses for a word of a path."""
 
@@ -42,6 +53,7 @@ class WritableHub:
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         self.endpoint, self.store = map(address, self.servers)
         self.private, self.commits, self.parts, self.objects, self.faults, self.part_bytes = None, [], {}, {}, {}, None
+        self.token, self.account, self.after_check = TOKEN, account("write"), lambda: None
 
     def respond(self, request, body):
         path, at_store = request.path, request.server is self.servers[1]
@@ -52,7 +64,7 @@ class WritableHub:
             assert request.headers["Authorization"] is None
             self.parts[hashlib.md5(body).hexdigest()] = self.objects[hashlib.sha256(body).hexdigest()] = body
             return 200, {}
-        if "/complete" not in path and request.headers["Authorization"] != f"Bearer {TOKEN}":
+        if "/complete" not in path and request.headers["Authorization"] != f"Bearer {self.token}":
             return 401, {}
         if path.endswith("/commit/main"):
             return self.commit(list(map(json.loads, body.splitlines())))
@@ -60,13 +72,16 @@ class WritableHub:
 
     def call(self, path, given):
         if path == "/api/whoami-v2":
-            return 200, {"name": "owner"}
+            self.after_check()
+            return 200, self.account
         if path == "/api/repos/create":
             assert (given["organization"], given["name"]) == ("owner", "model")
             self.private = given.get("private", False)
             return 200, {"url": f"{self.endpoint}/owner/model"}
         if self.private is None:
             return 404, {}
+        if path == "/api/models/owner/model/auth-check/write":
+            return 403 if self.account["auth"]["accessToken"]["role"] == "read" else 200, {}
         if path == "/api/models/owner/model":
             names = self.commits[-1] if self.commits else []
             return 200, {"private": self.private, "siblings": [{"rfilename": name} for name in names]}
@@ -169,3 +184,52 @@ def test_what_would_fail_is_refused_before_training(job, server, monkeypatch):
     monkeypatch.delenv("HF_TOKEN")
     monkeypatch.setenv("HF_TOKEN_PATH", str(job.folder / "no-token"))
     assert "needs an access token" in job.refusal(hub_model_id="owner/model")
+
+
+@pytest.mark.parametrize(
+    ("token", "exists", "reason"),
+    [
+        (account("read"), False, "it may only read"),
+        (account("read"), True, "the Hub denies it"),
+        (account("write", "guest"), False, 'it belongs to "guest", who is no member of `owner`'),
+        (account("write", "guest", {"owner": "read"}), False, '"guest" may only read in `owner`'),
+        (account("fineGrained", scopes={"owner": ["repo.content.read"], "b": ["repo.write"]}), False, "it has no perm"),
+    ],
+)
+def test_a_token_that_may_not_write_is_refused_before_training(job, server, token, exists, reason):
+    server.account, server.private = token, True if exists else None
+    refusal = job.refusal(hub_model_id="owner/model")
+    assert f"the access token in HF_TOKEN cannot write to `owner/model`: {reason}" in refusal
+    assert "Training" not in refusal and TOKEN not in refusal
+
+
+@pytest.mark.parametrize(
+    "token",
+    [account("write", "guest", {"Owner": "contributor"}), account("fineGrained", scopes={"owner": ["repo.write"]})],
+)
+def test_a_token_that_may_make_the_repository_passes(job, server, token):
+    server.account = token
+    assert "access token" not in job.train(hub_model_id="owner/model").stderr and len(server.commits) == 1
+
+
+def test_a_revoked_token_stops_a_run_and_a_hub_that_is_down_does_not(job, server):
+    server.token = "hf_another"
+    assert "the access token in HF_TOKEN is not valid" in job.refusal(hub_model_id="owner/model")
+    server.token, server.faults = TOKEN, {"auth-check": [503]}
+    assert "so the upload may fail" in job.train(hub_model_id="owner/model").stderr and len(server.commits) == 1
+
+
+def test_the_token_is_read_again_for_the_upload(job, server, monkeypatch):
+    file = job.folder / "token"
+    file.write_text(TOKEN)
+    (job.folder / "stored_tokens").write_text(f"[a]\nhf_token = {TOKEN}\nexpires_at = {int(time.time()) + 7200}\n")
+    monkeypatch.delenv("HF_TOKEN")
+    monkeypatch.setenv("HF_TOKEN_PATH", str(file))
+
+    def renew():
+        server.token = "hf_renewed"
+        file.write_text(server.token)
+
+    server.after_check = renew
+    assert "`hf auth whoami` renews it" in job.train(hub_model_id="owner/model").stderr
+    assert len(server.commits) == 1

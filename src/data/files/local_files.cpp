@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/near_path.h"
 #include "base/words.h"
 #include "config/value.h"
 #include "data/files/catalog.h"
@@ -50,7 +51,8 @@ std::optional<fs::path> near_miss(const fs::path& path) {
 }
 
 InputError not_found(const fs::path& path, const Place& place) {
-  const std::optional<fs::path> meant = near_miss(path);
+  std::optional<fs::path> meant = near_miss(path);
+  if (!meant) meant = near_path(path, /*only_folders=*/false);
   return {place, fmt::format("no file matches {:?}", path.string()),
           meant ? fmt::format("Did you mean {:?}?", meant->string())
                 : "Check the path; relative paths start at the working folder"};
