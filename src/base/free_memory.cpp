@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <fstream>
-#include <sstream>
 #include <vector>
+
+#include "base/control_groups.h"
 
 namespace drover {
 namespace {
@@ -26,16 +27,17 @@ std::optional<int64_t> number_in(const fs::path& path) {
 
 // The names of one version of control groups.
 struct GroupFiles {
-  const char* mount;
   std::vector<const char*> limits;
   const char* usage;
   std::vector<const char*> caches;  // In memory.stat.
 };
 
-// A group's parents limit it too. Inside a container the mount may start at the group itself, so folders may be absent.
-void add_group_bounds(const fs::path& root, const GroupFiles& files, fs::path group, std::vector<FreeMemory>& bounds) {
-  for (;; group = group.parent_path()) {
-    const fs::path folder = root / files.mount / group;
+void add_container_bounds(const fs::path& root, std::vector<FreeMemory>& bounds) {
+  const GroupFiles version_1{
+      {"memory.limit_in_bytes"}, "memory.usage_in_bytes", {"total_active_file", "total_inactive_file"}};
+  const GroupFiles version_2{{"memory.max", "memory.high"}, "memory.current", {"active_file", "inactive_file"}};
+  for (const auto& [folder, is_version_2] : control_groups("memory", root)) {
+    const GroupFiles& files = is_version_2 ? version_2 : version_1;
     int64_t used = number_in(folder / files.usage).value_or(0);
     for (const char* cache : files.caches) used -= field_of(folder / "memory.stat", cache).value_or(0);
     for (const char* name : files.limits) {
@@ -43,24 +45,6 @@ void add_group_bounds(const fs::path& root, const GroupFiles& files, fs::path gr
         bounds.push_back({*limit - std::max<int64_t>(used, 0), "free within the container's limit"});
       }
     }
-    if (group.empty()) return;
-  }
-}
-
-void add_container_bounds(const fs::path& root, std::vector<FreeMemory>& bounds) {
-  const GroupFiles version_1{"sys/fs/cgroup/memory",
-                             {"memory.limit_in_bytes"},
-                             "memory.usage_in_bytes",
-                             {"total_active_file", "total_inactive_file"}};
-  const GroupFiles version_2{
-      "sys/fs/cgroup", {"memory.max", "memory.high"}, "memory.current", {"active_file", "inactive_file"}};
-  std::ifstream memberships(root / "proc/self/cgroup");
-  for (std::string line; std::getline(memberships, line);) {
-    std::istringstream fields(line);  // Such as 4:memory:/path, or 0::/path.
-    std::string number, controllers, group;
-    std::getline(std::getline(std::getline(fields, number, ':'), controllers, ':'), group);
-    if (!controllers.empty() && controllers.find("memory") == std::string::npos) continue;
-    add_group_bounds(root, controllers.empty() ? version_2 : version_1, fs::path(group).relative_path(), bounds);
   }
 }
 

@@ -2,7 +2,9 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <thread>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
+#include <utility>
 
 #include "base/error.h"
 #include "comm/wire.h"
@@ -30,7 +32,9 @@ class StoreWire final : public Wire {
                                                                          .waitWorkers = false,
                                                                          .timeout = std::chrono::hours(24)});
       const Bytes host = copy_of(launch.host.data(), launch.host.size());
+      attempt_ = agree_on_attempt();
       store_->set(key("host", rank_), host);
+      if (rank_ == 0) welcome_the_others();
       for (int rank = 0; rank < size_; ++rank) {
         if (store_->get(key("host", rank)) == host) neighbours_.push_back(rank);
       }
@@ -99,8 +103,33 @@ class StoreWire final : public Wire {
     }
   }
 
+  // A job that is started again finds the keys of its earlier attempts, and torchrun's count of restarts differs
+  // between hosts. So each process draws a number that is new to the store. Rank 0's names the attempt, and is left for
+  // each other rank under that rank's own.
+  std::string agree_on_attempt() {
+    const std::string ticket = std::to_string(store_->add("drover/tickets", 1));
+    if (rank_ == 0) return ticket;
+    store_->set(ticket_key(rank_), copy_of(ticket.data(), ticket.size()));
+    return store_->get_to_str(welcome_key(ticket));
+  }
+
+  // A ticket may be that of a process which has ended, so each is read again until its rank has answered.
+  void welcome_the_others() {
+    for (int rank = 1; rank < size_; ++rank) {
+      for (std::string welcomed; !store_->check({key("host", rank)});) {
+        const std::string ticket = store_->get_to_str(ticket_key(rank));
+        if (ticket != std::exchange(welcomed, ticket))
+          store_->set(welcome_key(ticket), copy_of(attempt_.data(), attempt_.size()));
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+    }
+  }
+
+  static std::string ticket_key(int rank) { return fmt::format("drover/ticket/{}", rank); }
+  static std::string welcome_key(const std::string& ticket) { return "drover/welcome/" + ticket; }
+
   std::string key(std::string_view kind, int64_t first, int64_t second = 0) const {
-    return fmt::format("drover/{}/{}/{}/{}", address_.attempt, kind, first, second);
+    return fmt::format("drover/{}/{}/{}/{}", attempt_, kind, first, second);
   }
 
   std::string next_key(int from, int to, int tag) {
@@ -120,6 +149,7 @@ class StoreWire final : public Wire {
   int rank_;
   int size_;
   StoreAddress address_;
+  std::string attempt_;
   c10::intrusive_ptr<c10d::TCPStore> store_;
   std::vector<int64_t> neighbours_;
   std::map<std::array<int, 3>, int64_t> sent_;  // By sender, receiver and tag.

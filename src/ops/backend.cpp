@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <torch/headeronly/version.h>
 
+#include "base/cores.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/own_files.h"
@@ -88,16 +89,37 @@ Backend start_gpu(const Config& config, const Machine& machine, const GpuRuntime
                                                      : "ATen's")};
 }
 
+// torchrun sets this for its workers, whatever cores there are.
+bool has_torchruns_thread_count() {
+  const auto is_one = [](const char* name) {
+    const char* value = std::getenv(name);
+    return value != nullptr && value == std::string_view("1");
+  };
+  return is_one("OMP_NUM_THREADS") && std::getenv("TORCHELASTIC_RUN_ID") != nullptr && !is_one("LOCAL_WORLD_SIZE");
+}
+
+bool user_has_set_threads() { return std::getenv("OMP_NUM_THREADS") != nullptr && !has_torchruns_thread_count(); }
+
+// Threads beyond a quota are all stopped once it is spent, and OpenMP's spend it while they wait.
+int64_t within_quota(int64_t threads) { return std::min(threads, cpu_quota().value_or(threads)); }
+
+int64_t thread_count(const Config& config) {
+  if (config.threads) return *config.threads;
+  return user_has_set_threads() ? at::get_num_threads() : within_quota(at::get_num_threads());
+}
+
 }  // namespace
 
 void apply_thread_count(const Config& config) {
   // LibTorch, oneDNN and our own code share one OpenMP pool.
-  at::set_num_threads(static_cast<int>(config.threads.value_or(at::get_num_threads())));
+  at::set_num_threads(static_cast<int>(thread_count(config)));
 }
 
 void share_cores(int64_t ranks) {
-  if (std::getenv("OMP_NUM_THREADS") != nullptr) return;
-  at::set_num_threads(static_cast<int>(std::max<int64_t>(1, at::get_num_threads() / ranks)));
+  if (user_has_set_threads()) return;
+  // LibTorch's count is taken only once, since this replaces it.
+  static const int64_t cores = has_torchruns_thread_count() ? physical_cores() : at::get_num_threads();
+  at::set_num_threads(static_cast<int>(std::max<int64_t>(1, within_quota(cores) / ranks)));
 }
 
 bool has_device(const Config& config) {
@@ -109,7 +131,7 @@ Machine local_cpu(const Config& config) {
   return {.fast_bf16 = kernels::cpu::has_fast_bf16(),
           .generates_bf16_code = kernels::cpu::uses_onednn(),
           .loads_gpu_libraries = gpu_runtime() != nullptr,
-          .threads = config.threads.value_or(at::get_num_threads())};
+          .threads = thread_count(config)};
 }
 
 Machine local_machine(const Config& config) {

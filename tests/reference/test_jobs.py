@@ -11,12 +11,14 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from checkpoints import assert_whole
 from conftest import wait_for
 from layouts import flags
 from parity import SAMPLES, TEN_ADAMW_STEPS, Run, assert_identical_runs
 from tiny_models import DROPOUTS, write_model
+from torch.distributed import TCPStore
 
 SHORT = TEN_ADAMW_STEPS | {"micro_batch_size": 2, "global_batch_size": 6, "dp_shard_size": 2, "threads": 1}
 SHORT |= {"lr_scheduler": "constant", "max_steps": 3}
@@ -122,19 +124,80 @@ def test_torchrun_starts_the_same_job(job, drover):
     assert_identical_runs(Run(job.folder / "out"), job.train("--nproc", 2, **SHORT))
 
 
+def threads_of(result):
+    return int(result.stderr.split(" threads")[0].split()[-1])
+
+
+def test_torchruns_one_thread_for_each_worker_is_set_aside(job, drover, monkeypatch):
+    """The two ranks count as being on two hosts, so each takes all cores."""
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    alone = threads_of(job.train(threads=None))
+    if alone == 1 or psutil.cpu_count(logical=False) != psutil.cpu_count():
+        pytest.skip("this needs several cores, each of which is one thread")
+    worker = {"OMP_NUM_THREADS": "1", "LOCAL_WORLD_SIZE": "2"}
+    for variables, threads in ((worker | {"TORCHELASTIC_RUN_ID": "a"}, alone), (worker, 1)):
+        config = job.config(**SHORT | {"threads": None}, output_dir=job.new_path("out"))
+        first, second = start_by_hand(drover, config, lambda rank, given=variables: given | {"GROUP_RANK": str(rank)})
+        assert f"CPU, {threads} threads" in first.communicate()[1] and second.wait() == 0
+
+
+def test_a_cpu_quota_bounds_the_threads(job, drover, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    groups = job.folder / "groups"
+    (groups / "cpu").mkdir(parents=True)
+    files = {"cpu.max": "150000 100000", "cpu/cpu.cfs_quota_us": "150000", "cpu/cpu.cfs_period_us": "100000"}
+    for name, text in files.items():
+        (groups / name).write_text(text)
+    container = ["unshare", "-rm", "sh", "-c", 'mount --bind "$0" /sys/fs/cgroup && exec "$@"', groups]
+    if subprocess.run([*container, "true"], capture_output=True).returncode != 0:
+        pytest.skip("a mount namespace cannot be made here")
+    for threads, expected in ((None, 1), (2, 2)):
+        config = job.config(threads=threads, output_dir=job.new_path("out"))
+        assert threads_of(drover("train", config, launcher=container)) == expected
+
+
+def test_ranks_meet_again_in_a_store_that_earlier_attempts_have_used(job, drover):
+    """torchrun keeps its store, and a host whose workers did not fail does not count the restart."""
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    agent = {"MASTER_PORT": str(store.port), "TORCHELASTIC_USE_AGENT_STORE": "True"}
+
+    def attempt(restarts, **settings):
+        config = job.config(**settings, output_dir=job.new_path("out"))
+        return start_by_hand(drover, config, lambda rank: agent | {"TORCHELASTIC_RESTART_COUNT": restarts[rank]})
+
+    ranks = attempt("00", **ENDLESS)
+    wait_for(ranks[0], "Training")
+    for rank in ranks:
+        rank.kill()
+        rank.wait()
+    for restarts in ("01", "00"):
+        first, second = attempt(restarts, **SHORT, ddp_timeout=30)
+        assert "Training 3/3" in first.communicate()[1] and (first.returncode, second.wait()) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("stop", "options"), [(signal.SIGTERM, []), (signal.SIGUSR1, ["--signals-to-handle=SIGTERM,SIGINT,SIGUSR1"])]
+)
+def test_a_signal_that_torchrun_passes_on_saves(endless, stop, options):
+    process, run = endless([*torchrun(2), *options])
+    process.send_signal(stop)
+    assert sum(f"Stopped by signal {stop.value}" in line for line in errors_of(process)) == 1
+    assert run.checkpoints() == run.column("step")[-1:]
+
+
 def test_gpus_meet_under_torchrun(job, drover, stand_in):
     result = drover("train", job.config(**SHORT, output_dir="out"), launcher=torchrun(2))
     assert "cuda, fp32" in result.stderr
     assert_identical_runs(Run(job.folder / "out"), job.train("--nproc", 2, **SHORT))
 
 
-def start_by_hand(drover, config):
+def start_by_hand(drover, config, variables_of=lambda rank: {}):
     """Two ranks with torchrun's variables and no launcher, so that rank 0 serves the store."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     job = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-    return [drover.start("train", config, env=job | {"RANK": str(rank)}) for rank in range(2)]
+    return [drover.start("train", config, env=job | {"RANK": str(rank)} | variables_of(rank)) for rank in range(2)]
 
 
 def test_bad_input_is_told_once_through_the_store(job, drover):
@@ -159,6 +222,38 @@ def test_slurm_starts_ranks_only_with_srun_and_pmix(job, drover):
     config = job.config(**SHORT | {"dp_shard_size": None})
     assert "srun --mpi=pmix" in drover("train", config, env={"SLURM_STEP_NUM_TASKS": "2"}, code=2).stderr
     assert "Layout" not in drover("train", config, env={"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}).stderr
+
+
+@pytest.fixture
+def slurm_shell():
+    """The variables within `srun -n 2 --pty bash`, whose task is a process on a terminal."""
+    keyboard, terminal = os.openpty()
+    with subprocess.Popen(["cat"], stdin=terminal) as task:
+        step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0", "SLURM_JOB_ID": "7", "SLURM_PTY_PORT": "40000"}
+        yield step | {"SLURM_TASK_PID": str(task.pid)}
+        task.kill()
+    os.close(keyboard)
+    os.close(terminal)
+
+
+@pytest.mark.parametrize("plugin", [{}, {"PMIX_RANK": "0", "PMIX_NAMESPACE": "slurm.pmix.7.0"}, {"PMI_SIZE": "2"}])
+def test_a_shell_from_srun_is_no_launcher(job, drover, slurm_shell, plugin):
+    def train(*flags):
+        config = job.config(**SHORT | {"dp_shard_size": None}, output_dir=job.new_path("out"))
+        return drover("train", config, *flags, env=slurm_shell | plugin).stderr
+
+    assert "Layout" not in train()
+    assert "2 ranks on 1 host" in train("--nproc", 2)
+
+
+def test_ranks_that_are_started_from_that_shell_are_still_ranks(job, drover, slurm_shell):
+    config = job.config(**SHORT, output_dir="out")
+    # As tasks of a further srun: the program itself, and a script around it.
+    for script in ('SLURM_TASK_PID=$$ exec "$@"', 'SLURM_TASK_PID=$$ "$@"; exit $?'):
+        result = drover("train", config, env=slurm_shell, launcher=["sh", "-c", script, "sh"], code=2)
+        assert "srun --mpi=pmix" in result.stderr
+    first, second = start_by_hand(drover, config, lambda _: slurm_shell | {"PMIX_RANK": "0"})
+    assert "2 ranks on 1 host" in first.communicate()[1] and second.wait() == 0
 
 
 @pytest.mark.parametrize(
