@@ -1,25 +1,17 @@
 #include "data/stream.h"
 
 #include <fmt/format.h>
+#include <omp.h>
 
 #include <algorithm>
 #include <ranges>
 
 #include "base/digest.h"
 #include "base/log.h"
-#include "base/mapped_file.h"
 #include "base/words.h"
 #include "data/batch_plan.h"
 
 namespace drover {
-namespace {
-
-// A token takes 8 bytes.
-int64_t buffer_bytes(const Config& config, const DatasetConfig& entry) {
-  return entry.type == DatasetType::tokens ? 8 * (shard_window_tokens + config.sequence_len) : 2 * window_bytes(config);
-}
-
-}  // namespace
 
 Stream::Stream(const DataContext& context, const std::optional<fs::path>& checkpoint) : config_(context.config) {
   const std::vector<DatasetConfig>& entries = config_.training_datasets();
@@ -85,7 +77,9 @@ void Stream::look_ahead(int64_t rows) {
     const StreamState::Lane& state = state_.lanes[lane];
     const double needed = static_cast<double>(rows) * sources_[lane]->entry().weight / all_weights;
     if (ahead_[lane].valid() || needed <= static_cast<double>(std::ssize(state.buffer.rows) - state.next_row)) continue;
-    ahead_[lane] = std::async(std::launch::async, [source = sources_[lane].get(), cursor = state.cursor]() mutable {
+    ahead_[lane] = std::async(std::launch::async, [source = sources_[lane].get(), cursor = state.cursor,
+                                                   threads = omp_get_max_threads()]() mutable {
+      omp_set_num_threads(threads);  // A new thread starts from the environment's count.
       RowWindow window = source->next(cursor);
       return std::pair(std::move(window), cursor);
     });
@@ -125,23 +119,6 @@ void Stream::log_summary() const {
                          format_count(state_.lanes[lane].rows_given)));
   }
   tally_.log(config_);
-}
-
-int64_t planned_stream_buffer_bytes(const Config& config) {
-  const double step = 8.0 * static_cast<double>(config.global_batch_size) * static_cast<double>(config.sequence_len);
-  auto bytes = static_cast<int64_t>(std::min(step, 1e15));
-  for (const DatasetConfig& entry : config.training_datasets()) bytes += buffer_bytes(config, entry);
-  return bytes;
-}
-
-int64_t planned_stream_bytes(const Config& config) {
-  int64_t largest = 0, mapped = 0;
-  for (const DatasetConfig& entry : config.training_datasets()) {
-    largest = std::max(largest, buffer_bytes(config, entry));
-    if (entry.type == DatasetType::tokens) mapped += MappedFile::most_resident;
-  }
-  // While a window is made, its samples are held twice, in a list that grows by doubling.
-  return planned_stream_buffer_bytes(config) + 2 * largest + mapped;
 }
 
 }  // namespace drover

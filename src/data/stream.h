@@ -40,9 +40,4 @@ class Stream {
   std::vector<std::future<std::pair<RowWindow, StreamCursor>>> ahead_;
 };
 
-// What the config's stream keeps between steps, and so adds to a checkpoint, for text of about four bytes a token.
-int64_t planned_stream_buffer_bytes(const Config& config);
-// The same with what it takes to make a window.
-int64_t planned_stream_bytes(const Config& config);
-
 }  // namespace drover

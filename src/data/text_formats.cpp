@@ -7,6 +7,7 @@
 #include "config/alpaca.h"
 #include "data/format.h"
 #include "data/instruction_prompt.h"
+#include "text/tokenizer/windows.h"
 
 namespace drover {
 namespace {
@@ -121,16 +122,24 @@ class CompletionFormat : public Format {
 
   Encoded encode(const Record& record) const override {
     const std::string text = Fields(record).text(field_, "Add it, or name the text's field with `field`");
-    Encoding encoding = encoder_.encode(text, record.opens_document, record.ends_document);
-    Encoded encoded{encoding.ids, std::move(encoding.ids)};
+    Encoded encoded;
     int64_t line = record.place.line;
     size_t counted = 0;
-    for (size_t token = 0; token < encoded.ids.size(); token += row_length_) {
-      const size_t start = std::clamp(encoding.offsets[token].begin, counted, text.size());
-      if (record.is_plain_text) line += std::count(text.data() + counted, text.data() + start, '\n');
-      counted = start;
-      encoded.row_lines.push_back(line);
-    }
+    // Of the offsets, which take four times the room of the ids, only each row's line is kept.
+    const auto keep = [&](const Encoding& tokens) {
+      const size_t first = encoded.ids.size();
+      encoded.ids.insert(encoded.ids.end(), tokens.ids.begin(), tokens.ids.end());
+      for (size_t token = encoded.row_lines.size() * row_length_; token < encoded.ids.size(); token += row_length_) {
+        const size_t start = std::clamp(tokens.offsets[token - first].begin, counted, text.size());
+        if (record.is_plain_text) line += std::count(text.data() + counted, text.data() + start, '\n');
+        counted = start;
+        encoded.row_lines.push_back(line);
+      }
+    };
+    tokenizing::encode_in_windows(
+        text, [&](std::string_view part) { return encoder_.encode(part, record.opens_document, record.ends_document); },
+        keep);
+    encoded.labels = encoded.ids;
     return encoded;
   }
 

@@ -9,7 +9,7 @@
 #include "checkpoint/checkpoint_folders.h"
 #include "data/batch_plan.h"
 #include "data/files/data_files.h"
-#include "data/stream.h"
+#include "data/stream_plan.h"
 #include "device/gpu.h"
 #include "plan/optimizer_state.h"
 #include "run/loaded_model.h"
@@ -100,10 +100,10 @@ DiskPlan plan_files(const Blueprint& blueprint) {
   return disk;
 }
 
-DiskPlan plan_disk(const PreparedRun& run, const Cadence& cadence) {
+DiskPlan plan_disk(const PreparedRun& run, const Cadence& cadence, const StreamPlan& stream) {
   const Config& config = run.blueprint->config();
   DiskPlan disk = plan_files(*run.blueprint);
-  if (config.streams()) disk.checkpoint_bytes += planned_stream_buffer_bytes(config);
+  disk.checkpoint_bytes += stream.kept_bytes;
   for (const Companion& companion : run.companions)
     disk.checkpoint_bytes += companion.is_trained() ? plan_files(*companion.blueprint).checkpoint_bytes : 0;
 
@@ -234,12 +234,11 @@ RunPlan plan_training(const PreparedRun& run, const PlanRequest& request) {
   work.data_bytes += request.has_data ? sample_bytes(run.data.train) : unread_data_bytes(config);
   if (config.trl.ptx_coef > 0) add_mixed_in(run, plan);
   add_evaluation(run.data.evaluation, plan);
-  if (config.streams()) {
-    work.data_bytes += std::max(planned_stream_bytes(config), request.stream_bytes_seen);
-    if (plan.machine.device != DeviceKind::cpu) work.data_bytes += planned_stream_buffer_bytes(config);  // Made ahead.
-  }
+  const StreamPlan stream = config.streams() ? plan_stream(config) : StreamPlan();
+  work.data_bytes += std::max(stream.peak_bytes, request.stream_bytes_seen);
+  if (plan.machine.device != DeviceKind::cpu) work.data_bytes += stream.kept_bytes;  // Made ahead.
   const int64_t steps_per_epoch = request.batches != nullptr ? request.batches->steps_per_epoch() : plan.steps;
-  plan.disk = plan_disk(run, Cadence(config, plan.steps, steps_per_epoch));
+  plan.disk = plan_disk(run, Cadence(config, plan.steps, steps_per_epoch), stream);
   if (!request.machine || request.machine->has_these_disks)
     measure_disks(config, job.world(), request.replaces_checkpoints, plan);
   plan.fit = fit_run(work, plan.machine);

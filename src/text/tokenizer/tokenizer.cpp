@@ -14,6 +14,7 @@
 #include "text/tokenizer/post_processor.h"
 #include "text/tokenizer/special_tokens.h"
 #include "text/tokenizer/tokenizer_file.h"
+#include "text/tokenizer/windows.h"
 
 namespace drover::tokenizing {
 namespace {
@@ -206,7 +207,15 @@ Encoding Tokenizer::encode(std::string_view text, bool add_special_tokens) const
     encoding.offsets.resize(encoding.ids.size(), {at, at});
   };
   add_special(state_->post_processor.before, 0);
-  state_->append_tokens(text, encoding);
+  const auto encode_part = [&](std::string_view part) {
+    Encoding tokens;
+    state_->append_tokens(part, tokens);
+    return tokens;
+  };
+  tokenizing::encode_in_windows(text, encode_part, [&](const Encoding& tokens) {
+    encoding.ids.insert(encoding.ids.end(), tokens.ids.begin(), tokens.ids.end());
+    encoding.offsets.insert(encoding.offsets.end(), tokens.offsets.begin(), tokens.offsets.end());
+  });
   add_special(state_->post_processor.after, text.size());
   return encoding;
 }
