@@ -12,7 +12,6 @@ struct StoreAddress {
   std::string host;
   uint16_t port = 0;
   bool is_served = false;  // By torchrun itself. Otherwise rank 0 serves it.
-  int64_t attempt = 0;     // A job that is started again finds the same store.
 };
 
 struct LaunchEnvironment {
