@@ -39,9 +39,10 @@ class Error : public std::runtime_error {
 // A config whose keys have been checked. `flags` are words such as {"--learning-rate", "1e-4"}, and win over the file.
 class Settings {
  public:
+  // `file` may be a run's `output_dir`, which gives that run's settings with its result as the model.
   static Settings load(const std::filesystem::path& file, const std::vector<std::string>& flags = {});
   static Settings from_flags(const std::vector<std::string>& flags);
-  // `model` is a config file, an adapter's folder, or a model's folder or Hub id.
+  // `model` is a config file, a run's or an adapter's folder, or a model's folder or Hub id.
   static Settings for_model(const std::string& model, const std::vector<std::string>& flags = {});
 
   // Resolved. Loading either text gives the same settings again.

@@ -20,6 +20,7 @@ Config generating_config(const Settings& settings, const GenerateOptions& option
                      "a reward model gives scores and no text",
                      "Use `drover evaluate`, or generate with a language model");
   }
+  log_info("Generating with " + describe_weights(config));
   return config;
 }
 

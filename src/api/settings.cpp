@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "api/process.h"
+#include "api/run_argument.h"
 #include "base/log.h"
 #include "checkpoint/adapter_config.h"
 #include "checkpoint/staging.h"
@@ -13,9 +14,24 @@ namespace drover::api {
 namespace {
 
 Config load_and_note(const std::optional<fs::path>& file, const std::vector<std::string>& flags) {
-  LoadedConfig loaded = with_public_errors([&] { return load_config(file, flags); });
+  LoadedConfig loaded = with_public_errors([&] {
+    std::error_code absent;
+    return file && fs::is_directory(*file, absent) ? load_run(*file, flags) : load_config(file, flags);
+  });
   for (const std::string& note : loaded.notes) log_note(note);
   return std::move(loaded.config);
+}
+
+void note_trained_result(const Config& config) {
+  std::error_code missing;
+  const bool is_start = config.lora_model_dir ? !is_flag(config, "lora_model_dir") && started_from_named_adapter(config)
+                                              : !is_flag(config, "base_model");
+  if (is_start && fs::is_regular_file(config.file, missing) && holds_run(config.output_dir) &&
+      holds_weights(config.output_dir) &&
+      !fs::equivalent(config.output_dir, config.lora_model_dir.value_or(config.base_model), missing)) {
+    log_note(fmt::format("this is the model before training. For the trained one, give {} in place of {}",
+                         config.output_dir, config.file));
+  }
 }
 
 }  // namespace
@@ -36,6 +52,7 @@ Settings Settings::for_model(const std::string& model, const std::vector<std::st
   const bool is_folder = fs::is_directory(path, missing);
   if (!is_folder && (fs::exists(path, missing) || path.extension() == ".yaml" || path.extension() == ".yml"))
     return load(path, flags);
+  if (is_folder) with_public_errors([&] { require_one_result(path); });
   std::vector<std::string> all = {"--base-model=" + model};
   if (holds_adapter(path)) {
     const AdapterConfig adapter = with_public_errors([&] { return read_adapter_config(path); });
@@ -52,22 +69,21 @@ std::string Settings::json() const { return config_to_json(*config_); }
 
 Config for_inference(const Settings& settings) {
   Config config = settings.internals();
+  note_trained_result(config);
   if (config.lora_model_dir) return config;
-  std::error_code missing;
-  if (fs::is_regular_file(config.file, missing) && holds_weights(config.output_dir) &&
-      !fs::equivalent(config.output_dir, config.base_model, missing)) {
-    log_note(fmt::format("this is the model before training. For the trained one, add {} {}",
-                         config.adapter == AdapterKind::lora ? "--lora-model-dir"
-                         : config.reinit_weights             ? "--no-reinit-weights --base-model"
-                                                             : "--base-model",
-                         config.output_dir));
-  }
   if (config.adapter != AdapterKind::none && !config.partition_rules.empty()) {
     log_note("`partition_rules` is left out, since it is for the model with its adapter");
     config.partition_rules.clear();
   }
   config.adapter = AdapterKind::none;
   return config;
+}
+
+std::string describe_weights(const Config& config) {
+  const bool has_revision = config.revision_of_model != Config().revision_of_model;
+  const std::string base = config.base_model + (has_revision ? " at revision " + config.revision_of_model : "");
+  if (config.lora_model_dir) return fmt::format("the adapter {} on the base model {}", *config.lora_model_dir, base);
+  return fmt::format("the model {}{}", base, config.reinit_weights ? " with new weights" : "");
 }
 
 }  // namespace drover::api

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "api/process.h"
+#include "api/run_argument.h"
 #include "api/settings.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -11,6 +12,7 @@
 #include "run/identity.h"
 #include "run/job_setup.h"
 #include "train/evaluation.h"
+#include "train/output_dir.h"
 #include "train/plan_report.h"
 #include "train/training.h"
 
@@ -68,9 +70,46 @@ void choose_data(Config& config) {
   config.streaming = false;
 }
 
+// A result is whole, however its run was laid out.
+void leave_out_runs_layout(Config& c) {
+  for (const auto& [key, size] : {std::pair{"dp_replicate_size", &c.dp_replicate_size},
+                                  {"dp_shard_size", &c.dp_shard_size},
+                                  {"tensor_parallel_size", &c.tensor_parallel_size},
+                                  {"context_parallel_size", &c.context_parallel_size},
+                                  {"pipeline_parallel_size", &c.pipeline_parallel_size},
+                                  {"expert_parallel_size", &c.expert_parallel_size}}) {
+    if (!is_flag(c, key)) size->reset();
+  }
+}
+
+// A result is compared with its run's start, and another adapter with its base.
+std::optional<Config> choose_reference(const Config& config) {
+  if (!has_reference(config)) return std::nullopt;
+  if (!starts_from_result(config) && !config.lora_model_dir) {
+    log_note("without `lora_model_dir` the model is its own reference");
+    return std::nullopt;
+  }
+  const Config reference = starts_from_result(config) ? at_start_of_run(config) : without_adapter(config);
+  log_info("The reference is " + describe_weights(reference));
+  return reference;
+}
+
+void announce_start_from_result(const Config& config) {
+  if (std::error_code absent; fs::equivalent(config.output_dir, config.file, absent)) {
+    throw InputError({config.file}, "a run's folder means its result, and training that further needs another folder",
+                     fmt::format("Add --output-dir FOLDER. To go on with the run itself, add "
+                                 "--auto-resume-from-checkpoints; to repeat it, give {} with --overwrite",
+                                 (fs::path(config.file) / settings_file_name).string()));
+  }
+  log_info("Starting from " + describe_weights(config));
+}
+
 drover::Evaluation evaluate_on(const Job& job, Config config) {
   choose_data(config);
+  if (starts_from_result(config) && job.world().size() == 1) leave_out_runs_layout(config);
   settle_config(job, config);
+  log_info("Evaluating " + describe_weights(config));
+  const std::optional<Config> reference = choose_reference(config);
   PreparedRun run(config, job, Purpose::evaluation);
   const std::vector<EvaluationSet>& sets = run.data.evaluation;
   if (job.world().size() > 1) {
@@ -82,7 +121,8 @@ drover::Evaluation evaluate_on(const Job& job, Config config) {
   log_plan(plan);
   drover::Evaluation evaluation;
   explain_gpu_exhaustion(plan, [&] {
-    const std::unique_ptr<Method> method = make_method({.run = run, .job = job, .fit = plan.fit});
+    const std::unique_ptr<Method> method =
+        make_method({.run = run, .job = job, .fit = plan.fit, .reference = reference ? &*reference : nullptr});
     method->load();
     const std::optional<drover::Evaluation> whole = drover::evaluate(*method, sets);
     if (!whole)
@@ -103,6 +143,7 @@ Result train(const Settings& settings, const TrainOptions& options) {
   if (!is_within_run_program()) handlers.emplace();
   return with_public_errors([&] {
     const Config& config = settings.internals();
+    if (starts_from_result(config)) announce_start_from_result(config);
     Result result{drover::train(config, process_job(), options.overwrite, events_for(options.callbacks)),
                   config.output_dir};
     if (options.callbacks.end) options.callbacks.end(result);

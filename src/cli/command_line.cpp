@@ -9,7 +9,7 @@
 #include <iostream>
 #include <ranges>
 
-#include "base/words.h"
+#include "cli/advice.h"
 #include "config/load.h"
 
 namespace drover::cli {
@@ -25,6 +25,11 @@ void add_nproc(CLI::App& app, Arguments& arguments) {
   constexpr int64_t most = 4096;
   app.add_option("--nproc", arguments.nproc, "Start this many ranks on this machine")
       ->check(CLI::Range(int64_t{1}, most));
+}
+
+void add_train_flags(CLI::App& app, Arguments& arguments) {
+  add_overwrite(app, arguments);
+  app.add_flag("--json", arguments.json, "At the end, print one JSON object with the last metrics");
 }
 
 void add_config_flags(CLI::App& app, Arguments& arguments) {
@@ -100,7 +105,7 @@ constexpr std::string_view generate_examples =
     "outputs/first --chat\nrun.yaml --prompt 'Once upon a time' --temperature 0.7";
 
 constexpr auto verbs = std::to_array<Verb>({
-    {"train", "CONFIG", "Train a model or an adapter", add_overwrite, run_train,
+    {"train", "CONFIG", "Train a model or an adapter", add_train_flags, run_train,
      "run.yaml\nrun.yaml --nproc 4 --learning-rate 1e-4\nrun.yaml --auto-resume-from-checkpoints"},
     {"config", "CONFIG", "Check a config and print its resolved settings", add_config_flags, run_config,
      "run.yaml\nrun.yaml --json"},
@@ -108,13 +113,12 @@ constexpr auto verbs = std::to_array<Verb>({
      "run.yaml\nrun.yaml --device cuda --nproc 8 --memory-limit 80GiB"},
     {"preprocess", "CONFIG", "Tokenize and cache the data, and report on it", add_preprocess_flags, run_preprocess,
      "run.yaml --debug\nrun.yaml --dump samples.jsonl"},
-    {"evaluate", "CONFIG", "Print the loss on the evaluation data", add_json, run_evaluate,
-     "run.yaml\nrun.yaml --lora-model-dir outputs/first"},
+    {"evaluate", "CONFIG", "Print the loss on the evaluation data", add_json, run_evaluate, "run.yaml\noutputs/first"},
     {"generate", "MODEL_OR_CONFIG", "Continue a prompt, or chat", add_generate_flags, run_generate, generate_examples},
     {"inference", "MODEL_OR_CONFIG", "The same as generate", add_generate_flags, run_generate, generate_examples},
     {"merge-lora", "CONFIG", "Write the model with its adapter merged in to output_dir/merged", add_overwrite,
-     run_merge_lora, "run.yaml"},
-    {"export", "CHECKPOINT", "Turn a checkpoint into a Hugging Face folder", add_export_flags, run_export,
+     run_merge_lora, "run.yaml\noutputs/first"},
+    {"export", "SOURCE", "Turn a run or a checkpoint into a Hugging Face folder", add_export_flags, run_export,
      "outputs/first/checkpoint-100 exported\noutputs/first --push owner/name", false},
     {"report", "", "Write one HTML page of one or several runs", add_report_flags, run_report,
      "outputs/first\noutputs/first outputs/second --output both.html", false},
@@ -136,12 +140,14 @@ void print_help(const Verb& verb, const CLI::App& app) {
   for (const auto line : std::views::split(verb.examples, '\n'))
     std::cout << fmt::format("  drover {} {}\n", verb.name, std::string_view(line.begin(), line.end()));
   if (!verb.takes_keys) return;
-  std::cout << "\nAny key can follow as a flag, such as --learning-rate 1e-4.\n"
+  std::cout << "\nA run's output_dir in place of the config means that run's result.\n"
+               "Any key can follow as a flag, such as --learning-rate 1e-4.\n"
             << (verb.run == run_config ? "\n" + config_help() : "`drover config --help` lists the keys.\n");
 }
 
 void check(const Arguments& arguments, const Verb& verb, const std::vector<std::string>& words) {
   const std::string usage = fmt::format("Write `drover {} {} [--key value]...`", verb.name, verb.target);
+  refuse_mistaken_flags(verb, arguments.keys);
   if (arguments.target.empty() && !verb.target.empty() && !arguments.reference)
     throw InputError({}, fmt::format("{} is missing", verb.target), usage);
   if (!arguments.keys.empty() &&
@@ -182,10 +188,7 @@ std::string overview() {
 
 const Verb& find_verb(const std::string& name) {
   if (const auto* found = std::ranges::find(verbs, name, &Verb::name); found != verbs.end()) return *found;
-  std::vector<std::string> names;
-  std::ranges::transform(verbs, std::back_inserter(names), [](const Verb& verb) { return std::string(verb.name); });
-  throw InputError({}, fmt::format("`{}` is not a verb", name.substr(0, name.find('='))),
-                   fmt::format("Did you mean `{}`? `drover --help` lists them all", nearest_name(name, names)));
+  throw unknown_verb(name);
 }
 
 std::optional<Arguments> parse(const Verb& verb, const std::vector<std::string>& words) {

@@ -5,6 +5,7 @@
 
 #include "cli/verbs.h"
 #include "config/load.h"
+#include "run/axolotl_differences.h"
 
 namespace drover::cli {
 
@@ -14,6 +15,7 @@ void run_config(const Arguments& arguments) {
     return;
   }
   const api::Settings settings = api::Settings::load(arguments.target, arguments.keys);
+  note_differences_from_axolotl(settings.internals());
   std::cout << (arguments.json ? settings.json() : settings.yaml());
 }
 

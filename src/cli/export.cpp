@@ -3,8 +3,11 @@
 
 #include <fmt/format.h>
 
+#include "api/run_argument.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "checkpoint/checkpoint_folders.h"
+#include "checkpoint/staging.h"
 #include "cli/verbs.h"
 #include "config/load.h"
 #include "train/output_dir.h"
@@ -16,10 +19,39 @@ namespace {
 
 // That of a run, or the merged model inside it.
 void push_existing(hub::Upload& upload, const fs::path& folder, bool is_private) {
+  api::require_one_result(folder);
+  log_info(fmt::format("Uploading the {} {}", holds_adapter(folder) ? "adapter" : "model", folder.string()));
   const fs::path run = fs::exists(folder / settings_file_name) ? folder : folder / "..";
   const bool has_settings = fs::exists(run / settings_file_name);
   publish_export(upload, folder, has_settings ? config_to_json(load_config(run / settings_file_name, {}).config) : "{}",
                  has_settings ? run : folder, is_private);
+}
+
+// A run's result has the files of a checkpoint's export, and is already of the type to export.
+Checkpoint open_result(const fs::path& run) {
+  api::require_one_result(run);
+  Checkpoint result{run};
+  for (auto entry = fs::recursive_directory_iterator(run); entry != fs::end(entry); ++entry) {
+    const fs::path name = entry->path().lexically_relative(run);
+    if (!is_export_file(*name.begin())) {
+      entry.disable_recursion_pending();
+    } else if (entry->is_regular_file()) {
+      result.files.push_back(name);
+    }
+  }
+  result.manifest.settings = config_to_json(load_config(run / settings_file_name, {}).config);
+  for (const auto& [name, tensor] : result.open_weights())
+    result.manifest.export_type = tensor.type.value_or(FloatType::float32);
+  return result;
+}
+
+void say_source(const Checkpoint& source) {
+  if (source.holds_adapter()) {
+    return log_info(fmt::format("Exporting the adapter {}, whose base model is {}", source.folder.string(),
+                                read_adapter_config(source.folder).base_model));
+  }
+  log_info(fmt::format("Exporting the model {}, which was trained from {}", source.folder.string(),
+                       Json::parse(source.manifest.settings).value("base_model", "")));
 }
 
 }  // namespace
@@ -36,18 +68,22 @@ void run_export(const Arguments& arguments) {
   }
   check_writable(folder, {});
   const OutputLock lock(folder, {});
-  const Checkpoint checkpoint = open_named_checkpoint(arguments.target, {});
+  const bool is_run = api::holds_run(arguments.target);
+  const Checkpoint checkpoint = is_run ? open_result(arguments.target) : open_named_checkpoint(arguments.target, {});
+  if (std::error_code absent; is_run && fs::equivalent(arguments.target, folder, absent))
+    throw InputError({}, fmt::format("the output folder {} is the run's own", folder.string()), "Choose another");
   if (std::error_code absent;
       checkpoint.holds_adapter() && fs::equivalent(read_adapter_config(checkpoint.folder).base_model, folder, absent)) {
     throw InputError({}, fmt::format("the output folder {} is the base model's own", folder.string()),
                      "Choose another");
   }
   if (!arguments.overwrite) check_holds_no_run(folder, {});
+  say_source(checkpoint);
   const Manifest& manifest = checkpoint.manifest;
   export_checkpoint(checkpoint, float_type_named(arguments.save_dtype.value_or("")).value_or(manifest.export_type),
                     folder);
-  log_info(fmt::format("Saved the {} of step {} to {}", checkpoint.holds_adapter() ? "adapter" : "model",
-                       manifest.state.step, folder.string()));
+  log_info(fmt::format("Saved the {}{} to {}", checkpoint.holds_adapter() ? "adapter" : "model",
+                       is_run ? "" : fmt::format(" of step {}", manifest.state.step), folder.string()));
   if (upload) publish_export(*upload, folder, manifest.settings, checkpoint.folder, !arguments.is_public);
 }
 

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "api/process.h"
+#include "api/run_argument.h"
 #include "cli/command_line.h"
 #include "comm/launch_environment.h"
 #include "comm/launcher.h"
@@ -21,6 +22,7 @@ double configured_timeout(const Verb& verb, const std::vector<std::string>& word
     if (asks_for_help) return *Config().ddp_timeout;
     const Arguments arguments = parse(verb, words).value();
     if (arguments.target.empty()) return *Config().ddp_timeout;
+    if (api::holds_run(arguments.target)) return *api::load_run(arguments.target, arguments.keys).config.ddp_timeout;
     return *load_config(arguments.target, arguments.keys).config.ddp_timeout;
   } catch (const InputError&) {
     return *Config().ddp_timeout;

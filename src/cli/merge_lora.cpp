@@ -2,12 +2,12 @@
 #include <drover/drover.h>
 #include <fmt/format.h>
 
+#include "api/run_argument.h"
 #include "base/log.h"
 #include "checkpoint/export.h"
 #include "checkpoint/initial_weights.h"
 #include "checkpoint/staging.h"
 #include "cli/verbs.h"
-#include "config/load.h"
 #include "ops/backend.h"
 #include "train/output_dir.h"
 #include "train/output_lock.h"
@@ -15,20 +15,18 @@
 namespace drover::cli {
 namespace {
 
-// Whether the run in `output_dir` started from the config's `lora_model_dir`, by the settings that it recorded.
-bool started_from_named_adapter(const Config& config) {
-  std::error_code absent;
-  const fs::path settings = fs::path(config.output_dir) / settings_file_name;
-  if (!fs::exists(settings, absent)) return false;
-  const std::optional<std::string> start = load_config(settings, {}).config.lora_model_dir;
-  return start && (start == config.lora_model_dir || fs::equivalent(*start, *config.lora_model_dir, absent));
-}
-
 // The one that the config trained. Its `lora_model_dir` is meant only where that was not the run's start.
 std::string adapter_to_merge(const Config& config) {
-  const bool is_flag = config.place_of("lora_model_dir").file.starts_with("--");
-  if (config.lora_model_dir && (is_flag || !started_from_named_adapter(config))) return *config.lora_model_dir;
-  if (holds_adapter(config.output_dir)) return config.output_dir;
+  if (config.lora_model_dir && (api::is_flag(config, "lora_model_dir") || !api::started_from_named_adapter(config)))
+    return *config.lora_model_dir;
+  if (holds_adapter(config.output_dir)) {
+    api::require_one_result(config.output_dir);
+    return config.output_dir;
+  }
+  if (holds_weights(config.output_dir) && config.adapter == AdapterKind::none) {
+    throw InputError(config.place_of("output_dir"), fmt::format("{} holds no adapter to merge", config.output_dir),
+                     "Use it as it is: it is a whole model");
+  }
   throw InputError(
       config.place_of("output_dir"), fmt::format("{} holds no adapter to merge", config.output_dir),
       config.lora_model_dir

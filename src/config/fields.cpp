@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "base/dates.h"
-#include "base/words.h"
+#include "base/suggestions.h"
 #include "config/amounts.h"
 #include "config/yaml_reader.h"
 
@@ -127,6 +127,11 @@ void put_text(TextMap& variable, const std::string& name, const Value& value) {
 Value with_json_types(const Value& written, Findings& findings) {
   Value value = expanded(written, findings);
   for (Value& item : value.items) item = with_json_types(item, findings);
+  if (value.kind == Value::Kind::quoted && lower_case(value.text) == "false") {
+    findings.note(value.place, fmt::format("{} in quotes is text, which a template takes for true. For false, remove "
+                                           "the quotes",
+                                           shown(value.text)));
+  }
   if (value.is_collection() || value.kind == Value::Kind::null || value.kind == Value::Kind::quoted) return value;
   value.kind = Value::Kind::plain;
   if (const auto truth = parse_truth(value.text)) {
@@ -152,18 +157,16 @@ size_t read_choice(const Value& value, const std::vector<std::string_view>& opti
     }
   }
   if (value.is_collection() || value.kind == Value::Kind::bare_flag) throw wrong_value(value, "Write " + type);
-  const std::string nearest = nearest_name(word.substr(0, 64), known);
-  const bool is_slip = edit_distance(word.substr(0, 64), nearest) <= nearest.size() / 4;
+  const std::optional<std::string> meant = slip_of(word, known);
   const bool is_lacking = std::ranges::any_of(split(lacking.words), [&](std::string_view pattern) {
-    return pattern.ends_with('*') ? !is_slip && word.starts_with(pattern.substr(0, pattern.size() - 1))
-                                  : word == pattern;
+    return pattern.ends_with('*') ? !meant && word.starts_with(pattern.substr(0, pattern.size() - 1)) : word == pattern;
   });
   if (is_lacking) {
     throw InputError(value.place,
                      fmt::format("{} is not supported by this version", shown(value.key + ": " + value.text)),
                      lacking.remedy);
   }
-  throw wrong_value(value, is_slip ? fmt::format("Did you mean `{}`?", nearest) : "Write " + type);
+  throw wrong_value(value, meant ? fmt::format("Did you mean `{}`?", *meant) : "Write " + type);
 }
 
 }  // namespace

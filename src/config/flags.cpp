@@ -74,6 +74,14 @@ void apply_flag(const Place& flag, const std::optional<std::string>& word, const
 
 }  // namespace
 
+bool flags_set(const std::vector<std::string>& words, std::string_view key) {
+  return std::ranges::any_of(words, [&](const std::string& word) {
+    std::string name = word.substr(0, word.find_first_of("=."));
+    std::ranges::replace(name, '-', '_');
+    return is_flag(word) && name.substr(2) == key;
+  });
+}
+
 void apply_flags(const std::vector<std::string>& words, const Table& table, Value& root, Findings& findings) {
   Place flag{"the command line"};
   for (size_t i = 0; i < words.size(); ++i) {

@@ -159,8 +159,10 @@ Table optimizer_keys(Draft& c) {
       {"muon_learning_rate", number(c.muon_learning_rate, not_negative),
        "Muon's peak rate, which follows the same schedule. Unset: `learning_rate`.", with_muon},
       {"muon_momentum", number(c.muon_momentum, zero_to_below_one), "Nesterov's.", with_muon},
-      {"muon_scale", choice(c.muon_scale, {"spectral", "unit_rms"}),
-       "An update is multiplied by sqrt(max(1, rows / columns)), or brought to a root mean square of 1.", with_muon},
+      {"muon_scale", choice(c.muon_scale, {"spectral", "unit_rms", "match_adamw"}),
+       "`spectral` multiplies an update by sqrt(max(1, rows / columns)), and `match_adamw`, as Axolotl does, by 0.2 x "
+       "sqrt(max(rows, columns)). `unit_rms` brings it to a root mean square of 1.",
+       with_muon},
       {"max_grad_norm", number(c.max_grad_norm, not_negative), "The gradient is clipped to this norm. 0 is off."},
   };
 }
@@ -205,6 +207,14 @@ Table bitsandbytes_keys() {
   };
 }
 
+// It has one value, so `is_set` tells all.
+Field untying(const Draft& c) {
+  Field field =
+      one_of({"false"}, {"*", "Remove it, and name both matrices in `lora_modules_to_save`: they then stay tied"});
+  field.write = [&c] { return c.is_set("peft_ensure_weight_tying") ? Value{Value::Kind::plain, "false"} : Value{}; };
+  return field;
+}
+
 Table adapter_keys(Draft& c) {
   const Condition with_lora{"`adapter: lora`", [&] { return c.adapter != AdapterKind::none || c.lora_model_dir; },
                             true};
@@ -226,6 +236,10 @@ Table adapter_keys(Draft& c) {
        with_lora},
       {"lora_target_linear", truth(c.lora_target_linear), "Adapt every linear layer but the head.", with_lora},
       {"lora_modules_to_save", text_list(c.lora_modules_to_save), "Layers trained in full and saved with the adapter.",
+       with_lora},
+      {"peft_ensure_weight_tying", untying(c),
+       "Unties an embedding and a head that are both in `lora_modules_to_save`, as Axolotl does. Unset: they stay "
+       "tied.",
        with_lora},
       {"lora_model_dir", text(c.lora_model_dir),
        "An adapter to start from. It implies `adapter: lora`, and supplies the `lora_` keys that are unset."},

@@ -38,6 +38,11 @@ LoadedConfig load_config(const std::optional<fs::path>& file, const std::vector<
   // The objective decides which keys under `trl` apply.
   std::ranges::stable_partition(root.items, [](const config::Value& member) { return member.key != "trl"; });
   for (const auto& [name, value] : config::read_mapping(table, root, findings)) draft.places[name] = value.place;
+  for (const config::Value& member : root.items) {
+    const config::Key* key = config::find_key(table, member.key);
+    if (key != nullptr && key->stance == config::Key::Stance::noted && !member.is_empty())
+      draft.places[member.key] = member.place;
+  }
   config::resolve(draft, findings);
   if (!findings.errors.empty()) throw InputError(findings.errors);
   return {static_cast<const Config&>(draft), std::move(findings.notes)};

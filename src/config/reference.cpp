@@ -18,8 +18,9 @@ generated from the key table in `src/config`.
   with no fixed keys, such as `chat_template_kwargs`, quotes keep text from becoming a number or a truth value.
 - An empty value or `null` leaves a key unset. One text counts as a list of one. Relative paths start at the working
   folder. Anchors and `<<` merge keys work.
-- A key is applied, [noted](#noted-keys) in one line, or [refused](#refused-keys) by name. An unknown key is an error
-  with a suggestion, unless it asks for nothing. All problems are listed at once, each with its line.
+- A key is applied, [noted](#noted-keys) in one line, or [refused](#refused-keys) by name. An unknown key is an error,
+  unless it asks for nothing. The message gives the key that was meant, for a slip, a key in the wrong place, or a name
+  from `transformers`, TRL or LlamaFactory. All problems are listed at once, each with its line.
 
 Any key can follow the file as a flag, which wins over it:
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "base/words.h"
+#include "config/unknown_keys.h"
 
 namespace drover::config {
 namespace {
@@ -15,26 +15,6 @@ bool matches(std::string_view pattern, std::string_view name) {
   if (star == std::string_view::npos) return pattern == name;
   return name.size() >= pattern.size() && name.starts_with(pattern.substr(0, star)) &&
          name.ends_with(pattern.substr(star + 1));
-}
-
-void report_unknown(const Table& table, const Value& member, Findings& findings) {
-  std::vector<std::string> names;
-  for (const Key& key : table) std::ranges::move(split(key.names), std::back_inserter(names));
-  std::erase_if(names, [](const std::string& name) { return name.find('*') != std::string::npos; });
-  const std::string spelling = lower_case(member.key.substr(0, 64));
-  const std::string nearest = nearest_name(spelling, names);
-  const size_t distance = edit_distance(spelling, nearest);
-  // A slip in the name of a key that is on by default must not pass for a feature that is switched off.
-  const bool is_slip = distance <= 2 && find_key(table, nearest)->stance == Key::Stance::applied;
-  const bool is_off = member.is_empty() || (parse_truth(member.text) == false && !is_slip);
-  if (is_off && !member.is_from_flag()) {
-    findings.note(member.place, fmt::format("{} is not a known key, and asks for nothing", shown(member.key)));
-  } else {
-    findings.refuse(member.place, fmt::format("{} is not a known key", shown(member.key)),
-                    distance <= spelling.size() / 2
-                        ? fmt::format("Did you mean `{}`?", nearest)
-                        : fmt::format("Remove it or check its indentation; the nearest key is `{}`", nearest));
-  }
 }
 
 // Of two spellings of one key, a flag wins over the file; otherwise they must agree.

@@ -1,4 +1,6 @@
 // The keys that are known and not applied: noted if they cannot change the result, and otherwise refused.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
@@ -20,6 +22,22 @@ void refuse_other_plugins(const Value& plugins, Findings& findings) {
   }
 }
 
+Key tokenizer_type() {
+  Key key = noted("tokenizer_type", "the tokenizer's own files choose its class");
+  key.field.read = [reason = key.meaning](const Value& value, Findings& findings) {
+    std::string remark = fmt::format("`tokenizer_type` has no effect: {}", reason);
+    if (value.text != "AutoTokenizer" && parse_truth(value.text) != false) {
+      remark += fmt::format(
+          ". In Axolotl this key does, which can change the ids. For Axolotl's result, load the tokenizer with {} in "
+          "Python, save it with `save_pretrained`, and name that folder in `tokenizer_config`",
+          shown(value.text));
+    }
+    findings.note(value.place, remark);
+  };
+  key.field.write = [] { return Value{}; };  // It never differs from its default, so no second note follows.
+  return key;
+}
+
 Table noted_keys() {
   return {
       noted("liger_* lora_*_kernel unsloth_* cut_cross_entropy chunked_cross_entropy chunked_cross_entropy_num_chunks "
@@ -36,10 +54,12 @@ Table noted_keys() {
       noted("vllm", "Drover generates with the model that it trains"),
       noted("quantize_moe_experts", "`load_in_4bit` and `load_in_8bit` quantise the experts too"),
       noted("pad_to_sequence_len", "rows are never padded"),
-      noted("model_type type_of_model tokenizer_type tokenizer_use_fast is_*_derived_model lora_fan_in_fan_out "
+      noted("model_type type_of_model tokenizer_use_fast is_*_derived_model lora_fan_in_fan_out "
             "cls_model_config base_model_ignore_patterns lisa_layers_attribute",
             "the model's own files decide"),
-      noted("tokenizer_use_mistral_common", "`tokenizer.json` and the chat template are used"),
+      tokenizer_type(),
+      noted("tokenizer_use_mistral_common",
+            "`tokenizer.json` and the chat template are used, whose ids can differ from those of Mistral's library"),
       noted("trust_remote_code", "no code from a model is ever run"),
       noted("fsdp_version fsdp_final_state_dict_type ddp local_rank heads_k_stride ring_attn_func "
             "ddp_find_unused_parameters ddp_bucket_cap_mb ddp_broadcast_buffers accelerator_config "

@@ -7,7 +7,7 @@
 #include <ranges>
 
 #include "base/json.h"
-#include "base/words.h"
+#include "base/suggestions.h"
 #include "families/family.h"
 
 namespace drover {
@@ -90,7 +90,7 @@ ModelConfig read_model_config(const fs::path& folder, const std::string& overrid
   for (const auto& [key, value] : changes.items()) {
     if (file.json().contains(key) || std::ranges::count(known, key) > 0) continue;
     throw settings.error(key, fmt::format("is not a setting of {} models", description.family),
-                         fmt::format("Did you mean `{}`?", nearest_name(key, known)));
+                         suggest_among(key, known));
   }
   return {std::move(settings), std::move(description)};
 }

@@ -16,6 +16,7 @@ struct MethodInputs {
   const Fit& fit;
   const TrainingRows* rows = nullptr;  // Null for a run that only evaluates.
   const Checkpoint* resumed = nullptr;
+  const Config* reference = nullptr;  // Of a run that only evaluates preferences. Null: the model is its own.
 };
 
 struct Measured {
@@ -65,6 +66,9 @@ class Method {
  private:
   StepMetrics metrics_of(const RankBatches& own, const Learner::Gradient& gradient, const Means& means) const;
 };
+
+// Whether the objective compares pairs or labelled replies with a reference model's scores.
+bool has_reference(const Config& config);
 
 // The one that the config asks for.
 std::unique_ptr<Method> make_method(const MethodInputs& inputs);

@@ -3,7 +3,6 @@
 
 #include <numeric>
 
-#include "base/log.h"
 #include "base/progress.h"
 #include "methods/method.h"
 #include "methods/mismatches.h"
@@ -12,10 +11,6 @@
 
 namespace drover {
 namespace {
-
-bool has_reference(const Config& config) {
-  return config.rl == RlKind::dpo || config.rl == RlKind::ipo || config.rl == RlKind::kto;
-}
 
 // What must be known of the data before the first step.
 struct Groundwork {
@@ -55,11 +50,8 @@ Groundwork lay_groundwork(const MethodInputs& inputs) {
   const ModelDescription& model = policy.description();
   const int64_t most_tokens = model.rotary ? config.sequence_len : std::min(config.sequence_len, model.max_positions);
 
-  // An evaluation has no step 0, and compares an adapter with its base.
-  const Config base_config = without_adapter(config);
   std::optional<Blueprint> base;
-  if (inputs.rows == nullptr && config.lora_model_dir) base.emplace(base_config);
-  if (inputs.rows == nullptr && !base) log_note("without `lora_model_dir` the model is its own reference");
+  if (inputs.reference != nullptr) base.emplace(*inputs.reference);
   std::optional<LoadedModel> reference;
   std::optional<Progress> progress;
   int64_t batches = 0, done = 0;
@@ -173,6 +165,10 @@ class PreferenceLearning final : public Method {
 };
 
 }  // namespace
+
+bool has_reference(const Config& config) {
+  return config.rl == RlKind::dpo || config.rl == RlKind::ipo || config.rl == RlKind::kto;
+}
 
 std::unique_ptr<Method> make_preference_learning(const MethodInputs& inputs) {
   return std::make_unique<PreferenceLearning>(inputs, lay_groundwork(inputs));

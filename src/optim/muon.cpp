@@ -35,6 +35,9 @@ void orthogonalise(const UpdateContext& context, const at::Tensor& matrix) {
   wide.copy_(newton_schulz(context.operations, std::move(start)).view(wide.sizes()));
   if (context.config.muon_scale == MuonScale::unit_rms) {
     matrix.div_(matrix.norm().div_(std::sqrt(matrix.numel())).clamp_min_(1e-30));
+  } else if (context.config.muon_scale == MuonScale::match_adamw) {
+    constexpr double rms_of_adamw = 0.2;
+    matrix.mul_(rms_of_adamw * std::sqrt(static_cast<double>(std::max(rows, columns))));
   } else if (rows > columns) {
     matrix.mul_(std::sqrt(static_cast<double>(rows) / static_cast<double>(columns)));
   }

@@ -8,6 +8,7 @@
 #include <regex>
 #include <set>
 
+#include "base/suggestions.h"
 #include "base/words.h"
 #include "plan/name_pattern.h"
 
@@ -20,13 +21,13 @@ std::regex compile(const std::string& pattern, const Place& place) {
 
 std::string last_part(const std::string& module) { return module.substr(module.rfind('.') + 1); }
 
-// The nearest of `names`, each cut to as many dotted parts as `wanted` has.
-std::string nearest_ending(const std::string& wanted, std::vector<std::string> names) {
+// Suggests among `names`, each cut to as many dotted parts as `wanted` has.
+std::string suggest_ending(const std::string& wanted, std::vector<std::string> names) {
   const auto dots = std::ranges::count(wanted, '.');
   for (std::string& name : names) {
     while (std::ranges::count(name, '.') > dots) name.erase(0, name.find('.') + 1);
   }
-  return nearest_name(wanted, names);
+  return suggest_among(wanted, names);
 }
 
 std::vector<std::string> names_of(const Parameter& row) {
@@ -61,7 +62,7 @@ void check_modules_to_save(const LoraSettings& settings, const ParameterTable& t
     if (std::ranges::any_of(modules, [&](const auto& module) { return module.ends_with(ending); })) continue;
     throw InputError(settings.modules_to_save_place,
                      fmt::format("`lora_modules_to_save`: `{}` matches no module", ending),
-                     fmt::format("Did you mean `{}`?", nearest_ending(ending, modules)));
+                     suggest_ending(ending, modules));
   }
 }
 
@@ -91,7 +92,7 @@ std::vector<ParameterId> match_target(const std::string& target, const Matches& 
         settings.targets.pattern
             ? fmt::format("A string is a regular expression for whole names such as `{}`; a list matches endings",
                           nearest_name(target, linears))
-            : fmt::format("Did you mean `{}`?", nearest_ending(target, linears)));
+            : suggest_ending(target, linears));
   }
   return found;
 }
@@ -147,7 +148,7 @@ std::set<ParameterId> match_unfrozen(const std::string& pattern, const Place& pl
   }
   if (found.empty()) {
     throw InputError(place, fmt::format("`unfrozen_parameters`: `{}` matches the start of no parameter", pattern),
-                     fmt::format("Did you mean `{}`?", nearest_name(pattern, names)));
+                     suggest_among(pattern, names));
   }
   return found;
 }
@@ -210,9 +211,9 @@ LoraSettings lora_settings_from(const Config& config, const ParameterTable& tabl
   settings.rank = config.lora_r.value_or(settings.rank);
   settings.alpha = config.lora_alpha.value_or(settings.alpha);
   settings.dropout = config.lora_dropout.value_or(settings.dropout);
-  settings.keep_tied = table.has_tied_head() && std::ranges::all_of(names_of(table[0]), [&](const auto& name) {
-                         return is_saved(name, settings.modules_to_save);
-                       });
+  settings.keep_tied = table.has_tied_head() && !config.is_set("peft_ensure_weight_tying") &&
+                       std::ranges::all_of(names_of(table[0]),
+                                           [&](const auto& name) { return is_saved(name, settings.modules_to_save); });
 
   save_scalar_head(table, settings);
 

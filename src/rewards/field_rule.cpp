@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/json.h"
-#include "base/words.h"
+#include "base/suggestions.h"
 #include "rewards/answers.h"
 #include "rewards/wording.h"
 
@@ -13,9 +13,9 @@ namespace {
 InputError missing_field(const RewardConfig& reward, const Json& fields, const Place& row) {
   std::vector<std::string> names;
   for (const auto& field : fields.items()) names.push_back(field.key());
-  return {row, fmt::format("the row has no field `{}`, which a reward{} names", reward.text, in_brackets(reward.place)),
-          names.empty() ? "Add the field, with null where the reward does not apply"
-                        : fmt::format("Did you mean `{}`?", nearest_name(reward.text, names))};
+  return {
+      row, fmt::format("the row has no field `{}`, which a reward{} names", reward.text, in_brackets(reward.place)),
+      names.empty() ? "Add the field, with null where the reward does not apply" : suggest_among(reward.text, names)};
 }
 
 }  // namespace

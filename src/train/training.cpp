@@ -12,6 +12,7 @@
 #include "config/load.h"
 #include "ops/qat_rounding.h"
 #include "report/memory.h"
+#include "run/axolotl_differences.h"
 #include "run/data_checks.h"
 #include "run/job_setup.h"
 #include "train/plan_report.h"
@@ -164,6 +165,7 @@ int64_t train(Config config, const Job& job, bool overwrite, const TrainingEvent
   if (date_is_open) config.chat_template_date = world.from_leader(format_date(local_time_now()));
   PreparedRun run(config, job, Purpose::training);
   const Blueprint& blueprint = *run.blueprint;
+  note_differences_from_axolotl(config, blueprint.description());
   if (date_is_open && !prints_the_date(blueprint)) config.chat_template_date.reset();
   TrainingRows rows(data_context(blueprint), run.data.train, resumed ? std::optional(resumed->folder) : std::nullopt);
   const RateSchedule rates(config, rows.steps());

@@ -53,6 +53,8 @@ def orthogonalised(matrix, scale):
     result = ((left * values) @ right).float()
     if scale == "unit_rms":
         return result / result.square().mean().sqrt()
+    if scale == "match_adamw":
+        return result * 0.2 * max(matrix.shape) ** 0.5
     return result * max(1, matrix.shape[0] / matrix.shape[1]) ** 0.5
 
 

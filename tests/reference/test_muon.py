@@ -81,6 +81,17 @@ def test_muon_orthogonalises_logical_matrices(job, family, lora):
     assert_same_training(job.training(**settings | from_adapter(adapter)), expected, TOLERANCE)
 
 
+@pytest.mark.parametrize("family", ["llama", "phi3"])
+def test_match_adamw_scales_each_logical_matrix_by_its_longer_side(job, family):
+    model = load_model(write_model(job.model, family))
+    settings = TEN_ADAMW_STEPS | {"optimizer": "muon", "muon_scale": "match_adamw"}
+    optimizer = Muon(
+        trainable(model), settings, lambda name: LOGICAL_ROWS[family].get(".".join(name.split(".")[-2:]), WHOLE)
+    )
+    expected = reference_training(model, own_optimizer=optimizer, **settings)
+    assert_same_training(job.training(**settings), expected, TOLERANCE)
+
+
 def test_muon_takes_each_expert_alone_and_leaves_the_router_to_adamw(job):
     """A first step moves a matrix by a nearly orthogonal one, and each weight that AdamW has by the rate."""
     write_model(job.model, "mixtral")

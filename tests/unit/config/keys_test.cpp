@@ -194,6 +194,7 @@ TEST(Keys, NotedKeysGetOneLine) {
            {"global_batch_size: 4\ngradient_accumulation_steps: 2", "has no effect with `global_batch_size`"},
            {"save_strategy: no\nsave_steps: 5", "`save_steps` has no effect with `save_strategy: no`"},
            {"loss_watchdog_patience: 5", "without `loss_watchdog_threshold`"},
+           {"chat_template_kwargs: {enable_thinking: 'False'}", ":2: `False` in quotes is text"},
            {"some_future_feature: false", "is not a known key, and asks for nothing"},
        }) {
     EXPECT_THAT(load(text).notes, ElementsAre(HasSubstr(message))) << text;
