@@ -20,7 +20,14 @@ namespace {
 // That of a run, or the merged model inside it.
 void push_existing(hub::Upload& upload, const fs::path& folder, bool is_private) {
   api::require_one_result(folder);
-  log_info(fmt::format("Uploading the {} {}", holds_adapter(folder) ? "adapter" : "model", folder.string()));
+  if (holds_adapter(folder)) {
+    // Also an adapter that Drover could not run may be sent.
+    const Json base = read_json_object(folder / "adapter_config.json").value("base_model_name_or_path", Json());
+    log_info(fmt::format("Uploading the adapter {}, whose base model is {}", folder.string(),
+                         base.is_string() ? base.get<std::string>() : "not recorded"));
+  } else {
+    log_info("Uploading the model " + folder.string());
+  }
   const fs::path run = fs::exists(folder / settings_file_name) ? folder : folder / "..";
   const bool has_settings = fs::exists(run / settings_file_name);
   publish_export(upload, folder, has_settings ? config_to_json(load_config(run / settings_file_name, {}).config) : "{}",

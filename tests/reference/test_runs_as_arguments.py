@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from alignment import THREE_STEPS, pairs, write_policy
+from alignment import REWARDS, THREE_STEPS, labelled, pairs, prompts, write_policy
 from parity import FRESH_LORA, SAMPLES, Run, assert_equal, assert_identical, assert_identical_runs, from_adapter
 from tiny_models import load_model, read_tensors, write_adapter, write_model
 
@@ -30,6 +30,22 @@ def test_evaluate_gives_the_runs_last_loss(job, drover, kind):
     used = f"the adapter {run.output} on the base model {job.model}" if "adapter" in kind else f"the model {run.output}"
     assert f"Evaluating {used}\n" in log
     assert f"Generating with {used}\n" in drover("generate", run.output, "--prompt", "a", "--max-new-tokens", 1).stderr
+
+
+@pytest.mark.parametrize(
+    ("records", "objective"),
+    [
+        (pairs, {"reward_model": True} | FRESH_LORA),
+        (labelled, {"rl": "kto", "tokens": ["<new>"]}),
+        (prompts, {"rl": "ppo", "trl": {"rewards": REWARDS, "max_completion_length": 4}}),
+    ],
+    ids=["reward model", "kto", "ppo"],
+)
+def test_evaluate_takes_a_run_of_any_objective(job, drover, records, objective):
+    write_policy(job.model)
+    data = job.dataset(records(6))
+    run = job.train(**THREE_STEPS | objective, datasets=data, test_datasets=data)
+    assert evaluate(drover, run.output)[0]["eval_loss"] == pytest.approx(run.column("eval_loss")[-1], rel=1e-4)
 
 
 @pytest.mark.parametrize("start", ["full", "new adapter", "adapter"])
@@ -86,11 +102,14 @@ def test_a_run_is_found_from_another_working_folder(job, drover, kind):
     assert evaluate(drover, "first", "--test-datasets.0.path", data[0]["path"])[0]["eval_tokens"] == 1
 
 
-def test_a_run_of_two_ranks_prints_one_object_and_is_evaluated_on_one(job, drover):
+def test_a_run_of_two_ranks_prints_one_object_and_is_evaluated_on_one_or_two(job, drover):
     write_model(job.model, "llama")
     settings = THREE_STEPS | {"test_datasets": job.dataset(SAMPLES[:2]), "tensor_parallel_size": 2, "threads": 1}
     outcome = json.loads(job.run("train", "--json", "--nproc", 2, **settings, output_dir="out").stdout)
-    assert evaluate(drover, "out")[0]["eval_loss"] == pytest.approx(outcome["eval_loss"], rel=1e-5)
+    for ranks in (1, 2):
+        assert evaluate(drover, "out", "--nproc", ranks)[0]["eval_loss"] == pytest.approx(
+            outcome["eval_loss"], rel=1e-5
+        )
 
 
 def test_train_prints_its_last_metrics_also_after_a_resume(job, drover):

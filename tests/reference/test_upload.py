@@ -152,6 +152,7 @@ def test_a_pushed_checkpoint_replaces_the_earlier_weights_and_keeps_other_files(
     assert set(server.commits[1]) == {*contents(job.folder / "exported"), "notes.txt"}
     assert "adapter_model.safetensors" in server.commits[1]
     assert b"library_name: peft" in server.commits[1]["README.md"]
+    assert f"whose base model is {job.model}" in drover("export", run.output, "--push", "model").stderr
 
 
 @pytest.mark.parametrize("step", ["/repos/create", "/whole", "/commit"])
@@ -160,7 +161,7 @@ def test_a_failed_upload_leaves_the_result_whole(job, server, step):
     run = job.train(hub_model_id="owner/model", code=1)
     assert "The upload failed" in run.stderr and "is whole" in run.stderr and not server.commits
     assert load_model(run.output) is not None
-    job.drover("export", run.output, "--push", "owner/model")
+    assert f"Uploading the model {run.output}" in job.drover("export", run.output, "--push", "owner/model").stderr
     assert server.private and server.commits[0]["model.safetensors"] == contents(run.output)["model.safetensors"]
 
 
