@@ -7,6 +7,8 @@ import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
+# NumPy loads the environment's libstdc++, which PyTorch needs, before PyArrow can load the system's.
+import numpy  # noqa: F401
 import psutil
 import pytest
 

@@ -132,15 +132,10 @@ bool template_mentions(const fs::path& folder, const std::string& token) {
   }
 }
 
-constexpr int64_t padding_multiple = 32;
-
-bool has_padded_embedding(const fs::path& adapter, const ModelDescription& model, int64_t tokens) {
-  if (std::error_code absent; !fs::exists(adapter / adapter_weights_file_name, absent)) return false;
-  const StoredTensors tensors = open_safetensors(adapter / adapter_weights_file_name);
-  const auto found = tensors.find(adapter_tensor_name(model.names.embedding + ".weight"));
-  return found != tensors.end() &&
-         found->second.shape ==
-             std::vector{divide_rounding_up(tokens, padding_multiple) * padding_multiple, model.width};
+// Of a resized embedding that the adapter holds, or 0.
+int64_t token_rows_of(const std::optional<fs::path>& adapter, const ModelDescription& model) {
+  if (std::error_code absent; !adapter || !fs::exists(*adapter / adapter_weights_file_name, absent)) return 0;
+  return token_rows_in(open_safetensors(*adapter / adapter_weights_file_name), model);
 }
 
 }  // namespace
@@ -172,15 +167,16 @@ ParameterTable Blueprint::build_table(Rows rows) {
   int64_t tokens_of_base = codec_ ? codec_->tokenizer.size() : 0;
   if (codec_ && tokenizer_folder_ != folder_)
     tokens_of_base = inherit_from_base(source_, description().family, codec_->tokenizer);
-  // An adapter does not record the setting, but holds an embedding that it has padded.
-  const bool pads = config_.resize_token_embeddings_to_32x ||
-                    (codec_ && adapter_folder_ &&
-                     has_padded_embedding(*adapter_folder_, model_.description, codec_->tokenizer.size()));
-  const int64_t multiple = pads ? padding_multiple : 1;
+  if (const int64_t held = token_rows_of(adapter_folder_, description()); held > 0 && held != stored_vocabulary_) {
+    model_.description.vocabulary = held;
+    log_note(fmt::format("the embedding has the adapter's {} rows, and not the base's {}", held, stored_vocabulary_));
+  }
+  const bool pads = config_.resize_token_embeddings_to_32x;
+  const int64_t multiple = pads ? 32 : 1;
   const int64_t needed = codec_ ? divide_rounding_up(codec_->tokenizer.size(), multiple) * multiple : 0;
-  if (needed > stored_vocabulary_ &&
+  if (needed > description().vocabulary &&
       (pads || rows == Rows::for_all_tokens || codec_->tokenizer.size() > tokens_of_base ||
-       needs_more_rows(config_, codec_->tokenizer, adapter_folder_, description()))) {
+       needs_more_rows(config_, codec_->tokenizer, description()))) {
     model_.description.vocabulary = needed;
     log_note(fmt::format("the embedding grows from {} to {} rows to hold the tokenizer's tokens", stored_vocabulary_,
                          model_.description.vocabulary));

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "checkpoint/adapter_config.h"
 #include "checkpoint/weight_sources.h"
 
 namespace drover {
@@ -31,8 +30,7 @@ int64_t token_rows_in(const StoredTensors& tensors, const ModelDescription& mode
   return rows;
 }
 
-bool needs_more_rows(const Config& config, const Tokenizer& tokenizer, const std::optional<fs::path>& adapter,
-                     const ModelDescription& model) {
+bool needs_more_rows(const Config& config, const Tokenizer& tokenizer, const ModelDescription& model) {
   // What a stream holds is known too late, and fresh weights have no shape to keep.
   if (config.streams() || config.reinit_weights) return true;
 
@@ -45,11 +43,7 @@ bool needs_more_rows(const Config& config, const Tokenizer& tokenizer, const std
   }
   // A classifier's config.json names its padding token, which transformers wants inside the embedding.
   const std::optional<TokenId> padding = tokenizer.named_id("pad_token");
-  if (config.scores_text() && (padding ? padding : tokenizer.named_id("eos_token")) >= model.vocabulary) return true;
-
-  std::error_code absent;
-  return adapter && fs::exists(*adapter / adapter_weights_file_name, absent) &&
-         token_rows_in(open_safetensors(*adapter / adapter_weights_file_name), model) > model.vocabulary;
+  return config.scores_text() && (padding ? padding : tokenizer.named_id("eos_token")) >= model.vocabulary;
 }
 
 }  // namespace drover

@@ -16,7 +16,6 @@ int64_t inherit_from_base(ModelSource& base, std::string_view model_type, Tokeni
 int64_t token_rows_in(const StoredTensors& tensors, const ModelDescription& model);
 
 // Whether, before any data is read, a run is known to need a token that `model` has no row for.
-bool needs_more_rows(const Config& config, const Tokenizer& tokenizer, const std::optional<fs::path>& adapter,
-                     const ModelDescription& model);
+bool needs_more_rows(const Config& config, const Tokenizer& tokenizer, const ModelDescription& model);
 
 }  // namespace drover

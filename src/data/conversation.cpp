@@ -6,7 +6,7 @@
 #include <array>
 #include <cstring>
 
-#include "base/words.h"
+#include "base/suggestions.h"
 #include "data/content_parts.h"
 #include "data/message_reader.h"
 #include "data/nested_json.h"
@@ -186,8 +186,10 @@ void check_roles_to_train(const DatasetConfig& dataset) {
   const std::vector<std::string> names = speaker_names(dataset);
   for (const std::string& name : dataset.roles_to_train) {
     if (std::ranges::count(names, name) > 0) continue;
+    const std::optional<std::string> meant = slip_of(name, names);
     throw InputError(dataset.place, fmt::format("`roles_to_train` has the unknown role {:?}", name),
-                     fmt::format("Write {:?} if that is meant, or add the role to `roles`", nearest_name(name, names)));
+                     meant ? fmt::format("Write {:?} if that is meant, or add the role to `roles`", *meant)
+                           : "Write system, user, assistant or tool, or add the role to `roles`");
   }
 }
 

@@ -71,11 +71,10 @@ void check_hub_id(const std::string& name, const Place& place) {
   }
   if (!hub::is_repository_id(name)) {
     const std::optional<fs::path> meant = near_path(name, /*only_folders=*/true);
-    throw InputError(
-        place, fmt::format("`{}` looks like a path, but there is no such folder", name),
-        meant ? fmt::format("Did you mean {:?}?", meant->string())
-              : "Check the path: it starts at the working folder, and `~` is not expanded. A Hub id looks like "
-                "`owner/name`");
+    throw InputError(place, fmt::format("`{}` looks like a path, but there is no such folder", name),
+                     meant ? fmt::format("Did you mean {:?}?", meant->string())
+                           : "Check the path: it starts at the working folder. A Hub id looks like "
+                             "`owner/name`");
   }
 }
 

@@ -155,6 +155,11 @@ bool adopt_settings(const Checkpoint& checkpoint, Config& config) {
   if (const Json trl = stored.value("trl", Json::object());
       !config.trl.rollout_batch_size && trl.contains("rollout_batch_size"))
     config.trl.rollout_batch_size = trl.at("rollout_batch_size");
+  constexpr const char* untying = "peft_ensure_weight_tying";
+  if (config.is_set(untying) && checkpoint.holds_adapter() && read_adapter_config(checkpoint.folder).lora.keep_tied) {
+    log_note(fmt::format("`{}` has no effect, since the checkpoint's embedding and head are one tensor", untying));
+    config.places.erase(untying);
+  }
   const int64_t rows = stored.at("global_batch_size");
   if (rows != config.global_batch_size) {
     if (config.is_set("global_batch_size")) {

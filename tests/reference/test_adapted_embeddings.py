@@ -126,3 +126,12 @@ def test_an_option_of_peft_that_is_not_known_is_named(job):
     assert "`flavour` is unknown" in job.train(**from_adapter(adapter)).stderr
     edit_json(adapter / "adapter_config.json", kasa_config={"beta": 1})
     assert "kasa_config" in job.refusal(**from_adapter(adapter))
+
+
+def test_a_checkpoint_whose_embedding_is_tied_resumes_tied(job):
+    write_model(job.model, "llama", tie_word_embeddings=True)
+    settings = TEN_ADAMW_STEPS | FRESH_LORA | {"lora_modules_to_save": ["embed_tokens", "lm_head"], "save_steps": 5}
+    run = job.train(**settings)
+    resumed = job.train(**settings, peft_ensure_weight_tying=False, resume_from_checkpoint=run.output / "checkpoint-5")
+    assert "are one tensor" in resumed.stderr
+    assert_identical_runs(resumed, run)
