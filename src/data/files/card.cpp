@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "base/suggestions.h"
+#include "base/words.h"
 #include "config/yaml_reader.h"
 #include "data/files/catalog.h"
 #include "data/files/text_input.h"
@@ -53,9 +53,10 @@ const Value& choose_subset(const Value& subsets, const Catalog& catalog, const D
     throw InputError(dataset.place, fmt::format("`{}` has several subsets, and no default", catalog.label),
                      fmt::format("Set `name` to one of {}", some_names(names)));
   }
-  const std::optional<std::string> meant = slip_of(*dataset.name, names);
+  const std::string nearest = nearest_name(*dataset.name, names);
+  const bool is_near = edit_distance(*dataset.name, nearest) <= 1 + nearest.size() / 8;
   throw InputError(dataset.place, fmt::format("`{}` has no subset named {:?}", catalog.label, *dataset.name),
-                   meant ? fmt::format("Did you mean {:?}? It has {}", *meant, some_names(names))
+                   is_near ? fmt::format("Did you mean {:?}? It has {}", nearest, some_names(names))
                          : fmt::format("It has {}", some_names(names)));
 }
 
