@@ -137,6 +137,12 @@ def data(drover, tmp_path, folders):
 
 
 @pytest.fixture
+def nulls_reach_the_template(monkeypatch):
+    """transformers drops a message's null fields before it renders. This leaves them in."""
+    monkeypatch.setattr("transformers.tokenization_utils_base._normalize_chat_messages", list)
+
+
+@pytest.fixture
 def hub(programs, tmp_path):
     from stand_in_hub import Hub
 

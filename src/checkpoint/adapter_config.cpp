@@ -20,19 +20,21 @@ void refuse_other_methods(Settings& settings) {
   if (settings.text("peft_type", "LORA") != "LORA") throw settings.error("peft_type", "is not LORA", remedy);
   if (settings.text("bias", "none") != "none") throw settings.error("bias", "is not `none`", remedy);
   static const std::vector<std::string> refused = config::split(
-      "rank_pattern alpha_pattern layer_replication lora_bias target_parameters trainable_token_indices "
+      "target_parameters rank_pattern alpha_pattern layer_replication lora_bias trainable_token_indices "
       "alora_invocation_tokens");
   static const std::vector<std::string> known = config::split(
       "peft_type peft_version task_type auto_mapping base_model_name_or_path revision inference_mode r lora_alpha "
       "lora_dropout target_modules exclude_modules layers_to_transform layers_pattern modules_to_save fan_in_fan_out "
       "bias use_rslora init_lora_weights ensure_weight_tying loftq_config eva_config runtime_config megatron_core "
       "qalora_group_size");
+  for (const std::string& key : refused) {
+    if (settings.asks_for_something(key)) throw settings.error(key, "is not supported", remedy);
+  }
   const Json all = settings.json();
   for (const auto& [key, value] : all.items()) {
     if (std::ranges::count(known, key) > 0 || !settings.asks_for_something(key)) continue;
     // PEFT names its variants of LoRA so.
-    if (std::ranges::count(refused, key) > 0 || key.starts_with("use_") || key.ends_with("_config"))
-      throw settings.error(key, "is not supported", remedy);
+    if (key.starts_with("use_") || key.ends_with("_config")) throw settings.error(key, "is not supported", remedy);
     log_warning(fmt::format("{}: `{}` is unknown, and has no effect", settings.place_of(key).str(), key));
   }
   // Some starts (PiSSA, OLoRA) also change the base's weights, which the adapter's file does not hold.

@@ -169,7 +169,7 @@ ParameterTable Blueprint::build_table(Rows rows) {
     tokens_of_base = inherit_from_base(source_, description().family, codec_->tokenizer);
   if (const int64_t held = token_rows_of(adapter_folder_, description()); held > 0 && held != stored_vocabulary_) {
     model_.description.vocabulary = held;
-    log_note(fmt::format("the embedding has the adapter's {} rows, and not the base's {}", held, stored_vocabulary_));
+    log_note(fmt::format("the embedding goes from {} to {} rows, as in the adapter", stored_vocabulary_, held));
   }
   const bool pads = config_.resize_token_embeddings_to_32x;
   const int64_t multiple = pads ? 32 : 1;

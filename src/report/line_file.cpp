@@ -31,7 +31,7 @@ bool holds_at(const fs::path& path, uint64_t offset, const std::string& lines) {
 }  // namespace
 
 int64_t line_bytes_in_checkpoint(int64_t checkpoint_bytes) {
-  return std::max<int64_t>(16 << 10, checkpoint_bytes / 50);
+  return std::clamp<int64_t>(checkpoint_bytes / 50, 16 << 10, 16 << 20);
 }
 
 LineFile::LineFile(fs::path path, const std::optional<fs::path>& earlier) : path_(std::move(path)) {

@@ -12,6 +12,9 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+# The renderer shows what it is given. What becomes of a null in a record is tested with the readers.
+pytestmark = pytest.mark.usefixtures("nulls_reach_the_template")
+
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 TEMPLATES = {
     "smollm": SMOLLM,

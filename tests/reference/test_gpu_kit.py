@@ -85,7 +85,8 @@ def test_speed_on_a_gpu_gives_its_mfu_memory_and_kernels(stage, tool):
     )
     flags = ["--sizes", "small", "--peers", "--only", "qwen3-moe-full", "llama3.1-8b-sharded"]
     results = stage("speed", *flags, program="drover_on_stand_in")
-    (speed,), (memory,), kernels = results["tables"].values()
+    tables = {title.split(",")[0]: rows for title, rows in results["tables"].items()}
+    (speed,), (memory,), kernels = tables["Speed"], tables["Memory"], tables["Time by kernel"]
     assert speed["MFU %"] is not None and memory["measured"] == 2000
     assert {"flash_attention", "grouped_mm", "drover_gpu"} <= {row["kernel"] for row in kernels}
     assert results["outcomes"]["llama3.1-8b-sharded, Drover"] == "skipped"

@@ -267,6 +267,7 @@ PRINTED_ARGUMENTS = template(
 
 @pytest.mark.parametrize("arguments", [json.dumps(PORT), PORT], ids=["text", "object"])
 @pytest.mark.parametrize("text", [NULL_CONTENT, TEXT_ARGUMENTS], ids=["null content", "text arguments"])
+@pytest.mark.usefixtures("nulls_reach_the_template")
 def test_a_template_gets_a_call_in_the_form_that_it_shows(data, text, arguments):
     dataset = data.file([{"messages": [ASK, say("assistant", None, tool_calls=[call(arguments)]), *WITH_CALL[2:]]}])
     expected = [ASK, say("assistant", None, tool_calls=[call(json.dumps(PORT))]), *WITH_CALL[2:]]

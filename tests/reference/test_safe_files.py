@@ -74,11 +74,16 @@ def test_checkpoints_do_not_grow_with_the_metrics_and_a_resume_has_them_all(job)
     assert "starts with the last lines" in moved.stderr and steps == list(range(steps[0], 401)) and steps[0] < 290
 
 
+def heed_ctrl_c():
+    """A shell's background job inherits an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start_tokenizing(data):
     """A `preprocess` that has begun to write its cache entry, and stands still."""
     data.run([data.file([{"text": "one"}])])
     data.file([{"text": "one two three " * 200}] * 6000)
-    process = data.drover.start("preprocess", "run.yaml", "--threads", 1)
+    process = data.drover.start("preprocess", "run.yaml", "--threads", 1, preexec_fn=heed_ctrl_c)
     while not list(data.folder.rglob("*.partial")):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.002)

@@ -23,7 +23,6 @@ from parity import (
     reference_training,
 )
 from peft import LoftQConfig
-from peft.utils import loftq_utils
 from tiny_models import (
     NOT_TRAINED,
     edit_json,
@@ -98,9 +97,7 @@ def test_eaft_weighs_each_token_by_its_entropy(job, layout, tokens):
 
 
 @pytest.fixture
-def loftq_base(job, monkeypatch):
-    """PEFT asks for a GPU to round on, unless it takes its own NF4, which needs whole blocks."""
-    monkeypatch.setattr(loftq_utils, "is_bnb_4bit_available", lambda: False)
+def loftq_base(job):
     return write_model(job.model, "qwen2", hidden_size=48, intermediate_size=76)
 
 

@@ -86,6 +86,9 @@ def write_model(folder, family, **changes):
 
 def with_adapter(model, **changes):
     options = {"r": 3, "lora_alpha": 5, "target_modules": "all-linear"}
+    if any(name.endswith(".experts") for name, _ in model.named_modules()):
+        # There PEFT would also adapt the router and the fused experts, as `target_parameters`.
+        options["target_modules"] = ["q_proj", "k_proj", "v_proj", "o_proj"]
     return get_peft_model(model, LoraConfig(**options | changes, fan_in_fan_out=model.config.model_type == "gpt2"))
 
 

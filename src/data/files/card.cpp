@@ -57,7 +57,7 @@ const Value& choose_subset(const Value& subsets, const Catalog& catalog, const D
   const bool is_near = edit_distance(*dataset.name, nearest) <= 1 + nearest.size() / 8;
   throw InputError(dataset.place, fmt::format("`{}` has no subset named {:?}", catalog.label, *dataset.name),
                    is_near ? fmt::format("Did you mean {:?}? It has {}", nearest, some_names(names))
-                         : fmt::format("It has {}", some_names(names)));
+                           : fmt::format("It has {}", some_names(names)));
 }
 
 }  // namespace
