@@ -89,7 +89,7 @@ std::optional<Config> choose_reference(const Config& config) {
     log_note("without `lora_model_dir` the model is its own reference");
     return std::nullopt;
   }
-  const Config reference = starts_from_result(config) ? at_start_of_run(config) : without_adapter(config);
+  Config reference = starts_from_result(config) ? at_start_of_run(config) : without_adapter(config);
   log_info("The reference is " + describe_weights(reference));
   return reference;
 }

@@ -44,8 +44,7 @@ void make_way(const fs::path& path) {
   while (fs::exists(fs::symlink_status(aside))) aside += ".kept";
   if (aside == path) return;
   move(path, aside);
-  log_warning(
-      fmt::format("{} is not Drover's and was in the export's way, so it is now {}", path.string(), aside.string()));
+  log_warning(fmt::format("{} is not Drover's and was in the way, so it is now {}", path.string(), aside.string()));
 }
 
 }  // namespace
@@ -104,6 +103,9 @@ void Staging::publish_as_folder() {
     if (entry.is_directory()) sync_folder(entry);
   }
   sync_folder(path_);
+  // Other trainers name their checkpoints so too.
+  const auto holds = [&](const char* file) { return fs::exists(parent_ / name_ / file); };
+  if (!holds("manifest.json") && !holds(metrics_file_name)) make_way(parent_ / name_);
   const fs::path replaced = hide(parent_ / name_);
   move(path_, parent_ / name_);
   sync_folder(parent_);

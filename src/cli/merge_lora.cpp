@@ -17,8 +17,16 @@ namespace {
 
 // The one that the config trained. Its `lora_model_dir` is meant only where that was not the run's start.
 std::string adapter_to_merge(const Config& config) {
-  if (config.lora_model_dir && (api::is_flag(config, "lora_model_dir") || !api::started_from_named_adapter(config)))
+  if (config.lora_model_dir && api::is_flag(config, "lora_model_dir")) return *config.lora_model_dir;
+  if (config.lora_model_dir && !api::started_from_named_adapter(config)) {
+    if (!config.training_datasets().empty() && !api::holds_run(config.output_dir)) {
+      log_warning(
+          fmt::format("{} holds no run, so this merges {}, which the config's training would start from. For a "
+                      "trained result, give its folder in place of the config.",
+                      config.output_dir, *config.lora_model_dir));
+    }
     return *config.lora_model_dir;
+  }
   if (holds_adapter(config.output_dir)) {
     api::require_one_result(config.output_dir);
     return config.output_dir;

@@ -107,7 +107,7 @@ class StoreWire final : public Wire {
   // between hosts. So each process draws a number that is new to the store. Rank 0's names the attempt, and is left for
   // each other rank under that rank's own.
   std::string agree_on_attempt() {
-    const std::string ticket = std::to_string(store_->add("drover/tickets", 1));
+    std::string ticket = std::to_string(store_->add("drover/tickets", 1));
     if (rank_ == 0) return ticket;
     store_->set(ticket_key(rank_), copy_of(ticket.data(), ticket.size()));
     return store_->get_to_str(welcome_key(ticket));

@@ -41,7 +41,7 @@ constexpr auto rows = std::to_array<OtherName>({
     same_as("datasets.0.field", "dataset_text_field"),
     same_as("datasets.0.max_samples", "max_train_samples"),
     advised("interleave_probs mix_strategy", "Remove it, and give each entry of `datasets` a `weight`"),
-    same_as("val_set_size", "val_size test_size"),
+    same_as("val_set_size", "val_size test_size split_dataset_ratio"),
     same_as("dataset_prepared_path", "tokenized_path"),
     same_as("sequence_len",
             "max_length max_seq_length max_seq_len max_sequence_length model_max_length cutoff_len block_size seq_len "
@@ -54,6 +54,8 @@ constexpr auto rows = std::to_array<OtherName>({
     same_as("train_on_inputs", "train_on_prompt"),
     also_when_false(advised("completion_only_loss assistant_only_loss",
                             "Remove it: only answers are trained, unless `train_on_inputs: true` is set")),
+    advised("mask_history",
+            "Write each record as a `prompt` with the earlier turns and a `completion`, which alone is trained"),
     same_as("sample_packing", "packing neat_packing"),
     also_when_false(same_as("eval_sample_packing", "eval_packing")),
     same_as("streaming", "dataset_streaming"),
@@ -88,6 +90,7 @@ constexpr auto rows = std::to_array<OtherName>({
     advised("stage",
             "Remove it for `sft` and `pt`. Write `rl: dpo`, `rl: kto` or `rl: ppo` for those, and `reward_model: true` "
             "for `rm`"),
+    advised("rlhf_type dpo kto grpo ppo orpo simpo", "Name the objective in `rl`, as in `rl: dpo`"),
     advised("pref_loss", "Write `rl: dpo` for `sigmoid`, or else `rl: ipo`, `rl: orpo` or `rl: simpo`"),
     advised("loss_type", "Choose a preference loss with `rl`. GRPO has this key under `trl`"),
     same_as("trl.beta", "pref_beta dpo_beta"),
@@ -102,7 +105,7 @@ constexpr auto rows = std::to_array<OtherName>({
 
     // Adapter
     advised("use_peft use_lora lora", "Write `adapter: lora`"),
-    advised("finetuning_type", "Write `adapter: lora` for `lora`, and remove it for `full`"),
+    advised("finetuning_type train_type tuner_type", "Write `adapter: lora` for `lora`, and remove it for `full`"),
     same_as("lora_r", "lora_rank r"),
     same_as("lora_target_modules", "target_modules"),
     advised("lora_target", "Write `lora_target_linear: true` for `all`, or else a list in `lora_target_modules`"),
@@ -130,6 +133,7 @@ constexpr auto rows = std::to_array<OtherName>({
     same_as("auto_resume_from_checkpoints", "auto_resume"),
     advised("overwrite overwrite_output_dir", "Remove it. `drover train` replaces an earlier run with `--overwrite`"),
     advised("do_train do_predict", "Remove it: the verb says what is done"),
+    advised("dry_run", "Use `drover plan`, which checks a run and trains nothing"),
     advised("do_eval", "Remove it: a run evaluates where it has `val_set_size` or `test_datasets`"),
     advised("push_to_hub", "Remove it: the result is uploaded where `hub_model_id` is set"),
     advised("export_dir", "Remove it: `drover merge-lora` writes `output_dir`/merged"),

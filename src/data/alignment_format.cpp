@@ -1,6 +1,7 @@
 // Alignment data: a record becomes a pair of documents, one labelled document, or a prompt.
 #include <algorithm>
 
+#include "base/log.h"
 #include "data/exchange_reader.h"
 #include "data/files/json_text.h"
 #include "data/format.h"
@@ -33,7 +34,7 @@ class AlignmentFormat : public Format {
         kind_(inputs.config.data_kind()),
         reader_(inputs.dataset, kind_, {.calls = codec_.chat ? call_form_of(*codec_.chat) : CallForm()}) {}
 
-  bool is_plain_text(const Record& record) const { return !reader_.read(record).is_chat(); }
+  Exchange read(const Record& record) const { return reader_.read(record); }
 
   std::string_view name() const override {
     return kind_ == DataKind::pairs ? "pairs" : kind_ == DataKind::labelled ? "labelled replies" : "prompts";
@@ -92,8 +93,15 @@ class AlignmentFormat : public Format {
 
 std::unique_ptr<Format> alignment_format(const FormatInputs& inputs, const Record& first) {
   auto format = std::make_unique<AlignmentFormat>(inputs);
-  if (inputs.dataset.type == DatasetType::automatic && format->is_plain_text(first))
+  if (inputs.dataset.type != DatasetType::automatic || !inputs.codec.chat) return format;
+  const Exchange exchange = format->read(first);
+  if (std::ranges::count(exchange.remarks, Remark::implicit_prompt) > 0) {
+    log_warning(inputs.dataset.place.str() +
+                ": both sides are whole texts, so they are trained without the model's chat template. Write each as a "
+                "list of messages to use it, or set `type: user_defined.default` if plain text is meant.");
+  } else if (!exchange.is_chat()) {
     warn_of_unused_template(inputs, "user_defined.default");
+  }
   return format;
 }
 

@@ -39,7 +39,10 @@ Json anthropic_result(const Fields& block, const Record& record, const std::stri
   result["content"] = content != nullptr && content->is_array() ? read_parts(*content, false, record, subject).text
                                                                 : block.text_or("content", "");
   if (const Json* id = block.find("tool_use_id")) result["tool_call_id"] = *id;
-  if (block.flag("is_error").value_or(false)) result["is_error"] = true;
+  if (block.flag("is_error").value_or(false)) {
+    result["is_error"] = true;
+    note_field(std::string(in_messages) + "is_error", true, record);
+  }
   return result;
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/suggestions.h"
 #include "data/content_parts.h"
+#include "data/field_account.h"
 #include "data/message_reader.h"
 #include "data/nested_json.h"
 #include "data/tools.h"
@@ -27,8 +28,18 @@ void add_turn(Json message, const DatasetConfig& dataset, const ConversationOpti
 
 void add_messages(const Json& written, std::string_view of_field, const Record& record, const DatasetConfig& dataset,
                   const ConversationOptions& options, Conversation& conversation) {
-  for (int64_t number = 0; const Json& message : as_list(written))
-    add_message(message, fmt::format("message {}{}", ++number, of_field), record, dataset, options, conversation);
+  for (int64_t number = 0; const Json& message : as_list(written)) {
+    const std::string subject = fmt::format("message {}{}", ++number, of_field);
+    if (!message.contains("human") || message.contains("role")) {
+      add_message(message, subject, record, dataset, options, conversation);
+      continue;
+    }
+    // ms-swift's `conversation` has a question and its answer in one item.
+    const Fields both(message, record.place, subject);
+    add_turn(turn("user", both.text("human", "")), dataset, options, conversation);
+    add_turn(turn("assistant", both.text("assistant", "Add the answer")), dataset, options, conversation);
+    note_other_fields(message, {"human", "assistant"}, "conversation.", record);
+  }
 }
 
 // The names that a message may have for its role, or for its content.
@@ -162,6 +173,10 @@ std::string messages_field(const DatasetConfig& dataset, const Fields& fields) {
   for (const char* name : {"messages", "conversations"}) {
     if (fields.find(name) != nullptr) return name;
   }
+  if (const Json* turns = fields.find("conversation");
+      turns != nullptr && turns->is_array() && fields.find("prompt") == nullptr &&
+      fields.find("instruction") == nullptr && fields.find("text") == nullptr)
+    return "conversation";
   const Json* contents = fields.find("contents");  // Gemini's, though some corpora call their text so.
   const bool is_gemini =
       contents != nullptr && (contents->is_array() || scalar_text(*contents).value_or("").starts_with("[{"));

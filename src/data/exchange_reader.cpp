@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
 
 #include "config/alpaca.h"
 #include "config/table.h"
@@ -66,6 +67,42 @@ bool is_request(const Json& value) { return value.is_object() && value.contains(
 // ms-swift's `messages` and `rejected_messages` each hold the prompt too.
 bool has_two_conversations(const Fields& fields) {
   return fields.find("messages") != nullptr && !is_blank(fields.find("rejected_messages"));
+}
+
+// A conversation's last answer is a reply, unless the replies go on from it with a new question.
+bool ends_with_own_reply(const Exchange& exchange) {
+  const auto goes_on = [&](const Json& reply) {
+    return reply[0].at("role") == "user" && std::ranges::count(exchange.prompt, reply[0]) == 0;
+  };
+  return exchange.prompt.back().at("role") == "assistant" && std::ranges::none_of(exchange.replies, goes_on);
+}
+
+void note_lost_turns(const Json& messages, const std::string& field, const Exchange& exchange, const Record& record) {
+  for (const Json& message : messages) {
+    const auto has_it = [&](const Json& kept) {
+      return std::ranges::any_of(kept, [&](const Json& other) { return other.at("content") == message.at("content"); });
+    };
+    if (!has_it(exchange.prompt) && std::ranges::none_of(exchange.replies, has_it))
+      note_field(field + "." + message.at("role").get<std::string>(), message.at("content"), record);
+  }
+}
+
+// Gemini's two `completions`, the one with the higher score first.
+std::vector<Json> by_score(const Record& record) {
+  constexpr std::string_view remedy = R"(Write two of {"score": 1, "completion": {...}}, with different scores)";
+  const Fields fields(record);
+  std::map<Json, Json, std::greater<>> ranked;
+  const Json& items = fields.list("completions", remedy);
+  for (const Json& item : items) {
+    const Fields scored(item, record.place, "an item of `completions`");
+    const Json score = with_plain_numbers(scored.get("score", remedy), record.place);
+    if (!score.is_number()) throw scored.bad_field("score", "is not a number", remedy);
+    ranked[score] = scored.get("completion", remedy);
+    note_other_fields(item, {"score", "completion"}, "completions.", record);
+  }
+  if (items.size() != 2 || ranked.size() != 2)
+    throw fields.bad_field("completions", "shows no preference of one over another", remedy);
+  return {ranked.begin()->second, ranked.rbegin()->second};
 }
 
 bool is_list(const Json& value) { return value.is_array(); }
@@ -228,7 +265,10 @@ void ExchangeReader::read_replies(const Record& record, const std::optional<std:
   const Fields fields(record);
   const bool has_pair = chosen_.name || first_present(fields, {"chosen", "chosen_response", "preferred_output",
                                                                "rejected_response", "rejected_messages"});
-  if (kind_ == DataKind::labelled && (!has_pair || completion_.name || fields.find("completion") != nullptr)) {
+  if (kind_ != DataKind::prompts && !has_pair && prompt_field == "contents" && fields.find("completions") != nullptr) {
+    for (const Json& reply : by_score(record))
+      exchange.replies.push_back(read_messages(reply, "completions", record, dataset_, options_));
+  } else if (kind_ == DataKind::labelled && (!has_pair || completion_.name || fields.find("completion") != nullptr)) {
     exchange.replies.push_back(read_reply(record, completion_, prompt_field));
     const bool is_tagged = label_field_ == "label" && first_present(fields, {"label", "kto_tag"}) == "kto_tag";
     const std::string label = is_tagged ? "kto_tag" : label_field_;
@@ -252,7 +292,6 @@ Json ExchangeReader::read_chat_prompt(const Record& record, const std::string& f
     // In this field it can only be messages, so what is wrong with them is said.
     prompt = read_messages(parse_json(text, record.place, "`" + field + "`"), field, record, dataset_, options_);
   }
-  if (is_conversation(field) && prompt.back().at("role") == "assistant") prompt.erase(prompt.size() - 1);
   return prompt;
 }
 
@@ -263,7 +302,14 @@ void ExchangeReader::finish_chat(const Record& record, const std::optional<std::
   for (Json& reply : exchange.replies) {
     if (reply.is_string()) reply = one_turn("assistant", reply.get<std::string>());
   }
+  const Exchange written = exchange;
+  if (prompt_field && is_conversation(*prompt_field) && ends_with_own_reply(exchange)) prompt.erase(prompt.size() - 1);
   take_prompt_from_conversations(exchange);
+  note_lost_turns(written.prompt, prompt_field.value_or(""), exchange, record);
+  for (size_t index = 0; index < written.replies.size(); ++index) {
+    const char* field = written.replies.size() == 1 ? "completion" : index == 0 ? "chosen" : "rejected";
+    note_lost_turns(written.replies[index], field, exchange, record);
+  }
   if (prompt.empty()) exchange.remarks.push_back(Remark::no_prompt);
 
   const bool has_system = !prompt.empty() && prompt[0].at("role") == "system";

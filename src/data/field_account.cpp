@@ -11,6 +11,7 @@
 #include "base/words.h"
 #include "config/table.h"
 #include "config/value.h"
+#include "data/files/json_text.h"
 
 namespace drover {
 namespace {
@@ -58,6 +59,21 @@ std::string start_of(std::string text) {
   return text.substr(0, find_broken_utf8(text)) + "...";
 }
 
+std::string example_of(const Json& value, const Place& place) try {
+  return start_of(json_line(with_plain_numbers(value, place)));
+} catch (const InputError&) {
+  return describe(value);  // It holds a number that no template could take, and none is going to.
+}
+
+// A table's column is also there under its name in lower case. The two count as one field, by the file's spelling.
+bool has_twin_in_its_place(const std::string& name, const Json& value, const Record& record) {
+  const std::string lowered = config::lower_case(name);
+  return std::ranges::any_of(record.fields.get_ref<const Json::object_t&>(), [&](const auto& other) {
+    return other.first != name && other.first.size() == name.size() && config::lower_case(other.first) == lowered &&
+           other.second == value && (name == lowered || std::ranges::count(record.used, &other.second) > 0);
+  });
+}
+
 // With control characters escaped.
 std::string shown(const std::string& field) {
   const std::string quoted = fmt::format("{:?}", start_of(field));
@@ -66,6 +82,8 @@ std::string shown(const std::string& field) {
 
 std::string_view way_to_use(const Config& config, std::string_view field) {
   if (is_one_of(own_name(field), "image images video videos audio audios")) return "Only text is trained";
+  if (field != own_name(field) && is_one_of(own_name(field), "system user assistant"))
+    return "That turn is in neither the prompt nor a reply that is trained; `field_prompt` can name another prompt";
   if (field.starts_with(in_messages)) {
     return "`message_property_mappings` can pass it as a property that the chat template shows, and `field_thinking` "
            "as reasoning";
@@ -79,6 +97,8 @@ std::string_view way_to_use(const Config& config, std::string_view field) {
     case DataKind::prompts:
       return "`field_prompt`, `field_system` or an entry of `trl.rewards` can name it";
     case DataKind::texts:
+      if (is_one_of(field, "label kto_tag")) return "Bad answers are trained like good ones, unless `rl: kto` is set";
+      if (field.starts_with("rejected")) return "`rl: dpo` trains on such pairs";
       break;
   }
   return "`field_prompt`, `field_completion`, `field_messages`, `field_system`, `field` or a custom prompt can name it";
@@ -119,11 +139,13 @@ void count_unread_fields(const Record& record, Tally& tally) {
   const auto add = [&](const std::string& field, const Json& value, bool is_copy) {
     const auto earlier = tally.unread_fields.find(field);
     const bool is_known = earlier != tally.unread_fields.end();
-    tally.add(field, {1, record.place, is_known && !earlier->second.is_metadata ? "" : start_of(json_line(value)),
+    tally.add(field, {1, record.place, is_known && !earlier->second.is_metadata ? "" : example_of(value, record.place),
                       is_copy || is_metadata(field)});
   };
   for (const auto& [name, value] : record.fields.get_ref<const Json::object_t&>()) {
-    if (std::ranges::count(record.used, &value) > 0 || holds_nothing(value)) continue;
+    if (std::ranges::count(record.used, &value) > 0 || holds_nothing(value) ||
+        has_twin_in_its_place(name, value, record))
+      continue;
     // Many datasets repeat their prompt beside the messages.
     const auto repeats = [&value](const Json* used) { return holds(*used, value); };
     add(name, value, (value.is_string() || value.is_structured()) && std::ranges::any_of(record.used, repeats));
@@ -140,7 +162,8 @@ void dismiss_unread_fields(const Config& config, const DatasetConfig& dataset, T
     const auto reads_it = [&](const RewardConfig& reward) {
       using enum RewardConfig::Kind;
       if (reward.kind == command) return field == own_name(field);
-      return (reward.kind == exact_match || reward.kind == last_number) && reward.text == field;
+      return (reward.kind == exact_match || reward.kind == last_number) &&
+             (reward.text == field || reward.text == config::lower_case(field));
     };
     return std::ranges::any_of(dataset.ignore_fields, is_listed) ||
            (config.has_rollouts() && std::ranges::any_of(config.trl.rewards, reads_it));

@@ -86,11 +86,11 @@ class MessageReader {
         content_field_ == "parts" ? fields_.text_or(role_field_, "user") : fields_.text(role_field_, mapping_remedy);
     const std::string role = role_of(speaker);
     const bool content_is_call = (speaker == "function_call" || speaker == "tool_call") && options.calls.is_shown;
-    Json calls = content_is_call ? calls_in_content() : listed_calls();
+    ContentParts parts;
+    Json calls = content_is_call ? calls_in_content(parts.reasoning) : listed_calls();
     const bool only_calls = content_is_call || (!calls.empty() && fields_.find(content_field_) == nullptr);
 
     Json message = {{"role", role}, {"content", ""}};
-    ContentParts parts;
     if (!only_calls) message["content"] = content(role, parts);
     for (Json& result : parts.results) add(std::move(result), is_trained("tool", "tool", options), conversation);
     calls.insert(calls.end(), parts.calls.begin(), parts.calls.end());
@@ -184,11 +184,17 @@ class MessageReader {
         {{{"type", "function"}, {"function", unpacked(*older, place_, "`function_call` of " + subject_)}}});
   }
 
-  // ShareGPT and ms-swift write a call, or a list of them, as the message's text.
-  Json calls_in_content() const {
+  // ShareGPT and ms-swift write a call, or a list of them, as the message's text. Reasoning may come first.
+  Json calls_in_content(std::string& reasoning) const {
     Json calls = Json::array();
     const std::string subject = "the function_call of " + subject_;
-    for (Json& function : as_list(unpacked(fields_.get(content_field_, mapping_remedy), place_, subject))) {
+    Json written = fields_.get(content_field_, mapping_remedy);
+    if (std::string_view text = written.is_string() ? written.get_ref<const std::string&>() : std::string_view();
+        text.starts_with("<think>")) {
+      reasoning = take_block(text, "<think>", "</think>").value_or("");
+      written = std::string(text);
+    }
+    for (Json& function : as_list(unpacked(written, place_, subject))) {
       Fields(function, place_, subject).get("name", R"(Write it as {"name": "...", "arguments": {...}})");
       calls.push_back({{"type", "function"}, {"function", std::move(function)}});
     }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "base/disk.h"
 #include "base/log.h"
@@ -71,13 +72,23 @@ void check_spares_inputs(const Config& config, const fs::path& folder, const Pla
   }
   const std::vector<fs::path> inputs = inputs_of(config);
   const std::set<std::string> written = written_files(folder);
+  const bool has_records_aside = fs::exists(folder / earlier_name(settings_file_name), absent);
+  // Only a run's record tells its weights from anyone's. `merge-lora` keeps none.
+  const auto has_manifest = [&](int64_t step) {
+    return fs::exists(checkpoint_path(folder, step) / manifest_file_name, absent);
+  };
+  const bool may_hold_export = folder != config.output_dir || has_records_aside ||
+                               std::ranges::any_of(written, is_record_file) ||
+                               std::ranges::any_of(checkpoint_steps(folder), has_manifest);
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
     const std::string name = entry.path().filename();
+    const auto waits_there = [&](const char* record) { return name == earlier_name(record); };
+    if (!has_records_aside && std::ranges::any_of(record_names, waits_there)) throw in_the_way(folder, place, name);
     if (!is_record_file(name) && !is_export_file(name)) continue;
     if (std::ranges::any_of(inputs, [&](const fs::path& input) { return fs::equivalent(input, entry.path(), absent); }))
       throw refusal(folder, place, fmt::format("holds {}, which this run reads and would replace", name),
                     "Choose another, or rename that file");
-    if (!written.contains(name)) throw in_the_way(folder, place, name);
+    if (!written.contains(name) || !may_hold_export) throw in_the_way(folder, place, name);
   }
 }
 
@@ -142,7 +153,8 @@ void set_earlier_records_aside(const fs::path& folder) {
 }
 
 void remove_earlier_records(const fs::path& folder) {
-  for (const char* name : record_names) fs::remove(folder / earlier_name(name));
+  // The settings go last, since they mark the others as Drover's.
+  for (const char* name : std::views::reverse(record_names)) fs::remove(folder / earlier_name(name));
 }
 
 bool holds_only_records(const fs::path& folder) {

@@ -134,3 +134,70 @@ def test_swifts_two_conversations_part_where_they_differ(data):
     chosen, rejected = [ASK, ANSWER, *EARLIER], [ASK, WRONG]
     pairs = data.pairs(data.file([{"messages": chosen, "rejected_messages": rejected}]))
     assert pairs == [(ids_of(data, chosen), ids_of(data, rejected))] and "warning" not in data.log
+
+
+OTHER = say("user", "four?")
+
+
+@pytest.mark.parametrize(
+    ("record", "settings", "field"),
+    [
+        (
+            {"prompt": "four?", "chosen": [ASK, ANSWER], "rejected": [ASK, WRONG]},
+            PAIRS,
+            ["chosen.user", "rejected.user"],
+        ),
+        ({"prompt": "two?", "chosen": [ASK, ANSWER], "rejected": [OTHER, WRONG]}, PAIRS, ["rejected.user"]),
+        ({"prompt": "four?", "completion": [SYSTEM, ASK, ANSWER], "label": True}, LABELLED, ["prompt.user"]),
+        ({"messages": EARLIER, "chosen": "red", "rejected": "six"}, PAIRS, ["messages.assistant"]),
+        ({"messages": [ASK, ANSWER], "chosen": "red", "rejected": "six"}, PAIRS, []),
+    ],
+)
+def test_a_turn_that_no_side_keeps_is_named(data, record, settings, field):
+    data.run([data.file([record])], **settings)
+    assert list(warned(data.log)) == field
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": EARLIER, "chosen": [ASK, ANSWER], "rejected": [ASK, WRONG]},
+        {
+            "contents": [gemini("user", "three?"), gemini("model", "blue"), gemini("user", "two?")],
+            "completions": [
+                {"score": 0, "completion": gemini("model", "six")},
+                {"score": 0.5, "completion": gemini("model", "red")},
+            ],
+        },
+    ],
+    ids=["history", "gemini"],
+)
+def test_a_pair_goes_on_from_its_conversation(data, record):
+    expected = [(ids_of(data, [*EARLIER, ASK, ANSWER]), ids_of(data, [*EARLIER, ASK, WRONG]))]
+    assert data.pairs(data.file([record])) == expected and "warning" not in data.log
+
+
+def test_swifts_questions_and_answers_are_turns(data):
+    record = {"system": "one", "conversation": [{"human": "two?", "assistant": "red"}]}
+    assert data.tokens(data.file([record])) == data.tokens(data.file([{"messages": [SYSTEM, ASK, ANSWER]}]))
+
+
+def test_reasoning_before_a_call_is_reasoning(data):
+    text = template(
+        "{{ m.reasoning_content }}{{ m.content }}{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}"
+    )
+    call = '{"name": "tide", "arguments": {"port": 1}}'
+    turns = [{"from": "human", "value": "two?"}, {"from": "function_call", "value": f"<think>one</think>\n{call}"}]
+    assert data.trained_texts(data.file([{"conversations": turns}]), chat_template_jinja=text) == [
+        [f"one{call}<|end|>"]
+    ]
+
+
+def test_a_column_is_one_field_by_its_own_spelling(data):
+    data.run([data.file("Prompt,Chosen,Rejected,Margin\none,red,six,2.5\n", "data.csv", **PLAIN)], **PAIRS)
+    assert warned(data.log) == {"Margin": 1} and "Prompt" not in data.log and "margin" not in data.log
+
+
+def test_a_label_under_sft_points_to_kto_and_a_number_is_shown_as_one(data):
+    data.run([data.file([{"messages": [ASK, ANSWER], "label": False, "margin": 2.5}])])
+    assert "`rl: kto`" in data.log and "with 2.5." in data.log

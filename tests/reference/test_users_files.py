@@ -71,7 +71,10 @@ def test_closed_standard_descriptors_change_no_bit(job, drover):
     assert_identical_runs(Run(job.folder / "out"), job.train(**settings))
 
 
-@pytest.mark.parametrize("name", ["config.json", "drover.yaml", "metrics.jsonl", "vocab.json", "chat_template.jinja"])
+@pytest.mark.parametrize(
+    "name",
+    ["config.json", "drover.yaml", "metrics.jsonl", "vocab.json", "chat_template.jinja", "metrics.earlier.jsonl"],
+)
 def test_overwrite_is_not_for_a_users_file_with_a_name_of_a_runs(job, name):
     write_model(job.model, "llama")
     (job.folder / name).write_text("mine")
@@ -112,3 +115,22 @@ def test_a_file_that_comes_in_the_exports_way_is_kept(job, drover):
 def test_a_run_does_not_replace_the_adapter_that_it_starts_from(job):
     adapter = write_adapter(job.folder / "adapter", write_model(job.model, "llama"))
     assert "`lora_model_dir`" in job.train("--overwrite", **from_adapter(adapter), output_dir=adapter, code=2).stderr
+
+
+def test_overwrite_is_not_for_weights_that_no_run_wrote(job):
+    write_model(job.model, "llama")
+    before = contents_of(write_model(job.folder / "mine", "gpt2"))
+    assert "which no run of Drover wrote" in job.train("--overwrite", output_dir="mine", code=2).stderr
+    assert contents_of(job.folder / "mine") == before
+
+
+def test_another_trainers_checkpoint_is_kept(job):
+    write_model(job.model, "llama")
+    before = contents_of(write_model(job.folder / "out/checkpoint-1", "gpt2"))
+    assert "checkpoint-1.kept" in job.train("--overwrite", output_dir="out", save_steps=1).stderr
+    assert contents_of(job.folder / "out/checkpoint-1.kept") == before
+
+
+def test_merging_a_configs_start_is_said(job):
+    adapter = write_adapter(job.folder / "adapter", write_model(job.model, "llama"))
+    assert "training would start from" in job.run("merge-lora", **from_adapter(adapter), output_dir="out").stderr
