@@ -217,7 +217,9 @@ def test_a_model_is_not_replaced_by_a_resume_or_by_its_own_adapter(job, drover, 
     assert "base model's own" in drover("export", checkpoint, job.model, "--overwrite", code=2).stderr
     other = shutil.copytree(job.model, job.folder / "other")
     (other / "model.safetensors").rename(other / "pytorch_model.bin")
-    assert "already holds" in job.refusal(**chat | AUTO, output_dir=other)
+    before = {file.name: file.read_bytes() for file in other.iterdir()}
+    assert "which no run of Drover wrote" in job.refusal(**chat | AUTO, output_dir=other)
+    assert {file.name: file.read_bytes() for file in other.iterdir()} == before
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])

@@ -1,5 +1,6 @@
 """Reading model folders and writing them, against transformers."""
 
+import json
 import re
 
 import pytest
@@ -215,8 +216,13 @@ def test_an_earlier_run_is_replaced_only_when_asked(job):
 
 def test_an_export_leaves_nothing_of_an_older_sharded_one(job):
     write_model(job.model, "llama")
-    export = job.folder / "export"
+    export = job.train().output
+    (export / "model.safetensors").unlink()
     write_shards(tiny_model("qwen2"), export)
+    summary = json.loads((export / "summary.json").read_text())
+    summary["written_files"] += [file.name for file in export.glob("*.safetensors*")]
+    (export / "summary.json").write_text(json.dumps(summary))
+
     job.train("--overwrite", output_dir=export)
     assert [file.name for file in export.glob("*.safetensors*")] == ["model.safetensors"]
     assert_identical(load_model(export).state_dict(), load_model(job.model).state_dict())
