@@ -28,3 +28,7 @@ def flip_byte(file):
     content = bytearray(file.read_bytes())
     content[len(content) * 2 // 3] ^= 1
     file.write_bytes(content)
+
+
+def contents_of(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from checkpoints import assert_whole, flip_byte, reseal
+from checkpoints import assert_whole, contents_of, flip_byte, reseal
 from parity import (
     FRESH_LORA,
     SAMPLES,
@@ -217,9 +217,9 @@ def test_a_model_is_not_replaced_by_a_resume_or_by_its_own_adapter(job, drover, 
     assert "base model's own" in drover("export", checkpoint, job.model, "--overwrite", code=2).stderr
     other = shutil.copytree(job.model, job.folder / "other")
     (other / "model.safetensors").rename(other / "pytorch_model.bin")
-    before = {file.name: file.read_bytes() for file in other.iterdir()}
+    before = contents_of(other)
     assert "which no run of Drover wrote" in job.refusal(**chat | AUTO, output_dir=other)
-    assert {file.name: file.read_bytes() for file in other.iterdir()} == before
+    assert contents_of(other) == before
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from alignment import REWARDS, THREE_STEPS, pairs, prompts, write_policy, write_scorer
+from checkpoints import contents_of
 from conftest import wait_for
 from parity import FRESH_LORA, TEN_ADAMW_STEPS, Run, assert_equal, assert_identical_runs, from_adapter
 from tiny_models import edit_json, load_model, read_json, write_adapter, write_model
@@ -30,10 +31,6 @@ def test_merge_lora_takes_the_trained_adapter_and_not_the_runs_start(job):
 
     (output / "adapter_config.json").unlink()  # As if the run had not ended.
     assert "Finish its run" in job.run("merge-lora", "--overwrite", code=2, **settings).stderr
-
-
-def contents_of(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
 
 
 @pytest.mark.parametrize("name", ["completions.jsonl", "metrics.jsonl", "summary.json"])
