@@ -6,6 +6,9 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Most of a source's compile time goes into headers, so a folder's sources are compiled together.
+option(CMAKE_UNITY_BUILD "Compile several sources at once" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 24)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
@@ -15,7 +18,7 @@ set(DROVER_WHEEL_PARTS "" CACHE PATH "Builds the wheel's files, from this folder
 option(DROVER_WITH_ARROW "Read Parquet, Arrow and CSV files" ON)
 option(DROVER_WITH_CURL "Reach the Hugging Face Hub" ON)
 option(DROVER_WITH_MPI "Run under --nproc, mpirun and srun" ON)
-option(DROVER_WITH_ONEDNN "Use oneDNN's products on CPUs with AMX" ON)
+option(DROVER_WITH_ONEDNN "Use oneDNN's matmuls on CPUs with AMX" ON)
 option(DROVER_BUILD_TESTS "Add the test programs, which the target `tests` builds" ON)
 option(DROVER_FUZZ "Link the libFuzzer programs, which the target `fuzzers` builds" OFF)
 

@@ -73,7 +73,8 @@ gpu-kit: wheel-files
 	$(BUILD_ENV)/bin/python scripts/make_gpu_kit.py $(BUILD_DIR)/native $(WHEEL_PARTS) dist/gpu-kit
 
 check-cuda: configure
-	$(CMAKE) --build --preset $(PRESET) --parallel $(JOBS) --target drover_gpu_runtime
+	$(CMAKE) --build --preset $(PRESET) --parallel $(JOBS) --target drover_gpu_runtime drover_gpu_ptx
+	$(BUILD_ENV)/bin/python scripts/check_ptx.py $(BUILD_DIR)/src/backend/device/CMakeFiles/drover_gpu_ptx.dir/cuda_launch.ptx
 
 test-wheel: wheel gpu-kit
 	$(BUILD_ENV)/bin/python -m venv $(WHEEL_HOST)
@@ -130,8 +131,10 @@ format: test-env
 	$(TEST_ENV)/bin/ruff format .
 
 bench: bench-data
-	$(CMAKE) --build --preset $(PRESET) --target peak
+	$(CMAKE) --build --preset $(PRESET) --target peak decode
 	$(PYTHON) bench/compare.py --drover "$(DROVER_BIN)/drover" $(ARGS)
+	$(PYTHON) bench/decoding.py --drover "$(DROVER_BIN)/drover" $(ARGS)
+	$(PYTHON) bench/estimates.py --drover "$(DROVER_BIN)/drover" $(ARGS)
 	$(PYTHON) bench/ranks.py --drover "$(DROVER_BIN)/drover" $(ARGS)
 	$(PYTHON) bench/alignment.py --drover "$(DROVER_BIN)/drover" $(ARGS)
 

@@ -13,7 +13,18 @@ from pathlib import Path
 from typing import Any
 
 from chats import made_up_problems, read_problems, write_chats
-from inputs import GPT2, KEEP_PAGES, LORA, MIXTRAL, SMOLLM2, cpu_field, cpu_has_bf16, local_model, random_rows
+from inputs import (
+    GPT2,
+    KEEP_PAGES,
+    LORA,
+    MANY_EXPERTS,
+    MIXTRAL,
+    SMOLLM2,
+    cpu_field,
+    cpu_has_bf16,
+    local_model,
+    random_rows,
+)
 from measure import Measurement, measure, print_row
 
 WORKLOADS: dict[str, dict[str, Any]] = {
@@ -26,6 +37,7 @@ WORKLOADS: dict[str, dict[str, Any]] = {
     "smollm2-long": {"base_model": SMOLLM2, "micro_batch_size": 1, "sequence_len": 8192},
     "smollm2-chats": {"base_model": SMOLLM2, "sample_packing": True, "sample_packing_sequentially": True},
     "mixtral-full": {"base_model": MIXTRAL},
+    "experts64-full": {"base_model": MANY_EXPERTS},
 }
 PEER = [sys.executable, str(Path(__file__).with_name("peer.py"))]
 PEERS = {
@@ -111,7 +123,7 @@ def prepare(workload: str, options: argparse.Namespace, folder: Path) -> dict[st
 
 
 def trainers(workload: str, options: argparse.Namespace) -> dict[str, list[str]]:
-    peers = [name for name in options.peers if name != "eager-experts" or workload.startswith("mixtral")]
+    peers = [name for name in options.peers if name != "eager-experts" or workload.startswith(("mixtral", "experts"))]
     programs = {"Drover": options.drover, "the other Drover": options.other_drover}
     ours = {name: [str(program.resolve()), "train"] for name, program in programs.items() if program}
     return ours | {f"transformers, {name}": PEERS[name] for name in peers}

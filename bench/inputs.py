@@ -25,6 +25,9 @@ def shape(family: str, sizes: tuple[int, ...], vocabulary: int, **more: Any) -> 
 
 
 MIXTRAL = shape("mixtral", (512, 1792, 8, 8, 2), 32000)  # Mixtral 8x7B at an eighth of its width.
+# Like Qwen3-30B-A3B at a quarter of its width, with half of its experts.
+MANY_EXPERTS = shape("qwen3_moe", (512, 1536, 8, 8, 2), 32000, head_dim=64, moe_intermediate_size=256)
+MANY_EXPERTS |= {"num_experts": 64, "num_experts_per_tok": 8, "norm_topk_prob": True}
 
 
 def cpu_field(*names: str) -> str:

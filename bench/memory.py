@@ -47,7 +47,7 @@ CASES = {
     "SmolLM2-135M, LoRA, uneven rows": Case(SMOLLM2, 4, 512, LORA | {"lora_dropout": 0.1, "max_steps": 4}, uneven=True),
     "SmolLM2-135M, LoRA, within 1.25 GiB": Case(SMOLLM2, 2, 1024, LORA | {"memory_limit": "1.25GiB"}),
     "GPT-2 124M, dropout on": Case(GPT2, 1, 1024),
-    "GPT-2 124M, plain kernels": Case(GPT2, 1, 512, {"fused_kernels": False}),
+    "GPT-2 124M, reference kernels": Case(GPT2, 1, 512, {"fused_kernels": False}),
     "Mistral 111M, activations offloaded": Case(MISTRAL, 1, 4096, {"activation_offloading": True}),
     "Qwen2 0.5B, bf16, optimizer offloaded": Case(QWEN2, 1, 512, BF16 | {"offload_optimizer": True}),
     "Qwen3 0.6B, SGD, parameters offloaded": Case(QWEN3, 1, 256, {"optimizer": "sgd", "offload_params": True}),

@@ -1,15 +1,18 @@
-// Usage: peak fp32|bf16
-// Prints the GFLOP/s of this machine's vector units on OpenMP's threads: the best of many short bursts, and their
-// median, which is lower where cores are shared with other machines.
+// Usage: peak fp32|bf16|memory
+// Prints the GFLOP/s of this machine's vector units on OpenMP's threads, or the GB/s at which they read memory: the
+// best of many short bursts, and their median, which is lower where cores are shared with other machines.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "peak.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 #include <omp.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <cstdlib>
+#include <cstring>
 #include <string_view>
 
 HWY_BEFORE_NAMESPACE();
@@ -49,6 +52,21 @@ double work(bool bf16) {
          });
 }
 
+// Reads several streams at once, which keeps more requests under way than one does. Returns the bytes.
+double read_memory(const float* values, size_t count) {
+  constexpr size_t streams = 4, ahead = 1024;
+  auto sum = hn::Zero(Tag());
+  const size_t length = count / streams;
+  for (size_t at = 0; at < length; at += hn::Lanes(Tag())) {
+    for (size_t stream = 0; stream < streams; ++stream) {
+      __builtin_prefetch(values + stream * length + at + ahead, 0, 2);
+      sum = hn::Or(sum, hn::LoadU(Tag(), values + stream * length + at));
+    }
+  }
+  [[maybe_unused]] const volatile float result = hn::ReduceSum(Tag(), sum);
+  return static_cast<double>(count * sizeof(float));
+}
+
 }  // namespace
 }  // namespace drover::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -58,13 +76,27 @@ namespace drover {
 namespace {
 
 HWY_EXPORT(work);
+HWY_EXPORT(read_memory);
 
-double one_burst(bool bf16) {
+constexpr size_t floats_of_a_thread = size_t{64} << 20;
+
+// On huge pages, like Drover's tensors.
+const float* own_memory() {
+  thread_local const float* const memory = [] {
+    void* const start = std::aligned_alloc(size_t{2} << 20, floats_of_a_thread * sizeof(float));
+    ::madvise(start, floats_of_a_thread * sizeof(float), MADV_HUGEPAGE);
+    return static_cast<float*>(std::memset(start, 1, floats_of_a_thread * sizeof(float)));
+  }();
+  return memory;
+}
+
+double one_burst(std::string_view kind) {
   const double start = omp_get_wtime();
-  double operations = 0;
-#pragma omp parallel reduction(+ : operations)
-  operations += HWY_DYNAMIC_DISPATCH(work)(bf16);
-  return operations / (omp_get_wtime() - start) / 1e9;
+  double amount = 0;
+#pragma omp parallel reduction(+ : amount)
+  amount += kind == "memory" ? HWY_DYNAMIC_DISPATCH(read_memory)(own_memory(), floats_of_a_thread)
+                             : HWY_DYNAMIC_DISPATCH(work)(kind == "bf16");
+  return amount / (omp_get_wtime() - start) / 1e9;
 }
 
 }  // namespace
@@ -72,7 +104,7 @@ double one_burst(bool bf16) {
 
 int main(int count, char** words) {
   std::array<double, 61> bursts{};
-  for (double& burst : bursts) burst = drover::one_burst(count > 1 && std::string_view(words[1]) == "bf16");
+  for (double& burst : bursts) burst = drover::one_burst(count > 1 ? words[1] : "fp32");
   std::ranges::sort(bursts);
   std::printf("%.1f %.1f\n", bursts.back(), bursts[bursts.size() / 2]);
 }

@@ -14,7 +14,7 @@ endif()
 install(TARGETS drover RUNTIME DESTINATION bin)
 install(TARGETS drover_shared EXPORT drover LIBRARY DESTINATION lib)
 install(DIRECTORY include/drover DESTINATION include)
-install(FILES src/report/drover_wandb.py DESTINATION lib/drover)
+install(FILES src/train/report/drover_wandb.py DESTINATION lib/drover)
 install(FILES LICENSE README.md DESTINATION share/doc/drover)
 install(DIRECTORY docs examples DESTINATION share/doc/drover USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
 

@@ -1,7 +1,7 @@
 # Installs the wheel's native files: a prefix that runs from any folder, given glibc and the libraries of PyTorch.
 
 # For a PyTorch without CUDA. The linker finds its gpu_runtime() first, and so needs nothing of CUDA's.
-add_executable(drover-cpu src/device/without_gpu.cpp)
+add_executable(drover-cpu src/backend/device/without_gpu.cpp)
 set_target_properties(drover-cpu PROPERTIES DROVER_WITHOUT_GPU ON)
 target_link_libraries(drover-cpu PRIVATE drover_cli drover_api)
 target_link_options(drover-cpu PRIVATE LINKER:--as-needed)
@@ -9,7 +9,7 @@ set_target_properties(drover_shared PROPERTIES EXCLUDE_FROM_ALL ON)
 
 install(TARGETS drover drover-cpu RUNTIME DESTINATION bin)
 install(TARGETS drover_arrow LIBRARY DESTINATION lib/drover)
-install(FILES src/report/drover_wandb.py DESTINATION lib/drover)
+install(FILES src/train/report/drover_wandb.py DESTINATION lib/drover)
 install(DIRECTORY ${DROVER_WHEEL_PARTS}/mpi/ DESTINATION . USE_SOURCE_PERMISSIONS
         REGEX "/mpi/(include|lib/python[0-9.]*|lib/libmpi.so|share/(doc|man))$" EXCLUDE)
 

@@ -25,7 +25,7 @@ def examine(stage: Stage, title: str, *flags: str) -> int:
             stage.record(
                 f"{where}, {check['precision']}: {check['name']}",
                 "passed" if check["passed"] else "failed",
-                f"{error}, of {check['tolerance']:.0e} allowed" if "failure" not in check else "it raised an error",
+                f"{error}, tolerance {check['tolerance']:.0e}" if "failure" not in check else "it raised an error",
                 check.get("failure", ""),
             )
     stage.record(title, "failed" if result.returncode else "passed", f"exit code {result.returncode}", result.stderr)

@@ -181,7 +181,7 @@ class Speed:
         for (operation, kernel), calls in sorted(times.items(), key=lambda item: -sum(item[1])):
             row = {"workload": name, "operation": operation, "kernel": kernel, "calls": len(calls)}
             row |= {"ms": round(sum(calls) / 1000, 2), "% of the step": round(100 * sum(calls) / step, 1)}
-            self.stage.add_row("Time by kernel, in a step that waits after each", row)
+            self.stage.add_row("Time by kernel, in a step that synchronises after each kernel", row)
 
     def tabulate_speed(self) -> None:
         self.stage.tables["Speed"] = []
@@ -221,7 +221,9 @@ class Speed:
 def run(stage: Stage) -> None:
     speed = Speed(stage)
     stage.notes.append(
-        f"MFU is of {speed.peak} TFLOP/s for each GPU." if speed.peak else "No peak rate is known here, so no MFU."
+        f"MFU is of {speed.peak} TFLOP/s for each GPU."
+        if speed.peak
+        else "The peak TFLOP/s of this device is unknown, so there is no MFU."
     )
     try:
         speed.run_drover()

@@ -32,10 +32,10 @@ SMALL_SIZES |= {"num_experts_per_tok": 2, "n_embd": 64, "n_layer": 1, "n_head": 
 @dataclass(frozen=True)
 class Workload:
     model: str
-    rows: int  # Of a micro-batch.
+    rows: int  # Sequences per micro-batch.
     length: int
     settings: dict[str, Any] = field(default_factory=dict)
-    peers_of: str | None = None  # The workload whose peers it is set beside, where transformers has no such form.
+    peers_of: str | None = None  # The workload whose peers it is compared with, if transformers cannot run it.
     ranks: int = 1
     steps: int = 8
 

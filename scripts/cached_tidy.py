@@ -39,6 +39,7 @@ class Tidy:
         # The environment's own compiler searches there unasked. The folder's name stands for the libraries in it.
         environment = os.environ.get("DROVER_ENV")
         self.extra_flags = [f"--extra-arg=-isystem{environment}/include"] if environment else []
+        self.extra_flags.append("--extra-arg=-Wno-unknown-warning-option")  # The commands are GCC's.
         version = subprocess.run([program, "--version"], capture_output=True, text=True, check=True).stdout
         self.version = [line for line in version.splitlines() if "Host CPU" not in line]
 

@@ -30,12 +30,12 @@ foreach(probe IN LISTS probes)
   add_dependencies(tests ${program})
 endforeach()
 
-# The program with a stand-in for a GPU, whose gpu_runtime() the linker finds first.
-file(GLOB sources CONFIGURE_DEPENDS stand_in_gpu/*.cpp)
-add_executable(drover_on_stand_in ${sources})
-target_compile_options(drover_on_stand_in PRIVATE -O1)
-target_link_libraries(drover_on_stand_in PRIVATE drover_cli drover_api)
-add_dependencies(tests drover_on_stand_in)
+# The program with a mock for a GPU, whose gpu_runtime() the linker finds first.
+file(GLOB sources CONFIGURE_DEPENDS mock_gpu/*.cpp)
+add_executable(drover_on_mock ${sources})
+target_compile_options(drover_on_mock PRIVATE -O1)
+target_link_libraries(drover_on_mock PRIVATE drover_cli drover_api)
+add_dependencies(tests drover_on_mock)
 
 # The tests build it against an installed copy. This is for the linter.
 add_library(api_example OBJECT ${PROJECT_SOURCE_DIR}/examples/api/stop_early.cpp)

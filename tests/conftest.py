@@ -13,13 +13,13 @@ import psutil
 import pytest
 
 ROOT = Path(__file__).parent.parent
-MODE = SimpleNamespace(on_gpu=False, stand_in=False, plain_kernels=False, full_size=False, drover=None)
+MODE = SimpleNamespace(on_gpu=False, mock=False, plain_kernels=False, full_size=False, drover=None)
 collect_ignore = ["gpu", "wheel"]  # The GPU kit and `make test-wheel` name them.
 
 
 def pytest_addoption(parser):
     parser.addoption("--on-gpu", action="store_true", help="let Drover see the GPUs, and compare by tolerance")
-    parser.addoption("--stand-in", action="store_true", help="run every training on the stand-in for a GPU")
+    parser.addoption("--mock-gpu", dest="mock", action="store_true", help="run every training on the mock for a GPU")
     parser.addoption("--plain-kernels", action="store_true", help="make `fused_kernels: false` the default")
     parser.addoption("--full-size", action="store_true", help="give tests/gpu models of realistic sizes")
     parser.addoption("--drover", type=Path, help="the program to test, in place of the build's")
@@ -71,7 +71,7 @@ class Drover:
         self.programs = programs
         self.folder = folder
         self.started = []
-        self.program = MODE.drover or programs / ("drover_on_stand_in" if MODE.stand_in else "drover")
+        self.program = MODE.drover or programs / ("drover_on_mock" if MODE.mock else "drover")
 
     def start(self, *words, env=None, launcher=(), **options):
         hub_home = os.environ.get(
@@ -104,13 +104,13 @@ def drover(programs, tmp_path):
 
 
 @pytest.fixture
-def stand_in(drover, monkeypatch):
-    """Has the test run on tests/stand_in_gpu. Calling it sets that one's variables."""
-    drover.program = drover.programs / "drover_on_stand_in"
+def mock(drover, monkeypatch):
+    """Has the test run on tests/mock_gpu. Calling it sets that one's variables."""
+    drover.program = drover.programs / "drover_on_mock"
 
     def set_variables(**variables):
         for name, value in variables.items():
-            monkeypatch.setenv(f"STAND_IN_{name.upper()}", str(value))
+            monkeypatch.setenv(f"MOCK_{name.upper()}", str(value))
 
     return set_variables
 
@@ -144,7 +144,7 @@ def nulls_reach_the_template(monkeypatch):
 
 @pytest.fixture
 def hub(programs, tmp_path):
-    from stand_in_hub import Hub
+    from mock_hub import Hub
 
     hub = Hub(programs, tmp_path)
     yield hub

@@ -11,13 +11,13 @@ SCRIPTS = Path(__file__).parent.parent / "scripts"
 CLANG_TIDY = Path(sys.executable).with_name("clang-tidy")
 
 ORDERED_PROJECT = {
-    "src/folders.txt": "base\ntext/jinja\ntext\nkernels/cpu\nkernels/gpu\ncomm\n",
+    "src/folders.txt": "base\ntext/jinja\ntext\nbackend/kernels/cpu\nbackend/kernels/gpu\ncomm\n",
     "src/base/log.h": "#include <string>\n",
     "src/text/jinja/parser.h": '#include "base/log.h"\n',
     "src/text/chat.h": '#include "text/jinja/parser.h"\n',
-    "src/kernels/types.h": '#include "base/log.h"\n',
-    "src/kernels/cpu/norm.cpp": '#include "kernels/types.h"\n',
-    "src/comm/comm.cpp": '#include <ATen/core/Tensor.h>\n#include "kernels/types.h"\n',
+    "src/backend/kernels/types.h": '#include "base/log.h"\n',
+    "src/backend/kernels/cpu/norm.cpp": '#include "backend/kernels/types.h"\n',
+    "src/comm/comm.cpp": '#include <ATen/core/Tensor.h>\n#include "backend/kernels/types.h"\n',
 }
 TIDY_PROJECT = {
     ".clang-tidy": "Checks: '-*,modernize-use-nullptr'\nWarningsAsErrors: '*'\nHeaderFilterRegex: '.*'\n",
@@ -60,11 +60,12 @@ def test_includes_of_earlier_folders_pass(tmp_path):
         ("src/base/a.cpp", '\n#include "text/chat.h"', ":2: text/chat.h is not in base"),
         ("src/base/a.cpp", "#  include <text/chat.h>", ":1: text/chat.h is not in base"),
         ("src/text/jinja/a.cpp", '#include "../chat.h"', ":1: ../chat.h is not in text/jinja"),
-        ("src/text/a.h", '#include "kernels/types.h"', ":1: kernels/types.h is not in text"),
+        ("src/text/a.h", '#include "backend/kernels/types.h"', ":1: backend/kernels/types.h is not in text"),
         ("src/text/extra/a.cpp", "", ": its folder is not listed"),
-        ("src/kernels/a.cpp", "", ": its folder is not listed"),
-        ("src/kernels/a.h", "#include <c10/util/Half.h>", ":1: c10/util/Half.h is LibTorch"),
+        ("src/backend/kernels/a.cpp", "", ": its folder is not listed"),
+        ("src/backend/kernels/a.h", "#include <c10/util/Half.h>", ":1: c10/util/Half.h is LibTorch"),
         ("src/comm/a.cpp", "#include <ATen/ATen.h>", ":1: ATen/ATen.h is an umbrella"),
+        ("src/text/jinja/a.cpp", "namespace drover {", ":1: drover is not within its folder's drover::text"),
         ("tests/unit/a.cpp", "#include <torch/torch.h>", ":1: torch/torch.h is an umbrella"),
     ],
 )

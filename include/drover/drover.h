@@ -15,7 +15,7 @@
 #include <string_view>
 #include <vector>
 
-namespace drover {
+namespace drover::config {
 struct Config;
 }
 
@@ -49,12 +49,12 @@ class Settings {
   std::string yaml() const;
   std::string json() const;
 
-  const Config& internals() const { return *config_; }  // For Drover's own use.
+  const config::Config& internals() const { return *config_; }  // For Drover's own use.
 
  private:
-  explicit Settings(Config config);
+  explicit Settings(config::Config config);
 
-  std::shared_ptr<const Config> config_;
+  std::shared_ptr<const config::Config> config_;
 };
 
 // What is unset is as here. The settings' `device` and `memory_limit` say the rest.
@@ -62,6 +62,7 @@ struct Machine {
   std::optional<int64_t> ranks_per_host;
   std::optional<int64_t> hosts;
   std::optional<int64_t> host_memory_bytes;
+  std::optional<std::string> gpu = {};  // Such as `h100`. It sets the device, its memory and its speed.
 };
 
 struct Plan {
@@ -71,6 +72,8 @@ struct Plan {
   std::string text;               // What `drover plan` prints,
   std::string json;               // and with --json.
   std::string refusal;            // If it does not fit: why, and what would.
+  double flops_per_step = 0;
+  std::optional<double> estimated_seconds = {};  // Of a step. Unset for a GPU whose speed is not known.
 };
 
 // Reads no weights.

@@ -15,8 +15,8 @@ constexpr int no_room = 3;
 constexpr int stopped_by_signal = 128;
 
 // Never destroyed, since its session's thread outlives main().
-Job& own_job() {
-  static auto* const job = new Job;
+comm::Job& own_job() {
+  static auto* const job = new comm::Job;
   return *job;
 }
 
@@ -34,7 +34,7 @@ bool has_program = false;
 
 std::string version() { return DROVER_VERSION; }
 
-const Job& process_job() { return own_job(); }
+const comm::Job& process_job() { return own_job(); }
 
 bool is_within_run_program() { return has_program; }
 
@@ -51,8 +51,8 @@ Error current_error() {
     return {no_room, error.what()};
   } catch (const StoppedBySignal& stop) {
     return {stopped_by_signal + stop.signal(), stop.what()};
-  } catch (const AnotherRankEnded& error) {
-    return {Session::gave_up, error.what()};
+  } catch (const comm::AnotherRankEnded& error) {
+    return {comm::Session::gave_up, error.what()};
   } catch (const c10::OutOfMemoryError& error) {
     return {run_failed, error.what_without_backtrace()};
   } catch (const std::bad_alloc&) {
@@ -64,7 +64,7 @@ Error current_error() {
 
 void join_job(double timeout_seconds) {
   if (!has_program) throw Error(run_failed, "join_job() must be called within run_program().");
-  const LaunchEnvironment launch = read_launch_environment();
+  const comm::LaunchEnvironment launch = comm::read_launch_environment();
   if (launch.can_join() && own_job().world().size() == 1)
     with_public_errors([&] { own_job().join(launch, timeout_seconds); });
 }

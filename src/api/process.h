@@ -7,7 +7,7 @@
 
 namespace drover::api {
 
-const Job& process_job();
+const comm::Job& process_job();
 bool is_within_run_program();
 
 // In a catch block: the exception at hand, with its exit code.

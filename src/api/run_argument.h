@@ -13,17 +13,17 @@ void require_one_result(const fs::path& folder);
 
 // The run's settings, with its result as the model to start from and `folder` as their `file`. With flags that resume
 // the run, they are its settings as they were.
-LoadedConfig load_run(const fs::path& folder, const std::vector<std::string>& flags);
+config::LoadedConfig load_run(const fs::path& folder, const std::vector<std::string>& flags);
 
-bool starts_from_result(const Config& config);  // Whether it is of the first kind.
+bool starts_from_result(const config::Config& config);  // Whether it is of the first kind.
 
 // Such a config, with the weights that its run started from.
-Config at_start_of_run(Config config);
+config::Config at_start_of_run(config::Config config);
 
 // Whether the run in `output_dir` started from the config's `lora_model_dir`, by the settings that it recorded.
-bool started_from_named_adapter(const Config& config);
+bool started_from_named_adapter(const config::Config& config);
 
 // Whether a flag set the key, and not a file.
-bool is_flag(const Config& config, std::string_view key);
+bool is_flag(const config::Config& config, std::string_view key);
 
 }  // namespace drover::api

@@ -5,7 +5,7 @@
 #include "api/process.h"
 #include "api/run_argument.h"
 #include "base/log.h"
-#include "checkpoint/adapter_config.h"
+#include "checkpoint/loading/adapter_config.h"
 #include "checkpoint/staging.h"
 #include "config/load.h"
 #include "train/output_dir.h"
@@ -13,21 +13,21 @@
 namespace drover::api {
 namespace {
 
-Config load_and_note(const std::optional<fs::path>& file, const std::vector<std::string>& flags) {
-  LoadedConfig loaded = with_public_errors([&] {
+config::Config load_and_note(const std::optional<fs::path>& file, const std::vector<std::string>& flags) {
+  config::LoadedConfig loaded = with_public_errors([&] {
     std::error_code absent;
-    return file && fs::is_directory(*file, absent) ? load_run(*file, flags) : load_config(file, flags);
+    return file && fs::is_directory(*file, absent) ? load_run(*file, flags) : config::load_config(file, flags);
   });
   for (const std::string& note : loaded.notes) log_note(note);
   return std::move(loaded.config);
 }
 
-void note_trained_result(const Config& config) {
+void note_trained_result(const config::Config& config) {
   std::error_code missing;
   const bool is_start = config.lora_model_dir ? !is_flag(config, "lora_model_dir") && started_from_named_adapter(config)
                                               : !is_flag(config, "base_model");
   if (is_start && fs::is_regular_file(config.file, missing) && holds_run(config.output_dir) &&
-      holds_weights(config.output_dir) &&
+      train::holds_weights(config.output_dir) &&
       !fs::equivalent(config.output_dir, config.lora_model_dir.value_or(config.base_model), missing)) {
     log_note(fmt::format("this is the model before training. For the trained one, give {} in place of {}",
                          config.output_dir, config.file));
@@ -36,7 +36,7 @@ void note_trained_result(const Config& config) {
 
 }  // namespace
 
-Settings::Settings(Config config) : config_(std::make_shared<Config>(std::move(config))) {}
+Settings::Settings(config::Config config) : config_(std::make_shared<config::Config>(std::move(config))) {}
 
 Settings Settings::load(const fs::path& file, const std::vector<std::string>& flags) {
   return Settings(load_and_note(file, flags));
@@ -54,8 +54,8 @@ Settings Settings::for_model(const std::string& model, const std::vector<std::st
     return load(path, flags);
   if (is_folder) with_public_errors([&] { require_one_result(path); });
   std::vector<std::string> all = {"--base-model=" + model};
-  if (holds_adapter(path)) {
-    const AdapterConfig adapter = with_public_errors([&] { return read_adapter_config(path); });
+  if (checkpoint::holds_adapter(path)) {
+    const checkpoint::AdapterConfig adapter = with_public_errors([&] { return checkpoint::read_adapter_config(path); });
     all = {"--lora-model-dir=" + model, "--base-model=" + adapter.base_model,
            "--revision-of-model=" + adapter.revision};
   }
@@ -63,24 +63,24 @@ Settings Settings::for_model(const std::string& model, const std::vector<std::st
   return from_flags(all);
 }
 
-std::string Settings::yaml() const { return config_to_yaml(*config_); }
+std::string Settings::yaml() const { return config::config_to_yaml(*config_); }
 
-std::string Settings::json() const { return config_to_json(*config_); }
+std::string Settings::json() const { return config::config_to_json(*config_); }
 
-Config for_inference(const Settings& settings) {
-  Config config = settings.internals();
+config::Config for_inference(const Settings& settings) {
+  config::Config config = settings.internals();
   note_trained_result(config);
   if (config.lora_model_dir) return config;
-  if (config.adapter != AdapterKind::none && !config.partition_rules.empty()) {
+  if (config.adapter != config::AdapterKind::none && !config.partition_rules.empty()) {
     log_note("`partition_rules` is left out, since it is for the model with its adapter");
     config.partition_rules.clear();
   }
-  config.adapter = AdapterKind::none;
+  config.adapter = config::AdapterKind::none;
   return config;
 }
 
-std::string describe_weights(const Config& config) {
-  const bool has_revision = config.revision_of_model != Config().revision_of_model;
+std::string describe_weights(const config::Config& config) {
+  const bool has_revision = config.revision_of_model != config::Config().revision_of_model;
   const std::string base = config.base_model + (has_revision ? " at revision " + config.revision_of_model : "");
   if (config.lora_model_dir) return fmt::format("the adapter {} on the base model {}", *config.lora_model_dir, base);
   return fmt::format("the model {}{}", base, config.reinit_weights ? " with new weights" : "");

@@ -8,9 +8,9 @@
 namespace drover::api {
 
 // For running a model without training it: an adapter that the config would only create is left out.
-Config for_inference(const Settings& settings);
+config::Config for_inference(const Settings& settings);
 
 // For messages: "the model NAME", or "the adapter FOLDER on the base model NAME".
-std::string describe_weights(const Config& config);
+std::string describe_weights(const config::Config& config);
 
 }  // namespace drover::api

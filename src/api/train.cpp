@@ -9,26 +9,26 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/stop_signals.h"
-#include "run/identity.h"
-#include "run/job_setup.h"
 #include "train/evaluation.h"
 #include "train/output_dir.h"
 #include "train/plan_report.h"
+#include "train/setup/identity.h"
+#include "train/setup/job_setup.h"
 #include "train/training.h"
 
 namespace drover::api {
 namespace {
 
-Evaluation made_public(const drover::Evaluation& evaluation) {
+Evaluation made_public(const train::Evaluation& evaluation) {
   return {evaluation.loss, evaluation.tokens, json_line(evaluation.fields())};
 }
 
-TrainingEvents events_for(const Callbacks& callbacks) {
-  TrainingEvents events;
+train::TrainingEvents events_for(const Callbacks& callbacks) {
+  train::TrainingEvents events;
   if (callbacks.begin)
     events.begin = [&](int64_t first, int64_t steps) { return callbacks.begin(first, steps) == Next::stop; };
   if (callbacks.step) {
-    events.step = [&](const StepMetrics& it) {
+    events.step = [&](const train::StepMetrics& it) {
       return callbacks.step({it.step,
                              it.epoch,
                              it.loss,
@@ -36,11 +36,11 @@ TrainingEvents events_for(const Callbacks& callbacks) {
                              it.learning_rate,
                              it.tokens,
                              it.step_time,
-                             {it.figures.begin(), it.figures.end()}}) == Next::stop;
+                             {it.extra_metrics.begin(), it.extra_metrics.end()}}) == Next::stop;
     };
   }
   if (callbacks.evaluation) {
-    events.evaluation = [&](int64_t step, const drover::Evaluation& evaluation) {
+    events.evaluation = [&](int64_t step, const train::Evaluation& evaluation) {
       return callbacks.evaluation(step, made_public(evaluation)) == Next::stop;
     };
   }
@@ -50,7 +50,7 @@ TrainingEvents events_for(const Callbacks& callbacks) {
 }
 
 // Leaves only what is evaluated. A stream's training data is read as test data is, once and in order.
-void choose_data(Config& config) {
+void choose_data(config::Config& config) {
   if (config.test_datasets.empty() && config.training_datasets().empty()) {
     throw InputError(config.place_of("test_datasets"), "there is no data to evaluate on",
                      "Add `test_datasets: [{path: FILE}]`");
@@ -71,60 +71,63 @@ void choose_data(Config& config) {
 }
 
 // A result is whole, however its run was laid out.
-void leave_out_runs_layout(Config& c) {
+void leave_out_runs_layout(config::Config& c) {
   for (const auto& [key, size] : {std::pair{"dp_replicate_size", &c.dp_replicate_size},
                                   {"dp_shard_size", &c.dp_shard_size},
                                   {"tensor_parallel_size", &c.tensor_parallel_size},
                                   {"context_parallel_size", &c.context_parallel_size},
                                   {"pipeline_parallel_size", &c.pipeline_parallel_size},
+                                  {"virtual_pipeline_size", &c.virtual_pipeline_size},
                                   {"expert_parallel_size", &c.expert_parallel_size}}) {
     if (!is_flag(c, key)) size->reset();
   }
 }
 
 // A result is compared with its run's start, and another adapter with its base.
-std::optional<Config> choose_reference(const Config& config) {
-  if (!has_reference(config)) return std::nullopt;
+std::optional<config::Config> choose_reference(const config::Config& config) {
+  if (!train::has_reference(config)) return std::nullopt;
   if (!starts_from_result(config) && !config.lora_model_dir) {
     log_note("without `lora_model_dir` the model is its own reference");
     return std::nullopt;
   }
-  Config reference = starts_from_result(config) ? at_start_of_run(config) : without_adapter(config);
+  config::Config reference = starts_from_result(config) ? at_start_of_run(config) : train::without_adapter(config);
   log_info("The reference is " + describe_weights(reference));
   return reference;
 }
 
-void announce_start_from_result(const Config& config) {
+void announce_start_from_result(const config::Config& config) {
   if (std::error_code absent; fs::equivalent(config.output_dir, config.file, absent)) {
-    throw InputError({config.file}, "a run's folder means its result, and training that further needs another folder",
-                     fmt::format("Add --output-dir FOLDER. To go on with the run itself, add "
-                                 "--auto-resume-from-checkpoints; to repeat it, give {} with --overwrite",
-                                 (fs::path(config.file) / settings_file_name).string()));
+    throw InputError(
+        {config.file},
+        "a run's folder stands for its trained model, and training that further needs another output folder",
+        fmt::format("Add --output-dir FOLDER. To resume the run itself, add --auto-resume-from-checkpoints; to repeat "
+                    "it, give {} with --overwrite",
+                    (fs::path(config.file) / checkpoint::settings_file_name).string()));
   }
   log_info("Starting from " + describe_weights(config));
 }
 
-drover::Evaluation evaluate_on(const Job& job, Config config) {
+train::Evaluation evaluate_on(const comm::Job& job, config::Config config) {
   choose_data(config);
   if (starts_from_result(config) && job.world().size() == 1) leave_out_runs_layout(config);
-  settle_config(job, config);
+  train::settle_config(job, config);
   log_info("Evaluating " + describe_weights(config));
-  const std::optional<Config> reference = choose_reference(config);
-  PreparedRun run(config, job, Purpose::evaluation);
-  const std::vector<EvaluationSet>& sets = run.data.evaluation;
+  const std::optional<config::Config> reference = choose_reference(config);
+  train::PreparedRun run(config, job, data::Purpose::evaluation);
+  const std::vector<data::EvaluationSet>& sets = run.data.evaluation;
   if (job.world().size() > 1) {
-    for (const EvaluationSet& set : sets)
-      require_same(job, fingerprint_of(fingerprint_by_file(set.samples)), "the data");
+    for (const data::EvaluationSet& set : sets)
+      train::require_same(job, train::fingerprint_of(data::fingerprint_by_file(set.samples)), "the data");
   }
-  const RunPlan plan = plan_evaluation(run, job);
-  require_fit(plan);
-  log_plan(plan);
-  drover::Evaluation evaluation;
-  explain_gpu_exhaustion(plan, [&] {
-    const std::unique_ptr<Method> method =
-        make_method({.run = run, .job = job, .fit = plan.fit, .reference = reference ? &*reference : nullptr});
-    method->load();
-    const std::optional<drover::Evaluation> whole = drover::evaluate(*method, sets);
+  const train::RunPlan plan = train::plan_evaluation(run, job);
+  train::require_fit(plan);
+  train::log_plan(plan);
+  train::Evaluation evaluation;
+  train::explain_gpu_exhaustion(plan, [&] {
+    const std::unique_ptr<train::Objective> objective = train::make_objective(
+        {.run = run, .job = job, .fit = plan.fit, .reference = reference ? &*reference : nullptr});
+    objective->load();
+    const std::optional<train::Evaluation> whole = train::evaluate(*objective, sets);
     if (!whole)
       throw StoppedBySignal(pending_stop_signal() > 0 ? pending_stop_signal() : SIGTERM,
                             "The evaluation was stopped by a signal.");
@@ -142,9 +145,9 @@ Result train(const Settings& settings, const TrainOptions& options) {
   std::optional<SavedSignalHandlers> handlers;
   if (!is_within_run_program()) handlers.emplace();
   return with_public_errors([&] {
-    const Config& config = settings.internals();
+    const config::Config& config = settings.internals();
     if (starts_from_result(config)) announce_start_from_result(config);
-    Result result{drover::train(config, process_job(), options.overwrite, events_for(options.callbacks)),
+    Result result{train::train(config, process_job(), options.overwrite, events_for(options.callbacks)),
                   config.output_dir};
     if (options.callbacks.end) options.callbacks.end(result);
     return result;

@@ -12,7 +12,7 @@
 namespace drover {
 namespace {
 
-constexpr std::string_view mend_the_file = "Mend the file, or download it again";
+constexpr std::string_view mend_the_file = "Fix the file, or download it again";
 
 // The library's own builder searches an ordered object for each key that it adds, which is quadratic.
 class JsonBuilder : public Json::json_sax_t {

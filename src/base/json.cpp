@@ -7,7 +7,7 @@ namespace drover {
 
 Json read_json_object(const fs::path& path) {
   constexpr size_t max_mebibytes = 64;
-  constexpr std::string_view remedy = "Mend the file, or download it again";
+  constexpr std::string_view remedy = "Fix the file, or download it again";
   const std::string content = read_file_within(path, max_mebibytes, "a file of settings", remedy);
   Json value = parse_json_file(without_bom(content), path);
   if (!value.is_object()) throw InputError({path.string(), 1}, "does not hold a JSON object", remedy);

@@ -5,27 +5,12 @@
 #include <numeric>
 
 namespace drover {
-namespace {
-
-// SplitMix64's output at position `index` of the sequence that starts at `key`.
-uint64_t mix(uint64_t key, uint64_t index) {
-  uint64_t value = key + (index + 1) * 0x9E3779B97F4A7C15;
-  value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9;
-  value = (value ^ (value >> 27)) * 0x94D049BB133111EB;
-  return value ^ (value >> 31);
-}
-
-}  // namespace
 
 RandomStream::RandomStream(uint64_t seed, std::string_view purpose, std::initializer_list<uint64_t> keys)
-    : key_(mix(0, seed)) {
-  for (const char letter : purpose) key_ = mix(key_, static_cast<unsigned char>(letter));
-  for (const uint64_t key : keys) key_ = mix(key_, key);
+    : key_(random_bits(0, seed)) {
+  for (const char letter : purpose) key_ = random_bits(key_, static_cast<unsigned char>(letter));
+  for (const uint64_t key : keys) key_ = random_bits(key_, key);
 }
-
-uint64_t RandomStream::bits(uint64_t index) const { return mix(key_, index); }
-
-double RandomStream::uniform(uint64_t index) const { return static_cast<double>(bits(index) >> 11) * 0x1p-53; }
 
 double RandomStream::normal(uint64_t index) const {
   // Box-Muller on the two halves of one draw.

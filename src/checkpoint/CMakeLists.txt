@@ -1,1 +1,1 @@
-drover_library(checkpoint PUBLIC drover_store drover_data drover_hub PRIVATE OpenMP::OpenMP_CXX)
+drover_library(PUBLIC drover_checkpoint_loading)

@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "checkpoint/staging.h"
 
-namespace drover {
+namespace drover::checkpoint {
 namespace {
 
 constexpr std::string_view prefix = "checkpoint-";
@@ -48,7 +48,7 @@ void set_mark(const fs::path& output_dir, int64_t step, Mark mark, bool is_set) 
   fs::remove(mark_path(output_dir, step, mark));
 }
 
-void save_checkpoint(const fs::path& output_dir, const Manifest& manifest, const Group& writers,
+void save_checkpoint(const fs::path& output_dir, const Manifest& manifest, const comm::Group& writers,
                      const std::function<void(const fs::path&)>& write_files) {
   Staging staging(output_dir, folder_name(manifest.state.step), writers.leads());
   write_files(staging.path());
@@ -77,7 +77,7 @@ std::optional<Checkpoint> open_newest_checkpoint(const fs::path& output_dir) {
                               damage.finding()));
     }
   }
-  throw InputError({output_dir.string()}, "holds no checkpoint that is whole",
+  throw InputError({output_dir.string()}, "holds no intact checkpoint",
                    "Restore one from a copy. To start from step 0, move them away or choose another `output_dir`");
 }
 
@@ -93,4 +93,4 @@ Checkpoint open_named_checkpoint(const fs::path& folder, const Place& place) {
                     : fmt::format("The newest there is {}", checkpoint_path(nearby, steps.back()).string()));
 }
 
-}  // namespace drover
+}  // namespace drover::checkpoint

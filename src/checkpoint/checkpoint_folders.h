@@ -4,7 +4,7 @@
 #include "checkpoint/manifest.h"
 #include "comm/group.h"
 
-namespace drover {
+namespace drover::checkpoint {
 
 fs::path checkpoint_path(const fs::path& output_dir, int64_t step);
 
@@ -21,7 +21,7 @@ bool has_mark(const fs::path& output_dir, int64_t step, Mark mark);
 void set_mark(const fs::path& output_dir, int64_t step, Mark mark, bool is_set);
 
 // On each of `writers`, `write_files` fills a hidden folder, which is checksummed and synced before it gets its name.
-void save_checkpoint(const fs::path& output_dir, const Manifest& manifest, const Group& writers,
+void save_checkpoint(const fs::path& output_dir, const Manifest& manifest, const comm::Group& writers,
                      const std::function<void(const fs::path&)>& write_files);
 
 // A folder without a manifest is another program's, and stays.
@@ -34,4 +34,4 @@ std::optional<Checkpoint> open_newest_checkpoint(const fs::path& output_dir);
 // The folder that the user named, with a remedy if it is no checkpoint at all.
 Checkpoint open_named_checkpoint(const fs::path& folder, const Place& place);
 
-}  // namespace drover
+}  // namespace drover::checkpoint

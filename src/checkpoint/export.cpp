@@ -8,11 +8,12 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/utf8.h"
-#include "checkpoint/classifiers.h"
+#include "checkpoint/loading/classifiers.h"
+#include "checkpoint/loading/file_mapping.h"
 #include "checkpoint/staging.h"
-#include "families/other_readers.h"
+#include "model/families/other_readers.h"
 
-namespace drover {
+namespace drover::checkpoint {
 namespace {
 
 constexpr const char* staging_name = "export";
@@ -23,65 +24,66 @@ void declare_type(FloatType type, Json& settings) {
 }
 
 // Takes over the ids of the tokens that the user's `special_tokens` changed.
-void update_token_ids(const Blueprint& blueprint, Json& settings) {
+void update_token_ids(const ModelSource& source, Json& settings) {
   for (const std::string role : {"bos_token", "eos_token", "pad_token"}) {
-    if (!blueprint.config().special_tokens.named.contains(role)) continue;
-    settings[role + "_id"] = blueprint.codec()->tokenizer.named_id(role).value();
+    if (!source.config().special_tokens.named.contains(role)) continue;
+    settings[role + "_id"] = source.codec()->tokenizer.named_id(role).value();
   }
 }
 
-Json model_settings(const Blueprint& blueprint, FloatType type) {
-  Json settings = blueprint.model_settings().json();
+Json model_settings(const ModelSource& source, FloatType type) {
+  Json settings = source.model_settings().json();
   declare_type(type, settings);
-  forget_own_code(settings);
-  if (Json::parse(blueprint.overrides()).contains("rope_parameters")) add_older_rotary_spelling(settings);
-  const ModelDescription& model = blueprint.description();
-  if (model.vocabulary != blueprint.stored_vocabulary()) settings["vocab_size"] = model.vocabulary;
-  if (model.tied_head != blueprint.table().has_tied_head()) settings["tie_word_embeddings"] = false;
-  update_token_ids(blueprint, settings);
+  model::forget_own_code(settings);
+  if (Json::parse(source.overrides()).contains("rope_parameters")) model::add_older_rotary_spelling(settings);
+  const model::ModelSpec& model = source.spec();
+  if (model.vocab_size != source.stored_vocabulary()) settings["vocab_size"] = model.vocab_size;
+  if (model.tied_head != source.table().has_tied_head()) settings["tie_word_embeddings"] = false;
+  update_token_ids(source, settings);
   if (!model.scalar_head) return settings;
   declare_classifier(model, settings);
-  if (const std::optional<TokenId> padding = blueprint.unscored_token()) settings["pad_token_id"] = *padding;
+  if (const std::optional<data::TokenId> padding = source.unscored_token()) settings["pad_token_id"] = *padding;
   return settings;
 }
 
-void write_text_files(const Blueprint& blueprint, ExportKind kind, const fs::path& folder) {
+void write_text_files(const ModelSource& source, ExportKind kind, const fs::path& folder) {
   Json generation = Json::object();
-  if (blueprint.generation_settings()) {
-    generation = blueprint.generation_settings()->json();
+  if (source.generation_settings()) {
+    generation = source.generation_settings()->json();
   } else {
     for (const char* key : {"bos_token_id", "pad_token_id"}) {
-      if (const Json id = blueprint.model_settings().json().value(key, Json()); !id.is_null()) generation[key] = id;
+      if (const Json id = source.model_settings().json().value(key, Json()); !id.is_null()) generation[key] = id;
     }
   }
   // With this mark, transformers may rebuild the file from config.json and lose the stop tokens.
   generation.erase("_from_model_config");
-  update_token_ids(blueprint, generation);
-  if (const std::vector<TokenId> stops = blueprint.stop_tokens(); !stops.empty()) {
+  update_token_ids(source, generation);
+  if (const std::vector<data::TokenId> stops = source.stop_tokens(); !stops.empty()) {
     generation["eos_token_id"] = stops.size() == 1 ? Json(stops.front()) : Json(stops);
   }
   write_json_file(folder / "generation_config.json", generation);
-  if (blueprint.codec() == nullptr) return;
-  save_text_codec(*blueprint.codec(), folder, kind == ExportKind::model ? blueprint.description().family : "");
+  if (source.codec() == nullptr) return;
+  data::save_text_codec(*source.codec(), folder, kind == ExportKind::model ? source.spec().family : "");
 }
 
-void write_adapter_settings(const Blueprint& blueprint, const fs::path& folder) {
+void write_adapter_settings(const ModelSource& source, const fs::path& folder) {
   // A folder is recorded in full, so that the adapter finds its base from any working folder.
-  const Config& config = blueprint.config();
+  const config::Config& config = source.config();
   std::string base =
       fs::is_directory(config.base_model) ? fs::canonical(config.base_model).string() : config.base_model;
   if (!is_utf8(base)) base = config.base_model;  // JSON could not hold it.
-  LoraSettings lora = blueprint.lora().value();
+  params::LoraSettings lora = source.lora().value();
   // PEFT refuses to load an adapter on experts that has dropout, which only training uses.
-  if (std::ranges::any_of(blueprint.table().rows(), [](const Parameter& row) { return row.is_lora() && row.expert; }))
+  if (std::ranges::any_of(source.table().parameters(),
+                          [](const params::Parameter& parameter) { return parameter.is_lora() && parameter.expert; }))
     lora.dropout = 0;
-  write_adapter_config({lora, base, config.revision_of_model}, blueprint.description(), folder);
-  const Json overrides = Json::parse(blueprint.overrides());
+  write_adapter_config({lora, base, config.revision_of_model}, source.spec(), folder);
+  const Json overrides = Json::parse(source.overrides());
   if (!overrides.empty()) write_json_file(folder / adapter_overrides_file_name, overrides);
 }
 
 // Turns to fp32 if a weight would become infinite in fp16, since an error would lose the run. Returns the type.
-FloatType convert(std::vector<TensorSource>& tensors, FloatType type, const Group& writers) {
+FloatType convert(std::vector<TensorSource>& tensors, FloatType type, const comm::Group& writers) {
   const auto overflows = [&](const TensorSource& tensor) {
     bool found = false;
     tensor.for_each_block([&](const Block& block) {
@@ -99,7 +101,7 @@ FloatType convert(std::vector<TensorSource>& tensors, FloatType type, const Grou
 }
 
 void write_weights(ExportKind kind, const std::vector<TensorSource>& tensors, const fs::path& folder,
-                   const Group& writers) {
+                   const comm::Group& writers) {
   if (kind == ExportKind::model) return write_model_weights(folder, tensors, writers);
   write_safetensors(folder / adapter_weights_file_name, tensors, writers);
 }
@@ -126,67 +128,65 @@ std::vector<TensorSource> sources_of(const StoredTensors& stored) {
 
 }  // namespace
 
-ExportKind result_kind(const Blueprint& blueprint) {
-  return blueprint.lora() ? ExportKind::adapter : ExportKind::model;
-}
+ExportKind result_kind(const ModelSource& source) { return source.lora() ? ExportKind::adapter : ExportKind::model; }
 
-FloatType export_type(const Blueprint& blueprint, std::optional<FloatType> base_type) {
-  switch (blueprint.config().save_dtype) {
-    case SaveDtype::float32:
+FloatType export_type(const ModelSource& source, std::optional<FloatType> base_type) {
+  switch (source.config().save_dtype) {
+    case config::SaveDtype::float32:
       return FloatType::float32;
-    case SaveDtype::float16:
+    case config::SaveDtype::float16:
       return FloatType::float16;
-    case SaveDtype::bfloat16:
+    case config::SaveDtype::bfloat16:
       return FloatType::bfloat16;
-    case SaveDtype::base:
+    case config::SaveDtype::base:
       break;
   }
   if (base_type) return *base_type;
-  const Json& settings = blueprint.model_settings().json();
+  const Json& settings = source.model_settings().json();
   const Json declared = settings.value("dtype", settings.value("torch_dtype", Json()));
   return float_type_named(declared.is_string() ? declared.get<std::string>() : "").value_or(FloatType::float32);
 }
 
-std::vector<std::pair<std::string, ParameterId>> exported_parameters(const Blueprint& blueprint, ExportKind kind) {
-  const ParameterTable& table = blueprint.table();
-  const bool vocabulary_grew = blueprint.description().vocabulary != blueprint.stored_vocabulary();
-  std::vector<std::pair<std::string, ParameterId>> parameters;
-  for (ParameterId id = 0; id < table.size(); ++id) {
-    const Parameter& row = table[id];
-    if (kind == ExportKind::model && !row.is_lora()) parameters.emplace_back(row.name, id);
+std::vector<std::pair<std::string, params::ParameterId>> exported_parameters(const ModelSource& source,
+                                                                             ExportKind kind) {
+  const params::ParameterTable& table = source.table();
+  const bool vocabulary_grew = source.spec().vocab_size != source.stored_vocabulary();
+  std::vector<std::pair<std::string, params::ParameterId>> parameters;
+  for (params::ParameterId id = 0; id < table.size(); ++id) {
+    const params::Parameter& parameter = table[id];
+    if (kind == ExportKind::model && !parameter.is_lora()) parameters.emplace_back(parameter.name, id);
     // Like PEFT, an adapter has grown embeddings even if frozen: the base's files lack their new rows.
-    if (kind == ExportKind::model || !(row.trainable || (vocabulary_grew && row.has_row_per_token()))) continue;
-    parameters.emplace_back(adapter_tensor_name(table, row.name), id);
-    if (!row.tied_name.empty()) parameters.emplace_back(adapter_tensor_name(row.tied_name), id);
+    if (kind == ExportKind::model || !(parameter.trainable || (vocabulary_grew && parameter.has_row_per_token())))
+      continue;
+    parameters.emplace_back(adapter_tensor_name(table, parameter.name), id);
+    if (!parameter.tied_name.empty()) parameters.emplace_back(adapter_tensor_name(parameter.tied_name), id);
   }
   return parameters;
 }
 
-void write_export_files(const Blueprint& blueprint, ExportKind kind, const WeightSource& weights,
-                        std::optional<FloatType> type, const std::function<FloatType(ParameterId)>& type_of,
+void write_export_files(const ModelSource& source, ExportKind kind, const WeightSource& weights,
+                        std::optional<FloatType> type, const std::function<FloatType(params::ParameterId)>& type_of,
                         const fs::path& folder) {
   std::vector<TensorSource> tensors;
-  for (const auto& [name, id] : exported_parameters(blueprint, kind)) {
-    const Parameter& row = blueprint.table()[id];
-    tensors.push_back({{name, row.file_shape(), type ? *type : type_of(id)},
-                       row.transposed_in_files,
-                       std::bind_front(weights.for_each_block, id)});
+  for (const auto& [name, id] : exported_parameters(source, kind)) {
+    add_to_file(name, source.table()[id], type ? *type : type_of(id), std::bind_front(weights.for_each_block, id),
+                tensors);
   }
   const FloatType declared = type ? convert(tensors, *type, weights.writers) : FloatType::float32;
   write_weights(kind, tensors, folder, weights.writers);
   if (!weights.writers.leads()) return;
   if (kind == ExportKind::model) {
-    write_json_file(folder / "config.json", model_settings(blueprint, declared));
+    write_json_file(folder / "config.json", model_settings(source, declared));
   } else {
-    write_adapter_settings(blueprint, folder);
+    write_adapter_settings(source, folder);
   }
-  write_text_files(blueprint, kind, folder);
+  write_text_files(source, kind, folder);
 }
 
-void export_weights(const Blueprint& blueprint, ExportKind kind, const WeightSource& weights, FloatType type,
+void export_weights(const ModelSource& source, ExportKind kind, const WeightSource& weights, FloatType type,
                     const fs::path& folder) {
   Staging staging(folder, staging_name, weights.writers.leads());
-  write_export_files(blueprint, kind, weights, type, {}, staging.path());
+  write_export_files(source, kind, weights, type, {}, staging.path());
   if (weights.writers.leads()) publish(staging);
 }
 
@@ -199,7 +199,7 @@ void export_checkpoint(const Checkpoint& checkpoint, FloatType type, const fs::p
     if (name == "config.json") {
       Json settings = read_json_object(checkpoint.folder / name);
       declare_type(type, settings);
-      forget_own_code(settings);
+      model::forget_own_code(settings);
       write_json_file(staging.path() / name, settings);
     } else if (is_export_file(*fs::path(name).begin()) && name.find(".safetensors") == std::string::npos) {
       copy_file_whole(checkpoint.folder / name, staging.path() / name);
@@ -208,4 +208,4 @@ void export_checkpoint(const Checkpoint& checkpoint, FloatType type, const fs::p
   publish(staging);
 }
 
-}  // namespace drover
+}  // namespace drover::checkpoint

@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "checkpoint/written_files.h"
 
-namespace drover {
+namespace drover::checkpoint {
 namespace {
 
 constexpr const char* format_name = "drover-checkpoint";
@@ -145,4 +145,4 @@ Checkpoint open_checkpoint(const fs::path& folder, bool is_checked) {
   }
 }
 
-}  // namespace drover
+}  // namespace drover::checkpoint

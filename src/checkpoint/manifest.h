@@ -4,14 +4,14 @@
 
 #include <map>
 
-#include "checkpoint/safetensors.h"
+#include "checkpoint/files/safetensors.h"
 #include "data/fingerprint.h"
 
-namespace drover {
+namespace drover::checkpoint {
 
 constexpr const char* manifest_file_name = "manifest.json";
 
-// All that a run remembers besides tensors. Rates, dropout and rows that are not streamed follow from the step.
+// All that a run remembers besides tensors. The step determines the learning rate, dropout and unstreamed data.
 struct RunState {
   int64_t step = 0;           // The last that was applied.
   bool is_evaluated = false;  // Whether this step's evaluation is in the metrics.
@@ -24,7 +24,7 @@ struct RunState {
 // Digests of what a run was made from.
 struct RunIdentity {
   std::map<std::string, std::string> parts;
-  std::vector<DataFingerprint> data;  // For each file of training data, in order.
+  std::vector<data::DataFingerprint> data;  // For each file of training data, in order.
 };
 
 struct Manifest {
@@ -63,4 +63,4 @@ void write_manifest(const Manifest& manifest, const fs::path& folder);
 // format.
 Checkpoint open_checkpoint(const fs::path& folder, bool is_checked = false);
 
-}  // namespace drover
+}  // namespace drover::checkpoint

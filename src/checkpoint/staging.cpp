@@ -7,11 +7,11 @@
 
 #include "base/disk.h"
 #include "base/log.h"
-#include "checkpoint/adapter_config.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/files/safetensors.h"
+#include "checkpoint/loading/adapter_config.h"
 #include "checkpoint/written_files.h"
 
-namespace drover {
+namespace drover::checkpoint {
 namespace {
 
 std::vector<fs::path> entries_of(const fs::path& folder) {
@@ -125,4 +125,4 @@ void remove_leftovers(const fs::path& folder) {
   }
 }
 
-}  // namespace drover
+}  // namespace drover::checkpoint

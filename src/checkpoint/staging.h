@@ -3,7 +3,7 @@
 
 #include "base/files.h"
 
-namespace drover {
+namespace drover::checkpoint {
 
 // Whether a file of this name is part of a model or an adapter.
 bool is_export_file(const std::string& name);
@@ -39,4 +39,4 @@ void remove_folder_whole(const fs::path& folder);
 // Removes what a killed process was writing or removing in `folder`. A staged export stays, as it may be the only copy.
 void remove_leftovers(const fs::path& folder);
 
-}  // namespace drover
+}  // namespace drover::checkpoint

@@ -3,21 +3,21 @@
 #pragma once
 
 #include "checkpoint/export.h"
-#include "checkpoint/initial_weights.h"
-#include "store/store.h"
+#include "checkpoint/loading/initial_weights.h"
+#include "params/store.h"
 
-namespace drover {
+namespace drover::checkpoint {
 
 class TrainingState {
  public:
-  // Keeps the references. `share` is the table that `store` has.
-  TrainingState(const Blueprint& blueprint, const ParameterTable& share, const InitialWeights& initial, Store& store,
-                const Group& world)
-      : blueprint_(blueprint), share_(share), initial_(initial), store_(store), world_(world) {}
+  // Keeps the references. `shard` is the table that `store` has.
+  TrainingState(const ModelSource& source, const params::ParameterTable& shard, const InitialWeights& initial,
+                params::Store& store, const comm::Group& world)
+      : source_(source), shard_(shard), initial_(initial), store_(store), world_(world) {}
 
-  // Sets this rank's pieces of a parameter to their values before training.
-  void start(ParameterId id) const;
-  // Sets its pieces of the trained weights and of their optimizer state.
+  // Sets this rank's chunks of a parameter to their values before training.
+  void start(params::ParameterId id) const;
+  // Sets its chunks of the trained weights and of their optimizer state.
   void read(const Checkpoint& checkpoint) const;
 
   WeightSource weights() const;  // Unrounded.
@@ -26,16 +26,17 @@ class TrainingState {
 
  private:
   // A weight has the columns of a first moment.
-  at::Tensor own_columns(ParameterId id, const at::Tensor& whole_rows, Slot slot = Slot::first_moment) const;
-  at::Tensor initial_piece(const Piece& piece) const;
-  void visit_pieces(ParameterId id, const std::function<at::Tensor(const Piece&)>& read, const BlockVisitor& visit,
-                    Slot slot = Slot::first_moment) const;
+  at::Tensor own_columns(params::ParameterId id, const at::Tensor& whole_rows,
+                         params::Slot slot = params::Slot::first_moment) const;
+  at::Tensor initial_chunk(const params::Chunk& chunk) const;
+  void visit_chunks(params::ParameterId id, const std::function<at::Tensor(const params::Chunk&)>& read,
+                    const BlockVisitor& visit, params::Slot slot = params::Slot::first_moment) const;
 
-  const Blueprint& blueprint_;
-  const ParameterTable& share_;
+  const ModelSource& source_;
+  const params::ParameterTable& shard_;
   const InitialWeights& initial_;
-  Store& store_;
-  const Group& world_;
+  params::Store& store_;
+  const comm::Group& world_;
 };
 
-}  // namespace drover
+}  // namespace drover::checkpoint

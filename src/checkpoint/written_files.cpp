@@ -7,7 +7,7 @@
 #include "checkpoint/checkpoint_folders.h"
 #include "checkpoint/staging.h"
 
-namespace drover {
+namespace drover::checkpoint {
 namespace {
 
 constexpr const char* list_key = "written_files";
@@ -67,4 +67,4 @@ void list_written_files(const fs::path& folder, const std::set<std::string>& nam
   write_file(folder / summary_file_name, json_line(summary) + "\n");
 }
 
-}  // namespace drover
+}  // namespace drover::checkpoint

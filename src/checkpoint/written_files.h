@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 
-namespace drover {
+namespace drover::checkpoint {
 
 constexpr const char* settings_file_name = "drover.yaml";
 constexpr const char* summary_file_name = "summary.json";
@@ -29,4 +29,4 @@ bool lists_written_files(const fs::path& folder);
 // Keeps the summary's other fields, and starts one if there is none.
 void list_written_files(const fs::path& folder, const std::set<std::string>& names);
 
-}  // namespace drover
+}  // namespace drover::checkpoint

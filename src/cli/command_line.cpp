@@ -44,6 +44,7 @@ void add_plan_flags(CLI::App& app, Arguments& arguments) {
       ->check(CLI::Range(int64_t{1}, most));
   app.add_option("--nnodes", arguments.nnodes, "Plan for this many hosts")->check(CLI::Range(int64_t{1}, most));
   app.add_option("--device", arguments.device, "Plan for this kind of device, which need not be here");
+  app.add_option("--gpu", arguments.gpu, "Plan for this GPU, such as h100, a100-40gb or rtx4090")->type_name("NAME");
   app.add_option("--host-memory-limit,--host_memory_limit", arguments.host_memory_limit,
                  "The memory of each host. --memory-limit is that of each rank")
       ->type_name("SIZE");
@@ -51,13 +52,13 @@ void add_plan_flags(CLI::App& app, Arguments& arguments) {
 
 void add_doctor_flags(CLI::App& app, Arguments& arguments) {
   add_json(app, arguments);
-  app.add_option("--device", arguments.device, "Check this kind of device. Unset: the GPUs, or without any the CPU");
+  app.add_option("--device", arguments.device,
+                 "Check this kind of device. Unset: the GPUs, or the CPU if there are none");
 }
 
 void add_export_flags(CLI::App& app, Arguments& arguments) {
-  app.add_option("DIR", arguments.destination,
-                 "The folder to write. Without it, --push sends a folder that is an export already");
-  app.add_option("--save-dtype,--save_dtype", arguments.save_dtype, "Unset: the type that the run would export")
+  app.add_option("DIR", arguments.destination, "The folder to write. Without it, --push uploads an existing export");
+  app.add_option("--save-dtype,--save_dtype", arguments.save_dtype, "Unset: the dtype that the run would export")
       ->transform(CLI::Transformer({{"fp32", "float32"}, {"fp16", "float16"}, {"bf16", "bfloat16"}}).description(""))
       ->check(CLI::IsMember({"float32", "float16", "bfloat16"}));
   CLI::Option* push =
@@ -87,13 +88,15 @@ void add_generate_flags(CLI::App& app, Arguments& arguments) {
   app.add_option("--prompt", arguments.prompt, "Without it, each line of standard input is a prompt");
   app.add_flag("--chat", arguments.chat, "Put prompts in the chat template, and remember the turns");
   app.add_option("--temperature", arguments.temperature, "0 is greedy")->capture_default_str();
-  app.add_option("--max-new-tokens,--max_new_tokens", arguments.max_new_tokens, "The longest answer")
+  app.add_option("--max-new-tokens,--max_new_tokens", arguments.max_new_tokens,
+                 "The maximum number of tokens to generate")
       ->capture_default_str();
 }
 
 void add_report_flags(CLI::App& app, Arguments& arguments) {
   app.add_option("DIR", arguments.folders, "The output folders of the runs")->required();
-  app.add_option("--output", arguments.output, "Unset: report.html, in DIR if there is one and else here")
+  app.add_option("--output", arguments.output,
+                 "Unset: report.html, in DIR for a single run, otherwise in the working directory")
       ->type_name("FILE");
 }
 
@@ -120,11 +123,11 @@ constexpr auto verbs = std::to_array<Verb>({
      run_merge_lora, "run.yaml\noutputs/first"},
     {"export", "SOURCE", "Turn a run or a checkpoint into a Hugging Face folder", add_export_flags, run_export,
      "outputs/first/checkpoint-100 exported\noutputs/first --push owner/name", false},
-    {"report", "", "Write one HTML page of one or several runs", add_report_flags, run_report,
+    {"report", "", "Write an HTML report for one or more runs", add_report_flags, run_report,
      "outputs/first\noutputs/first outputs/second --output both.html", false},
     {"doctor", "", "Report the devices and libraries, and check each device", add_doctor_flags, run_doctor,
      "--device cpu\n--nproc 8", false},
-    {"completion", "", "Print the script that completes commands in a shell", add_completion_flags, run_completion,
+    {"completion", "", "Print the shell completion script", add_completion_flags, run_completion,
      "bash > ~/.local/share/bash-completion/completions/drover\nfish > ~/.config/fish/completions/drover.fish", false},
 });
 
@@ -140,9 +143,9 @@ void print_help(const Verb& verb, const CLI::App& app) {
   for (const auto line : std::views::split(verb.examples, '\n'))
     std::cout << fmt::format("  drover {} {}\n", verb.name, std::string_view(line.begin(), line.end()));
   if (!verb.takes_keys) return;
-  std::cout << "\nA run's output_dir in place of the config means that run's result.\n"
-               "Any key can follow as a flag, such as --learning-rate 1e-4.\n"
-            << (verb.run == run_config ? "\n" + config_help() : "`drover config --help` lists the keys.\n");
+  std::cout << "\nA run's output_dir in place of the config stands for that run's trained model.\nAny key can follow "
+               "as a flag, such as --learning-rate 1e-4.\n"
+            << (verb.run == run_config ? "\n" + config::config_help() : "`drover config --help` lists the keys.\n");
 }
 
 void check(const Arguments& arguments, const Verb& verb, const std::vector<std::string>& words) {
@@ -156,7 +159,7 @@ void check(const Arguments& arguments, const Verb& verb, const std::vector<std::
   }
   if (!std::isfinite(arguments.temperature) || arguments.temperature < 0) {
     throw InputError({"--temperature"}, "the value is not a number of at least 0",
-                     "Give 0 for greedy text, or such as 0.7");
+                     "Give 0 for greedy decoding, or a value such as 0.7");
   }
   for (const auto& [flag, count] : {std::pair{"--max-new-tokens", arguments.max_new_tokens},
                                     std::pair{"--debug-num-examples", arguments.debug_samples}}) {

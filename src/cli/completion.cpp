@@ -14,7 +14,7 @@ namespace {
 // Without their dashes.
 std::vector<std::string> flags_and_keys(const Verb& verb) {
   std::vector<std::string> names = flags_of(verb);
-  for (std::string& key : verb.takes_keys ? config_key_names() : std::vector<std::string>()) {
+  for (std::string& key : verb.takes_keys ? config::config_key_names() : std::vector<std::string>()) {
     std::ranges::replace(key, '_', '-');
     if (std::ranges::count(names, key) == 0) names.push_back(key);
   }

@@ -5,17 +5,17 @@
 
 #include "cli/verbs.h"
 #include "config/load.h"
-#include "run/axolotl_differences.h"
+#include "train/setup/axolotl_differences.h"
 
 namespace drover::cli {
 
 void run_config(const Arguments& arguments) {
   if (arguments.reference) {
-    std::cout << config_reference();
+    std::cout << config::config_reference();
     return;
   }
   const api::Settings settings = api::Settings::load(arguments.target, arguments.keys);
-  note_differences_from_axolotl(settings.internals());
+  train::note_differences_from_axolotl(settings.internals());
   std::cout << (arguments.json ? settings.json() : settings.yaml());
 }
 

@@ -7,19 +7,19 @@
 #include <iostream>
 
 #include "api/process.h"
+#include "backend/device/gpu.h"
+#include "backend/kernels/cpu/kernels.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/words.h"
 #include "cli/verbs.h"
-#include "device/gpu.h"
-#include "doctor/checks.h"
-#include "kernels/cpu/kernels.h"
-#include "run/job_setup.h"
+#include "train/doctor/checks.h"
+#include "train/setup/job_setup.h"
 
 namespace drover::cli {
 namespace {
 
-Json to_json(const Check& check, const std::string& precision) {
+Json to_json(const train::Check& check, const std::string& precision) {
   Json json = {{"name", check.name},
                {"precision", precision},
                {"passed", check.passed()},
@@ -30,25 +30,25 @@ Json to_json(const Check& check, const std::string& precision) {
 }
 
 // `gpu` is that of the GPU in use, or null for the CPU.
-Json examine(Config config, const GpuProperties* gpu) {
+Json examine(config::Config config, const backend::GpuProperties* gpu) {
   Json checks = Json::array();
   for (const std::string precision : {"fp32", "bf16", "fp16", "fp8"}) {
-    // A CPU has only the plain forms of the last two.
+    // A CPU has only the reference kernels of the last two.
     const bool has_it =
         precision == "fp32" ||
         (gpu == nullptr ? precision == "bf16" : precision == "fp16" || (precision == "bf16" ? gpu->bf16 : gpu->fp8));
     if (!has_it) continue;
     config.fp16 = precision == "fp16";
     config.fp8 = precision == "fp8";
-    config.bf16 = precision == "bf16" || config.fp8 ? Toggle::on : Toggle::off;
-    for (const Check& check : check_operations(ops::start_backend(config, ops::SelfChecks::off)))
+    config.bf16 = precision == "bf16" || config.fp8 ? config::Toggle::on : config::Toggle::off;
+    for (const train::Check& check : train::check_operations(backend::start_backend(config, backend::SelfChecks::off)))
       checks.push_back(to_json(check, precision));
-    checks.push_back(to_json(check_training(config), precision));
+    checks.push_back(to_json(train::check_training(config), precision));
   }
   if (gpu == nullptr)
     return {{"name", fmt::format("CPU with {}", kernels::cpu::simd_targets().front())}, {"checks", checks}};
 
-  const GpuRuntime& runtime = *gpu_runtime();
+  const backend::GpuRuntime& runtime = *backend::gpu_runtime();
   const int index = runtime.current().index();
   std::vector<int> peers;
   for (int other = 0; other < runtime.count(); ++other) {
@@ -61,26 +61,26 @@ Json examine(Config config, const GpuProperties* gpu) {
 }
 
 // Alone, every device that the settings allow. As a rank, its own.
-Json examine_devices(const Config& config, const Job& job) {
+Json examine_devices(const config::Config& config, const comm::Job& job) {
   const bool is_alone = job.world().size() == 1;
-  if (!is_alone) share_out_gpus(job, config);
+  if (!is_alone) train::share_out_gpus(job, config);
   Json devices = Json::array();
-  if (ops::local_machine(config).device == DeviceKind::cpu) {
+  if (backend::local_machine(config).device == backend::DeviceKind::cpu) {
     devices.push_back(examine(config, nullptr));
   } else {
-    const GpuRuntime& runtime = *gpu_runtime();
+    const backend::GpuRuntime& runtime = *backend::gpu_runtime();
     for (int turn = 0; turn < (is_alone ? runtime.count() : 1); ++turn) {
       if (is_alone) runtime.use(turn);
-      const GpuProperties gpu = runtime.properties(runtime.current().index());
+      const backend::GpuProperties gpu = runtime.properties(runtime.current().index());
       devices.push_back(examine(config, &gpu));
-      if (is_alone) devices.back()["checks"].push_back(to_json(check_lone_communicator(), "fp32"));
+      if (is_alone) devices.back()["checks"].push_back(to_json(train::check_lone_communicator(), "fp32"));
     }
   }
   if (is_alone) return devices;
 
   Json& own = devices.front();
   own["rank"] = job.world().rank();
-  for (const Check& check : check_collectives(job, ops::start_backend(config).device))
+  for (const train::Check& check : train::check_collectives(job, backend::start_backend(config).device))
     own["checks"].push_back(to_json(check, "fp32"));
   Json all = Json::array();
   for (const std::string& text : job.world().gather(json_line(own))) all.push_back(Json::parse(text));
@@ -100,7 +100,7 @@ std::string describe(const Json& device) {
     const double error = check["error"].is_null() ? INFINITY : check["error"].get<double>();
     text += fmt::format("\n  {:<7}{:<6}{:<22}{}", check["passed"] ? "ok" : "FAILED",
                         check["precision"].get<std::string>(), check["name"].get<std::string>(),
-                        check.value("failure", fmt::format("off by {:.1e}, of {:.0e} allowed", error,
+                        check.value("failure", fmt::format("off by {:.1e}, tolerance {:.0e}", error,
                                                            check["tolerance"].get<double>())));
   }
   return text + "\n";
@@ -109,10 +109,10 @@ std::string describe(const Json& device) {
 }  // namespace
 
 void run_doctor(const Arguments& arguments) {
-  const Config config =
+  const config::Config config =
       api::Settings::from_flags({"--base-model=none", "--device=" + arguments.device.value_or("auto")}).internals();
-  const Job& job = api::process_job();
-  const GpuRuntime* runtime = gpu_runtime();
+  const comm::Job& job = api::process_job();
+  const backend::GpuRuntime* runtime = backend::gpu_runtime();
   Json report = {
       {"version", api::version()},
       {"libraries", fmt::format("LibTorch {}.{}{}{}", TORCH_VERSION_MAJOR, TORCH_VERSION_MINOR,
@@ -136,7 +136,7 @@ void run_doctor(const Arguments& arguments) {
   std::cout << std::flush;
   if (failures > 0)
     throw RunError(
-        fmt::format("Checks that failed: {}. `fused_kernels: false` trains without the fused forms.", failures));
+        fmt::format("Checks that failed: {}. `fused_kernels: false` trains without the fused kernels.", failures));
 }
 
 }  // namespace drover::cli

@@ -20,7 +20,7 @@ namespace {
 // That of a run, or the merged model inside it.
 void push_existing(hub::Upload& upload, const fs::path& folder, bool is_private) {
   api::require_one_result(folder);
-  if (holds_adapter(folder)) {
+  if (checkpoint::holds_adapter(folder)) {
     // Also an adapter that Drover could not run may be sent.
     const Json base = read_json_object(folder / "adapter_config.json").value("base_model_name_or_path", Json());
     log_info(fmt::format("Uploading the adapter {}, whose base model is {}", folder.string(),
@@ -28,34 +28,38 @@ void push_existing(hub::Upload& upload, const fs::path& folder, bool is_private)
   } else {
     log_info("Uploading the model " + folder.string());
   }
-  const fs::path run = fs::exists(folder / settings_file_name) ? folder : folder / "..";
-  const bool has_settings = fs::exists(run / settings_file_name);
-  publish_export(upload, folder, has_settings ? config_to_json(load_config(run / settings_file_name, {}).config) : "{}",
-                 has_settings ? run : folder, is_private);
+  const fs::path run = fs::exists(folder / checkpoint::settings_file_name) ? folder : folder / "..";
+  const bool has_settings = fs::exists(run / checkpoint::settings_file_name);
+  train::publish_export(
+      upload, folder,
+      has_settings ? config::config_to_json(config::load_config(run / checkpoint::settings_file_name, {}).config)
+                   : "{}",
+      has_settings ? run : folder, is_private);
 }
 
 // A run's result has the files of a checkpoint's export, and is already of the type to export.
-Checkpoint open_result(const fs::path& run) {
+checkpoint::Checkpoint open_result(const fs::path& run) {
   api::require_one_result(run);
-  Checkpoint result{run};
+  checkpoint::Checkpoint result{run};
   for (auto entry = fs::recursive_directory_iterator(run); entry != fs::end(entry); ++entry) {
     const fs::path name = entry->path().lexically_relative(run);
-    if (!is_export_file(*name.begin())) {
+    if (!checkpoint::is_export_file(*name.begin())) {
       entry.disable_recursion_pending();
     } else if (entry->is_regular_file()) {
       result.files.push_back(name);
     }
   }
-  result.manifest.settings = config_to_json(load_config(run / settings_file_name, {}).config);
+  result.manifest.settings =
+      config::config_to_json(config::load_config(run / checkpoint::settings_file_name, {}).config);
   for (const auto& [name, tensor] : result.open_weights())
-    result.manifest.export_type = tensor.type.value_or(FloatType::float32);
+    result.manifest.export_type = tensor.type.value_or(checkpoint::FloatType::float32);
   return result;
 }
 
-void say_source(const Checkpoint& source) {
+void say_source(const checkpoint::Checkpoint& source) {
   if (source.holds_adapter()) {
     return log_info(fmt::format("Exporting the adapter {}, whose base model is {}", source.folder.string(),
-                                read_adapter_config(source.folder).base_model));
+                                checkpoint::read_adapter_config(source.folder).base_model));
   }
   log_info(fmt::format("Exporting the model {}, which was trained from {}", source.folder.string(),
                        Json::parse(source.manifest.settings).value("base_model", "")));
@@ -69,30 +73,33 @@ void run_export(const Arguments& arguments) {
   if (arguments.push) upload.emplace(*arguments.push, Place{"--push"});
   if (folder.empty()) {
     const fs::path source = arguments.target;
-    if (upload && holds_weights(source) && !fs::exists(source / manifest_file_name))
+    if (upload && train::holds_weights(source) && !fs::exists(source / checkpoint::manifest_file_name))
       return push_existing(*upload, source, !arguments.is_public);
     throw InputError({}, "DIR is missing or empty", "Name the folder to write");
   }
-  check_writable(folder, {});
-  const OutputLock lock(folder, {});
+  train::check_writable(folder, {});
+  const train::OutputLock lock(folder, {});
   const bool is_run = api::holds_run(arguments.target);
-  const Checkpoint checkpoint = is_run ? open_result(arguments.target) : open_named_checkpoint(arguments.target, {});
+  const checkpoint::Checkpoint checkpoint =
+      is_run ? open_result(arguments.target) : checkpoint::open_named_checkpoint(arguments.target, {});
   if (std::error_code absent; is_run && fs::equivalent(arguments.target, folder, absent))
     throw InputError({}, fmt::format("the output folder {} is the run's own", folder.string()), "Choose another");
   if (std::error_code absent;
-      checkpoint.holds_adapter() && fs::equivalent(read_adapter_config(checkpoint.folder).base_model, folder, absent)) {
+      checkpoint.holds_adapter() &&
+      fs::equivalent(checkpoint::read_adapter_config(checkpoint.folder).base_model, folder, absent)) {
     throw InputError({}, fmt::format("the output folder {} is the base model's own", folder.string()),
                      "Choose another");
   }
-  check_spares_others_files(folder, {});
-  if (!arguments.overwrite) check_holds_no_run(folder, {});
+  train::check_spares_others_files(folder, {});
+  if (!arguments.overwrite) train::check_holds_no_run(folder, {});
   say_source(checkpoint);
-  const Manifest& manifest = checkpoint.manifest;
-  export_checkpoint(checkpoint, float_type_named(arguments.save_dtype.value_or("")).value_or(manifest.export_type),
-                    folder);
+  const checkpoint::Manifest& manifest = checkpoint.manifest;
+  checkpoint::export_checkpoint(
+      checkpoint, checkpoint::float_type_named(arguments.save_dtype.value_or("")).value_or(manifest.export_type),
+      folder);
   log_info(fmt::format("Saved the {}{} to {}", checkpoint.holds_adapter() ? "adapter" : "model",
                        is_run ? "" : fmt::format(" of step {}", manifest.state.step), folder.string()));
-  if (upload) publish_export(*upload, folder, manifest.settings, checkpoint.folder, !arguments.is_public);
+  if (upload) train::publish_export(*upload, folder, manifest.settings, checkpoint.folder, !arguments.is_public);
 }
 
 }  // namespace drover::cli

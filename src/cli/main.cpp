@@ -20,20 +20,20 @@ namespace {
 double configured_timeout(const Verb& verb, const std::vector<std::string>& words) {
   try {
     const bool asks_for_help = std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0;
-    if (asks_for_help) return *Config().ddp_timeout;
+    if (asks_for_help) return *config::Config().ddp_timeout;
     const Arguments arguments = parse(verb, words).value();
-    if (arguments.target.empty()) return *Config().ddp_timeout;
+    if (arguments.target.empty()) return *config::Config().ddp_timeout;
     if (api::holds_run(arguments.target)) return *api::load_run(arguments.target, arguments.keys).config.ddp_timeout;
-    return *load_config(arguments.target, arguments.keys).config.ddp_timeout;
+    return *config::load_config(arguments.target, arguments.keys).config.ddp_timeout;
   } catch (const InputError&) {
-    return *Config().ddp_timeout;
+    return *config::Config().ddp_timeout;
   }
 }
 
 // Returns the exit code of a job that it launched, and otherwise 0.
 int run_verb(const std::vector<std::string>& words, bool is_own_rank) {
   const Verb& verb = find_verb(words.front());
-  const LaunchEnvironment launch = read_launch_environment();
+  const comm::LaunchEnvironment launch = comm::read_launch_environment();
   if (!verb.runs_on_ranks() && launch.rank != 0) return 0;
   const std::vector<std::string> rest(words.begin() + 1, words.end());
   if (verb.runs_on_ranks() && launch.can_join()) {
@@ -43,13 +43,13 @@ int run_verb(const std::vector<std::string>& words, bool is_own_rank) {
   if (!arguments) return 0;
   if (verb.runs_on_ranks() && !is_own_rank) {
     // Flags that set keys stay out of the message, since one might hold a token.
-    require_usable_launcher(
+    comm::require_usable_launcher(
         launch, fmt::format("drover {} {}{}", verb.name, arguments->target, arguments->keys.empty() ? "" : " ..."));
     if (arguments->nproc > 1 && api::process_job().world().size() == 1) {
       if (std::error_code absent; fs::is_other(arguments->target, absent)) {
         throw InputError({arguments->target}, "several ranks cannot read a config from a pipe", "Save it to a file");
       }
-      return launch_ranks(*arguments->nproc, words);
+      return comm::launch_ranks(*arguments->nproc, words);
     }
     if (arguments->nproc > 1) {
       throw InputError({"--nproc"}, "a launcher has already started this job's ranks", "Remove the flag");
@@ -60,7 +60,7 @@ int run_verb(const std::vector<std::string>& words, bool is_own_rank) {
 }
 
 int run(const std::vector<std::string>& given) {
-  const std::optional<std::vector<std::string>> relayed = arguments_from_launcher();
+  const std::optional<std::vector<std::string>> relayed = comm::arguments_from_launcher();
   const std::vector<std::string>& words = relayed ? *relayed : given;
   if (words.empty()) {
     std::cerr << overview();

@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include "api/run_argument.h"
+#include "backend/backend.h"
 #include "base/log.h"
 #include "checkpoint/export.h"
-#include "checkpoint/initial_weights.h"
+#include "checkpoint/loading/initial_weights.h"
 #include "checkpoint/staging.h"
 #include "cli/verbs.h"
-#include "ops/backend.h"
 #include "train/output_dir.h"
 #include "train/output_lock.h"
 
@@ -16,7 +16,7 @@ namespace drover::cli {
 namespace {
 
 // The one that the config trained. Its `lora_model_dir` is meant only where that was not the run's start.
-std::string adapter_to_merge(const Config& config) {
+std::string adapter_to_merge(const config::Config& config) {
   if (config.lora_model_dir && api::is_flag(config, "lora_model_dir")) return *config.lora_model_dir;
   if (config.lora_model_dir && !api::started_from_named_adapter(config)) {
     if (!config.training_datasets().empty() && !api::holds_run(config.output_dir)) {
@@ -27,11 +27,11 @@ std::string adapter_to_merge(const Config& config) {
     }
     return *config.lora_model_dir;
   }
-  if (holds_adapter(config.output_dir)) {
+  if (checkpoint::holds_adapter(config.output_dir)) {
     api::require_one_result(config.output_dir);
     return config.output_dir;
   }
-  if (holds_weights(config.output_dir) && config.adapter == AdapterKind::none) {
+  if (train::holds_weights(config.output_dir) && config.adapter == config::AdapterKind::none) {
     throw InputError(config.place_of("output_dir"), fmt::format("{} holds no adapter to merge", config.output_dir),
                      "Use it as it is: it is a whole model");
   }
@@ -45,22 +45,23 @@ std::string adapter_to_merge(const Config& config) {
 }  // namespace
 
 void run_merge_lora(const Arguments& arguments) {
-  Config config = api::Settings::load(arguments.target, arguments.keys).internals();
+  config::Config config = api::Settings::load(arguments.target, arguments.keys).internals();
   const fs::path output_dir = config.output_dir;
   config.lora_model_dir = adapter_to_merge(config);
-  const fs::path folder = output_dir / merged_folder_name;
-  check_output_folder(config, folder);
-  const OutputLock lock(folder, config.place_of("output_dir"));
-  if (!arguments.overwrite) check_holds_no_run(folder, config.place_of("output_dir"));
+  const fs::path folder = output_dir / train::merged_folder_name;
+  train::check_output_folder(config, folder);
+  const train::OutputLock lock(folder, config.place_of("output_dir"));
+  if (!arguments.overwrite) train::check_holds_no_run(folder, config.place_of("output_dir"));
 
-  ops::apply_thread_count(config);
-  Blueprint blueprint(config);
-  const InitialWeights weights(blueprint.description(), blueprint.table(), blueprint.open_weights(), config.seed);
-  const auto for_each_block = [&](ParameterId id, const BlockVisitor& visit) {
-    for (const Piece& piece : pieces_of(blueprint.table(), id)) visit({piece.first_row, 0, weights.read_merged(piece)});
+  backend::apply_thread_count(config);
+  checkpoint::ModelSource source(config);
+  const checkpoint::InitialWeights weights(source.spec(), source.table(), source.open_weights(), config.seed);
+  const auto for_each_block = [&](params::ParameterId id, const checkpoint::BlockVisitor& visit) {
+    for (const params::Chunk& chunk : params::chunks_of(source.table(), id))
+      visit({chunk.first_row, 0, weights.read_merged(chunk)});
   };
-  export_weights(blueprint, ExportKind::model, {for_each_block}, export_type(blueprint, weights.sources().base_type),
-                 folder);
+  checkpoint::export_weights(source, checkpoint::ExportKind::model, {for_each_block},
+                             checkpoint::export_type(source, weights.sources().base_type), folder);
   log_info(fmt::format("Merged the adapter {} into {}", *config.lora_model_dir, config.base_model));
   log_info(fmt::format("Saved the merged model to {}", folder.string()));
 }

@@ -13,7 +13,7 @@ void run_plan(const Arguments& arguments) {
   std::vector<std::string> keys = arguments.keys;
   if (arguments.device) keys.push_back("--device=" + *arguments.device);
   const api::Settings settings = api::Settings::load(arguments.target, keys);
-  api::Machine machine{arguments.nproc, arguments.nnodes};
+  api::Machine machine{.ranks_per_host = arguments.nproc, .hosts = arguments.nnodes, .gpu = arguments.gpu};
   if (const std::optional<std::string>& limit = arguments.host_memory_limit) {
     machine.host_memory_bytes = config::parse_bytes(*limit);
     if (!machine.host_memory_bytes)

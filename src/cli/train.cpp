@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "cli/verbs.h"
-#include "report/metrics.h"
+#include "train/report/metrics.h"
 
 namespace drover::cli {
 namespace {
@@ -13,8 +13,8 @@ namespace {
 // The file also has the steps from before a resume.
 Json outcome_of(const api::Result& result) {
   Json training = Json::object(), evaluation = Json::object();
-  for_each_step_line(result.folder / metrics_file_name,
-                     [&](const Json& line) { (line.contains("eval_loss") ? evaluation : training) = line; });
+  train::for_each_step_line(result.folder / checkpoint::metrics_file_name,
+                            [&](const Json& line) { (line.contains("eval_loss") ? evaluation : training) = line; });
   if (!evaluation.empty()) evaluation["eval_step"] = evaluation.at("step");
   evaluation.erase("step");
   Json outcome = {{"output_dir", result.folder.string()}, {"last_step", result.last_step}};

@@ -27,6 +27,7 @@ struct Arguments {
   std::optional<int64_t> nproc;
   std::optional<int64_t> nnodes;
   std::optional<std::string> device;
+  std::optional<std::string> gpu;
   std::optional<std::string> host_memory_limit;
   std::string destination;
   std::optional<std::string> save_dtype;

@@ -1,7 +1,7 @@
 if(DROVER_WITH_MPI)
-  drover_library(comm WITHOUT without_mpi.cpp PUBLIC drover_device PRIVATE ${CMAKE_DL_LIBS})
+  drover_library(WITHOUT without_mpi.cpp PUBLIC drover_backend_device PRIVATE ${CMAKE_DL_LIBS})
   set_source_files_properties(
-    mpi_library.cpp mpi_wire.cpp
+    mpi_library.cpp mpi_transport.cpp
     PROPERTIES INCLUDE_DIRECTORIES "${MPI_C_INCLUDE_DIRS}" COMPILE_DEFINITIONS
                "OMPI_SKIP_MPICXX;DROVER_MPIRUN=\"${MPIEXEC_EXECUTABLE}\";DROVER_MPI_LIBRARY=\"${MPI_mpi_LIBRARY}\"")
 
@@ -9,5 +9,5 @@ if(DROVER_WITH_MPI)
   file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   file(CREATE_LINK ${MPIEXEC_EXECUTABLE} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mpirun SYMBOLIC)
 else()
-  drover_library(comm WITHOUT mpi_library.cpp mpi_wire.cpp PUBLIC drover_device)
+  drover_library(WITHOUT mpi_library.cpp mpi_transport.cpp PUBLIC drover_backend_device)
 endif()

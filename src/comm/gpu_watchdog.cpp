@@ -7,15 +7,16 @@
 
 #include "base/words.h"
 
-namespace drover {
+namespace drover::comm {
 
-GpuWatchdog::GpuWatchdog(double timeout_seconds) : timeout_(timeout_seconds), gpu_(gpu_runtime()->current().index()) {}
+GpuWatchdog::GpuWatchdog(double timeout_seconds)
+    : timeout_(timeout_seconds), gpu_(backend::gpu_runtime()->current().index()) {}
 
 std::shared_ptr<GpuLink> GpuWatchdog::join(const std::string& id, int rank, int size) {
   std::unique_lock lock(mutex_);
   watched_.emplace_back();
   lock.unlock();
-  auto link = std::make_shared<GpuLink>(gpu_runtime()->join(id, rank, size));
+  auto link = std::make_shared<GpuLink>(backend::gpu_runtime()->join(id, rank, size));
   lock.lock();
   watched_.back() = {link};
   return link;
@@ -26,7 +27,7 @@ std::string GpuWatchdog::failure() {
   const std::scoped_lock lock(mutex_);
   const double elapsed = std::min(std::exchange(since_look_, {}).seconds(), longest_gap);
   try {
-    gpu_runtime()->use(gpu_);  // A thread starts on GPU 0, and would leave a context there.
+    backend::gpu_runtime()->use(gpu_);  // A thread starts on GPU 0, and would leave a context there.
     for (auto& [link, call, waited] : watched_) {
       if (std::string message = link ? link->failure() : ""; !message.empty()) return message;
       const std::optional<int64_t> oldest = link ? link->oldest_call() : -1;
@@ -39,7 +40,7 @@ std::string GpuWatchdog::failure() {
           format_duration(waited));
     }
   } catch (const c10::Error& error) {
-    return first_line(error);
+    return backend::first_line(error);
   }
   return "";
 }
@@ -51,7 +52,7 @@ bool GpuWatchdog::abort() {
   for (const Watched& watched : std::exchange(watched_, {})) {
     if (!watched.link) continue;
     std::packaged_task<void()> task([link = watched.link, gpu = gpu_] {
-      gpu_runtime()->use(gpu);
+      backend::gpu_runtime()->use(gpu);
       link->abort();
     });
     aborts.push_back(task.get_future());
@@ -62,4 +63,4 @@ bool GpuWatchdog::abort() {
       aborts, [&](const std::future<void>& done) { return done.wait_until(deadline) == std::future_status::ready; });
 }
 
-}  // namespace drover
+}  // namespace drover::comm

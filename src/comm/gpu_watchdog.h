@@ -4,7 +4,7 @@
 #include "base/progress.h"
 #include "comm/gpu_link.h"
 
-namespace drover {
+namespace drover::comm {
 
 class GpuWatchdog {
  public:
@@ -32,4 +32,4 @@ class GpuWatchdog {
   Stopwatch since_look_;
 };
 
-}  // namespace drover
+}  // namespace drover::comm

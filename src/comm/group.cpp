@@ -1,25 +1,27 @@
 #include "comm/group.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "base/trace.h"
-#include "comm/gpu_link.h"
-#include "plan/mesh.h"
+#include "comm/gpu_buckets.h"
+#include "comm/mesh.h"
 
-namespace drover {
+namespace drover::comm {
 namespace {
 
-// Tags start again after this many parcels between two ranks, which keeps them below MPI's least upper bound.
+// Tags start again after this many messages between two ranks, which keeps them below MPI's least upper bound.
 constexpr int tags_in_a_channel = 32767 / Group::channels;
 
 at::Tensor bytes_of(void* data, size_t size) { return at::from_blob(data, {static_cast<int64_t>(size)}, at::kByte); }
 
 bool is_on_gpu(const std::vector<at::Tensor>& tensors) { return !tensors.empty() && !tensors.front().is_cpu(); }
-bool is_on_gpu(const std::vector<Parcel>& parcels) { return !parcels.empty() && !parcels.front().tensor.is_cpu(); }
+bool is_on_gpu(const std::vector<P2pOp>& p2p_ops) { return !p2p_ops.empty() && !p2p_ops.front().tensor.is_cpu(); }
 
 // Through copies, since an exchange that is given up may still write to its tensors.
 void gather_bytes(const Group& group, const std::vector<at::Tensor>& places) {
@@ -32,9 +34,9 @@ void gather_bytes(const Group& group, const std::vector<at::Tensor>& places) {
 }  // namespace
 
 void Pending::wait() {
-  if (!exchange_) return;
+  if (!transfer_) return;
   const TraceSpan span(SpanKind::wait, "other ranks");
-  std::exchange(exchange_, nullptr)->wait();
+  std::exchange(transfer_, nullptr)->wait();
 }
 
 Group::Group(Transport* transport, std::vector<int64_t> members, int64_t own_rank, int channel)
@@ -42,7 +44,13 @@ Group::Group(Transport* transport, std::vector<int64_t> members, int64_t own_ran
       members_(std::move(members)),
       rank_(std::ranges::find(members_, own_rank) - members_.begin()),
       channel_(channel),
-      parcels_so_far_(std::make_shared<std::vector<int>>(2 * members_.size())) {}
+      messages_so_far_(std::make_shared<std::vector<int>>(2 * members_.size())) {}
+
+Group Group::without_peers(int64_t size, int64_t rank) {
+  std::vector<int64_t> members(size);
+  std::iota(members.begin(), members.end(), 0);
+  return {nullptr, std::move(members), rank, 0};
+}
 
 std::vector<int64_t> Group::others() const {
   std::vector<int64_t> peers;
@@ -55,63 +63,76 @@ const GpuLink& Group::gpu_link() const {
   return *gpu_link_;
 }
 
-Pending Group::exchange(std::vector<Parcel> sends, std::vector<Parcel> receives, Pending after) const {
+Traffic Group::take_traffic() const { return std::exchange(traffic_, {}); }
+
+Pending Group::only_count(const std::vector<at::Tensor>& sent, double times, Pending after) const {
+  if (size() == 1) return after;
+  ++traffic_.calls;
+  for (const at::Tensor& tensor : sent) traffic_.bytes += times * static_cast<double>(tensor.nbytes());
+  return after;
+}
+
+Pending Group::send_receive(std::vector<P2pOp> sends, std::vector<P2pOp> receives, Pending after) const {
+  if (!has_peers()) {
+    std::vector<at::Tensor> sent(sends.size());
+    std::ranges::transform(sends, sent.begin(), &P2pOp::tensor);
+    return only_count(sent, 1, std::move(after));
+  }
   if (is_on_gpu(sends) || is_on_gpu(receives)) {
     GpuLink::Work work;
-    for (const Parcel& parcel : sends) work.calls.push_back({Collective::Kind::send, parcel.tensor, parcel.peer});
-    for (const Parcel& parcel : receives) work.calls.push_back({Collective::Kind::receive, parcel.tensor, parcel.peer});
-    return Pending(gpu_link().start(std::move(work), std::move(after.exchange_), starts_when_awaited_));
+    for (const P2pOp& op : sends) work.calls.push_back({backend::Collective::Kind::send, op.tensor, op.peer});
+    for (const P2pOp& op : receives) work.calls.push_back({backend::Collective::Kind::receive, op.tensor, op.peer});
+    return Pending(gpu_link().start(std::move(work), std::move(after.transfer_), starts_when_awaited_));
   }
-  for (int direction = 0; std::vector<Parcel>* parcels : {&sends, &receives}) {
-    std::erase_if(*parcels, [](const Parcel& parcel) { return parcel.tensor.numel() == 0; });
-    for (Parcel& parcel : *parcels) {
-      TORCH_CHECK(parcel.tensor.is_contiguous() && (!parcel.adds || parcel.tensor.scalar_type() == at::kFloat),
-                  "Group::exchange was given ", parcel.tensor.dtype(), " with strides ", parcel.tensor.strides());
-      int& count = parcels_so_far_->at(2 * parcel.peer + direction);
-      parcel.tag = count * channels + channel_;
-      parcel.peer = members_[parcel.peer];
+  for (int direction = 0; std::vector<P2pOp>* p2p_ops : {&sends, &receives}) {
+    std::erase_if(*p2p_ops, [](const P2pOp& op) { return op.tensor.numel() == 0; });
+    for (P2pOp& op : *p2p_ops) {
+      TORCH_CHECK(op.tensor.is_contiguous() && (!op.adds || op.tensor.scalar_type() == at::kFloat),
+                  "Group::send_receive was given ", op.tensor.dtype(), " with strides ", op.tensor.strides());
+      int& count = messages_so_far_->at(2 * op.peer + direction);
+      op.tag = count * channels + channel_;
+      op.peer = members_[op.peer];
       count = (count + 1) % tags_in_a_channel;
     }
     ++direction;
   }
   if (sends.empty() && receives.empty()) return after;
-  return Pending(transport_->start(std::move(sends), std::move(receives), std::move(after.exchange_)));
+  return Pending(transport_->start(std::move(sends), std::move(receives), std::move(after.transfer_)));
 }
 
 Pending Group::all_gather(const Parts& parts, Pending after) const {
-  if (size() > 1 && is_on_gpu(parts.front()))
-    return Pending(gpu_link().start(gathering(parts), std::move(after.exchange_), starts_when_awaited_));
-  std::vector<Parcel> sends, receives;
+  if (!has_peers()) return only_count(parts[rank_], static_cast<double>(size() - 1), std::move(after));
+  if (is_on_gpu(parts.front()))
+    return Pending(gpu_link().start(gathering(parts, rank_), std::move(after.transfer_), starts_when_awaited_));
+  std::vector<P2pOp> sends, receives;
   for (const int64_t peer : others()) {
     for (const at::Tensor& own : parts[rank_]) sends.push_back({peer, own});
     for (const at::Tensor& theirs : parts[peer]) receives.push_back({peer, theirs});
   }
-  return exchange(std::move(sends), std::move(receives), std::move(after));
+  return send_receive(std::move(sends), std::move(receives), std::move(after));
 }
 
 Pending Group::reduce_scatter(const Parts& parts, const std::vector<at::Tensor>& sums, Pending after) const {
-  if (size() > 1 && is_on_gpu(sums))
-    return Pending(
-        gpu_link().start(scattered_summing(parts, sums, rank_), std::move(after.exchange_), starts_when_awaited_));
-  std::vector<Parcel> sends, receives;
+  if (!has_peers()) return only_count(sums, static_cast<double>(size() - 1), std::move(after));
+  if (is_on_gpu(sums))
+    return Pending(gpu_link().start(scattered_summing(parts, sums, rank_, sum_type_), std::move(after.transfer_),
+                                    starts_when_awaited_));
+  std::vector<P2pOp> sends, receives;
   for (const int64_t peer : others()) {
     for (const at::Tensor& theirs : parts[peer]) sends.push_back({peer, theirs, true});
     for (const at::Tensor& sum : sums) receives.push_back({peer, sum, true});
   }
-  return exchange(std::move(sends), std::move(receives), std::move(after));
+  return send_receive(std::move(sends), std::move(receives), std::move(after));
 }
 
 Pending Group::all_reduce(const std::vector<at::Tensor>& tensors, Pending after) const {
-  if (size() == 1) return after;
-  if (is_on_gpu(tensors)) {
-    GpuLink::Work work;
-    for (const at::Tensor& tensor : tensors) work.calls.push_back({Collective::Kind::all_reduce, tensor});
-    return Pending(gpu_link().start(std::move(work), std::move(after.exchange_), starts_when_awaited_));
-  }
+  if (!has_peers()) return only_count(tensors, 2 - 2 / static_cast<double>(size()), std::move(after));
+  if (is_on_gpu(tensors))
+    return Pending(gpu_link().start(summing(tensors, sum_type_), std::move(after.transfer_), starts_when_awaited_));
   Parts parts(size());
   for (int64_t member = 0; member < size(); ++member) {
     for (const at::Tensor& tensor : tensors) {
-      const Range part = even_share(tensor.numel(), size(), member);
+      const Range part = even_split(tensor.numel(), size(), member);
       parts[member].push_back(tensor.view(-1).narrow(0, part.first, part.count));
     }
   }
@@ -120,7 +141,7 @@ Pending Group::all_reduce(const std::vector<at::Tensor>& tensors, Pending after)
 
 std::vector<std::vector<double>> Group::gather(const std::vector<double>& numbers) const {
   std::vector<std::vector<double>> all(size(), numbers);
-  if (size() == 1) return all;
+  if (!has_peers()) return all;
   std::vector<at::Tensor> places;
   places.reserve(all.size());
   for (std::vector<double>& row : all) places.push_back(bytes_of(row.data(), row.size() * sizeof(double)));
@@ -149,4 +170,24 @@ std::vector<std::string> Group::gather(const std::string& text) const {
   return all;
 }
 
-}  // namespace drover
+std::string Group::scatter(const std::function<std::string(int64_t)>& text_for) const {
+  if (!leads()) {
+    const at::Tensor length = at::empty({1}, at::kLong);
+    send_receive({}, {{0, length}}).wait();
+    const at::Tensor bytes = at::empty({length.item<int64_t>()}, at::kByte);
+    send_receive({}, {{0, bytes}}).wait();
+    return {static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes()};
+  }
+  // One text is made while the one before it travels.
+  Pending sending;
+  for (const int64_t peer : others()) {
+    std::string text = text_for(peer);
+    const at::Tensor length = at::empty({1}, at::kLong).fill_(std::ssize(text));
+    sending.wait();
+    sending = send_receive({{peer, length}, {peer, bytes_of(text.data(), text.size()).clone()}}, {});
+  }
+  sending.wait();
+  return {};
+}
+
+}  // namespace drover::comm

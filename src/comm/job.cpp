@@ -15,7 +15,7 @@
 #include "comm/gpu_watchdog.h"
 #include "comm/launcher.h"
 
-namespace drover {
+namespace drover::comm {
 
 namespace {
 
@@ -61,7 +61,7 @@ Group Job::on_gpus(Group group, int lane) const {
   std::shared_ptr<GpuLink>& link = gpu_links_[{group.members(), lane}];
   if (!link) {
     now_doing("connecting the GPUs");
-    const GpuRuntime& runtime = *gpu_runtime();
+    const backend::GpuRuntime& runtime = *backend::gpu_runtime();
     const std::string id = group.from_leader(group.leads() ? runtime.new_communicator_id() : "");
     if (!watchdog_) {
       watchdog_ = std::make_shared<GpuWatchdog>(timeout_);
@@ -116,4 +116,4 @@ int Job::finish(int code, const std::function<void(const std::string&)>& report)
   return 0;
 }
 
-}  // namespace drover
+}  // namespace drover::comm

@@ -8,7 +8,7 @@
 #include "comm/group.h"
 #include "comm/session.h"
 
-namespace drover {
+namespace drover::comm {
 
 class GpuWatchdog;
 
@@ -60,4 +60,4 @@ class Job {
   mutable std::mutex finishing_;
 };
 
-}  // namespace drover
+}  // namespace drover::comm

@@ -12,10 +12,8 @@
 #include "base/error.h"
 #include "base/files.h"
 
-namespace drover {
+namespace drover::comm {
 namespace {
-
-using Launcher = LaunchEnvironment::Launcher;
 
 // From the first of the variables that holds one.
 std::optional<int64_t> number_from(std::initializer_list<const char*> variables) {
@@ -68,18 +66,20 @@ LaunchEnvironment read_launch_environment() {
   const std::optional<int64_t> mpi_rank = is_in_shell ? std::nullopt : number_from({"PMIX_RANK"});
   if (torch_ranks > 1 && torch_rank && !(mpi_rank && ranks == torch_ranks)) {
     const bool is_sound = *torch_rank >= 0 && torch_rank < torch_ranks;
-    return {Launcher::torchrun, *torch_rank, torch_ranks, is_sound ? store_address() : std::nullopt, host_name()};
+    return {LaunchEnvironment::Launcher::torchrun, *torch_rank, torch_ranks, is_sound ? store_address() : std::nullopt,
+            host_name()};
   }
-  if (mpi_rank && ranks != 1) return {Launcher::mpi, *mpi_rank, ranks};
-  if (ranks > 1) return {Launcher::without_pmix, number_from({"PMI_RANK", "SLURM_PROCID"}).value_or(0), ranks};
+  if (mpi_rank && ranks != 1) return {LaunchEnvironment::Launcher::mpi, *mpi_rank, ranks};
+  if (ranks > 1)
+    return {LaunchEnvironment::Launcher::without_pmix, number_from({"PMI_RANK", "SLURM_PROCID"}).value_or(0), ranks};
   return {};
 }
 
 void require_usable_launcher(const LaunchEnvironment& environment, const std::string& command) {
-  if (environment.launcher == Launcher::none || environment.can_join()) return;
+  if (environment.launcher == LaunchEnvironment::Launcher::none || environment.can_join()) return;
   const int64_t ranks = environment.ranks.value();
   const std::string with_mpirun = fmt::format("`mpirun -n {} --bind-to none {}`", ranks, command);
-  if (environment.launcher == Launcher::without_pmix) {
+  if (environment.launcher == LaunchEnvironment::Launcher::without_pmix) {
     throw InputError(
         {}, fmt::format("this launcher started {} processes without PMIx, so they cannot find each other", ranks),
         fmt::format("Run `srun --mpi=pmix {}`, or with Open MPI's launcher {}", command, with_mpirun));
@@ -89,4 +89,4 @@ void require_usable_launcher(const LaunchEnvironment& environment, const std::st
       fmt::format("Run `torchrun --no-python {}`, or unset WORLD_SIZE", command));
 }
 
-}  // namespace drover
+}  // namespace drover::comm

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-namespace drover {
+namespace drover::comm {
 
 // Of the TCPStore in which torchrun's ranks meet.
 struct StoreAddress {
@@ -38,4 +38,4 @@ LaunchEnvironment read_launch_environment();
 // `command` is Drover's own command line.
 void require_usable_launcher(const LaunchEnvironment& environment, const std::string& command);
 
-}  // namespace drover
+}  // namespace drover::comm

@@ -21,10 +21,10 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/stop_signals.h"
+#include "comm/host_transport.h"
 #include "comm/launcher_link.h"
-#include "comm/wire.h"
 
-namespace drover {
+namespace drover::comm {
 namespace {
 
 std::span<RankStatus> map_statuses(int file, int64_t count) {
@@ -222,4 +222,4 @@ RankStatus* attach_to_launcher(int64_t rank) {
   return status;
 }
 
-}  // namespace drover
+}  // namespace drover::comm

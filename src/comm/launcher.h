@@ -7,7 +7,7 @@
 
 #include "comm/rank_status.h"
 
-namespace drover {
+namespace drover::comm {
 
 // Runs this program with `arguments` on that many ranks of this machine, and returns the job's exit code.
 int launch_ranks(int64_t ranks, const std::vector<std::string>& arguments);
@@ -19,4 +19,4 @@ std::optional<std::vector<std::string>> arguments_from_launcher();
 // launcher reads. Null under any other launcher.
 RankStatus* attach_to_launcher(int64_t rank);
 
-}  // namespace drover
+}  // namespace drover::comm

@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 
-namespace drover {
+namespace drover::comm {
 namespace {
 
 void check(bool succeeded) {
@@ -79,4 +79,4 @@ SharedFiles connect_to_launcher(const std::string& name, int64_t rank) {
   return files;
 }
 
-}  // namespace drover
+}  // namespace drover::comm

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-namespace drover {
+namespace drover::comm {
 
 constexpr const char* link_variable = "DROVER_LAUNCHER";  // Holds the socket's name.
 
@@ -25,4 +25,4 @@ std::optional<LinkedRank> accept_rank(int listener, const SharedFiles& files);
 // From then on, the process ends when the launcher ends.
 SharedFiles connect_to_launcher(const std::string& name, int64_t rank);
 
-}  // namespace drover
+}  // namespace drover::comm

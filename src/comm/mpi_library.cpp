@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/own_files.h"
 
-namespace drover {
+namespace drover::comm {
 
 void* MpiLibrary::find(const char* name) const {
   static void* const library = ::dlopen(
@@ -21,4 +21,4 @@ const MpiLibrary& mpi() {
   return library;
 }
 
-}  // namespace drover
+}  // namespace drover::comm

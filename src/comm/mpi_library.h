@@ -4,7 +4,7 @@
 
 #include <mpi.h>
 
-namespace drover {
+namespace drover::comm {
 
 class MpiLibrary {
   void* find(const char* name) const;  // Throws RunError.
@@ -36,4 +36,4 @@ class MpiLibrary {
 
 const MpiLibrary& mpi();
 
-}  // namespace drover
+}  // namespace drover::comm

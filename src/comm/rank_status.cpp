@@ -4,7 +4,7 @@
 
 #include "base/words.h"
 
-namespace drover {
+namespace drover::comm {
 
 std::string RankStatus::where() const {
   return fmt::format("{}, while {:.95}", step > 0 ? fmt::format("at step {}", step) : "before step 1",
@@ -20,4 +20,4 @@ std::string RankStatus::memory_hint() const {
       plan);
 }
 
-}  // namespace drover
+}  // namespace drover::comm

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-namespace drover {
+namespace drover::comm {
 
 // Plain data, since it is sent in heartbeats and shared with the launcher.
 struct RankStatus {
@@ -19,4 +19,4 @@ struct RankStatus {
   std::string memory_hint() const;
 };
 
-}  // namespace drover
+}  // namespace drover::comm

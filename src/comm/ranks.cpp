@@ -2,26 +2,27 @@
 
 #include <ATen/ops/zeros.h>
 
-#include "device/gpu.h"
+#include "backend/device/gpu.h"
 
-namespace drover {
+namespace drover::comm {
 namespace {
 
 // A first message blocks the host and takes memory, which is safe only while nothing else is under way.
-void greet_neighbours(const Group& pipeline, at::Device device) {
-  std::vector<Parcel> sends, receives;
-  for (const int64_t peer : {pipeline.rank() - 1, pipeline.rank() + 1}) {
-    if (peer < 0 || peer == pipeline.size()) continue;
-    for (std::vector<Parcel>* parcels : {&sends, &receives})
-      parcels->push_back({peer, at::zeros({1}, at::TensorOptions(device))});
+void greet_neighbours(const Group& pipeline, bool is_ring, at::Device device) {
+  std::vector<P2pOp> sends, receives;
+  for (int64_t peer = 0; peer < pipeline.size(); ++peer) {
+    const int64_t distance = std::abs(peer - pipeline.rank());
+    if (distance == 0 || (distance > 1 && !(is_ring && distance == pipeline.size() - 1))) continue;
+    for (std::vector<P2pOp>* p2p_ops : {&sends, &receives})
+      p2p_ops->push_back({peer, at::zeros({1}, at::TensorOptions(device))});
   }
-  pipeline.exchange(std::move(sends), std::move(receives)).wait();
-  gpu_runtime()->wait_for_current_stream();
+  pipeline.send_receive(std::move(sends), std::move(receives)).wait();
+  backend::gpu_runtime()->wait_for_current_stream();
 }
 
 }  // namespace
 
-Ranks ranks_on(const Job& job, const Mesh& mesh, const ModelDescription& model, at::Device device) {
+Ranks ranks_on(const Job& job, const Mesh& mesh, const Range& kv_replicas, at::Device device, bool sums_as_bf16) {
   const Axes here = mesh.coordinates(job.world().rank());
   // The ranks that differ from this one only along `axes`. There are more groups than channels, so those that can share
   // no two ranks take the same one.
@@ -40,32 +41,34 @@ Ranks ranks_on(const Job& job, const Mesh& mesh, const ModelDescription& model, 
     return mesh.with_same_experts(at) == mesh.with_same_experts(here);
   };
   const auto all = [](const Axes&) { return true; };
-  const Range sharers = head_share(model, mesh.size.tensor, here.tensor).sharers;
-  Ranks ranks{
-      .world = job.world(),
-      .pipeline = along({&Axes::pipeline}, 2, all),
-      .shard = along({&Axes::shard}, 2, all),
-      .context = along({&Axes::context}, 2, all),
-      .tensor = along({&Axes::tensor}, 2, all),
-      .replicas = along({&Axes::replicate, &Axes::context}, 3, all),
-      .key_value_sharers = along({&Axes::tensor}, 3, [&](const Axes& at) { return sharers.contains(at.tensor); }),
-      .ends = along({&Axes::pipeline}, 3,
-                    [&](const Axes& at) { return at.pipeline == 0 || at.pipeline == mesh.size.pipeline - 1; }),
-      .experts = along({&Axes::replicate, &Axes::shard}, 4, has_other_experts),
-      .expert_shard = along({&Axes::shard}, 4, has_same_experts),
-      .expert_replicas = along({&Axes::replicate, &Axes::context}, 4, has_same_experts)};
+  Ranks ranks{.world = job.world(),
+              .pipeline = along({&Axes::pipeline}, 2, all),
+              .context = along({&Axes::context}, 2, all),
+              .tensor = along({&Axes::tensor}, 2, all),
+              .kv_replicas = along({&Axes::tensor}, 3, [&](const Axes& at) { return kv_replicas.contains(at.tensor); }),
+              .ends = along({&Axes::pipeline}, 3,
+                            [&](const Axes& at) { return at.pipeline == 0 || at.pipeline == mesh.size.pipeline - 1; }),
+              .experts = along({&Axes::replicate, &Axes::shard}, 4, has_other_experts),
+              .holders = {Holders{along({&Axes::shard}, 2, all), along({&Axes::replicate, &Axes::context}, 3, all)},
+                          Holders{along({&Axes::shard}, 4, has_same_experts),
+                                  along({&Axes::replicate, &Axes::context}, 4, has_same_experts)}},
+              .sequence_parallel = mesh.sequence_parallel};
   if (device.is_cpu()) return ranks;
 
+  auto& [of_all, of_experts] = ranks.holders;
   int lane = 0;
   const auto link = [&](std::initializer_list<Group*> groups) {
     for (Group* group : groups) *group = job.on_gpus(*group, lane++);
   };
-  link({&ranks.world, &ranks.shard, &ranks.context, &ranks.tensor, &ranks.replicas, &ranks.key_value_sharers,
-        &ranks.ends, &ranks.pipeline});
-  greet_neighbours(ranks.pipeline, device);
-  if (mesh.expert > 1) link({&ranks.experts, &ranks.expert_shard, &ranks.expert_replicas});
+  link({&ranks.world, &of_all.shard, &ranks.context, &ranks.tensor, &of_all.replicas, &ranks.kv_replicas, &ranks.ends,
+        &ranks.pipeline});
+  greet_neighbours(ranks.pipeline, mesh.virtual_stages > 1, device);
+  if (mesh.expert > 1) link({&ranks.experts, &of_experts.shard, &of_experts.replicas});
   ranks.ends.start_on_gpus_when_awaited();
+  for (Group* group : {&ranks.tensor, &of_all.shard, &of_all.replicas, &of_experts.shard, &of_experts.replicas}) {
+    if (sums_as_bf16) group->sum_as_bf16();
+  }
   return ranks;
 }
 
-}  // namespace drover
+}  // namespace drover::comm

@@ -1,25 +1,37 @@
 // The groups that a rank belongs to on a mesh.
 #pragma once
 
-#include "comm/job.h"
-#include "plan/placement.h"
+#include <array>
 
-namespace drover {
+#include "comm/held_by.h"
+#include "comm/job.h"
+#include "comm/mesh.h"
+
+namespace drover::comm {
+
+// The data-parallel and context-parallel ranks that hold a parameter.
+struct Holders {
+  Group shard;     // They split its rows,
+  Group replicas;  // and these have the same rows.
+};
 
 struct Ranks {
   Group world;
   Group pipeline;
-  Group shard;
   Group context;
   Group tensor;
-  Group replicas;           // The replicate and context axes, whose ranks have the same parameters.
-  Group key_value_sharers;  // Tensor-parallel ranks with the same key/value heads.
-  Group ends;               // The first and last pipeline stage, which both have a tied embedding.
-  Group experts;            // Data-parallel ranks that split the experts.
-  Group expert_shard;       // The ranks of `shard`,
-  Group expert_replicas;    // and of `replicas`, that have the same experts.
+  Group kv_replicas;  // Tensor-parallel ranks with the same KV heads.
+  Group ends;         // The first and last pipeline stage, which both have a tied embedding.
+  Group experts;      // Data-parallel ranks that split the experts.
+  std::array<Holders, all_held_by.size()> holders;
+
+  bool sequence_parallel = false;  // As in the mesh.
+
+  const Holders& holders_of(HeldBy held_by) const { return holders[static_cast<size_t>(held_by)]; }
 };
 
-Ranks ranks_on(const Job& job, const Mesh& mesh, const ModelDescription& model, at::Device device);
+// `kv_replicas` are the tensor-parallel ranks with this rank's KV heads.
+Ranks ranks_on(const Job& job, const Mesh& mesh, const Range& kv_replicas, at::Device device,
+               bool sums_as_bf16 = false);
 
-}  // namespace drover
+}  // namespace drover::comm

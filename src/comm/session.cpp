@@ -15,9 +15,9 @@
 #include "base/progress.h"
 #include "base/stop_signals.h"
 #include "base/words.h"
-#include "comm/wire_exchange.h"
+#include "comm/host_transfer.h"
 
-namespace drover {
+namespace drover::comm {
 namespace {
 
 using namespace std::chrono_literals;
@@ -31,41 +31,41 @@ struct Notice {
   RankStatus status;
 };
 
-class WireSession final : public Session {
+class HostSession final : public Session {
  public:
-  WireSession(std::unique_ptr<Wire> wire, RankStatus& status, double timeout, bool is_supervised)
-      : wire_(std::move(wire)),
+  HostSession(std::unique_ptr<HostTransport> transport, RankStatus& status, double timeout, bool is_supervised)
+      : transport_(std::move(transport)),
         status_(status),
         timeout_(std::max(timeout, 10 * seconds_between_beats)),
         is_supervised_(is_supervised),
-        rank_(wire_->rank()),
-        size_(wire_->size()),
+        rank_(transport_->rank()),
+        size_(transport_->size()),
         outcomes_(size_),
-        thread_([this](const std::stop_token& stop) { on_the_wire([&] { serve(stop); }); }) {}
+        thread_([this](const std::stop_token& stop) { in_transit([&] { serve(stop); }); }) {}
 
   int64_t rank() const override { return rank_; }
   int64_t size() const override { return size_; }
-  std::vector<int64_t> ranks_on_this_host() const override { return wire_->ranks_on_this_host(); }
+  std::vector<int64_t> ranks_on_this_host() const override { return transport_->ranks_on_this_host(); }
 
-  std::shared_ptr<Exchange> start(std::vector<Parcel> sends, std::vector<Parcel> receives,
-                                  std::shared_ptr<Exchange> after) override {
-    const auto exchange = std::make_shared<WireExchange>(
-        *wire_, std::move(sends), std::move(receives), std::static_pointer_cast<WireExchange>(std::move(after)),
-        [this](WireExchange& awaited) { on_the_wire([&] { wait_for(awaited); }); });
+  std::shared_ptr<Transfer> start(std::vector<P2pOp> sends, std::vector<P2pOp> receives,
+                                  std::shared_ptr<Transfer> after) override {
+    const auto exchange = std::make_shared<HostTransfer>(
+        *transport_, std::move(sends), std::move(receives), std::static_pointer_cast<HostTransfer>(std::move(after)),
+        [this](HostTransfer& awaited) { in_transit([&] { wait_for(awaited); }); });
     const std::scoped_lock lock(mutex_);
     active_.push_back(exchange);
-    on_the_wire([&] { exchange->advance(); });
+    in_transit([&] { exchange->advance(); });
     if (is_idle_) has_work_.notify_one();
     return exchange;
   }
 
   std::vector<int> share_outcome(int outcome) override {
-    return on_the_wire([&] { return tell_and_hear(outcome); });
+    return in_transit([&] { return tell_and_hear(outcome); });
   }
 
   void announce_status() override {
     const std::scoped_lock lock(mutex_);
-    on_the_wire([&] { send_heartbeat(); });
+    in_transit([&] { send_heartbeat(); });
   }
 
   void watch_gpu(GpuWatch watch) override {
@@ -75,7 +75,7 @@ class WireSession final : public Session {
 
   void finalize() override {
     thread_ = {};
-    wire_->finalize();
+    transport_->finalize();
   }
 
  private:
@@ -98,9 +98,9 @@ class WireSession final : public Session {
     return all;
   }
 
-  // Without the wire, no rank can be told.
+  // Without the transport, no rank can be told.
   template <class Work>
-  std::invoke_result_t<Work> on_the_wire(const Work& work) {
+  std::invoke_result_t<Work> in_transit(const Work& work) {
     try {
       return work();
     } catch (const RunError& error) {
@@ -136,7 +136,7 @@ class WireSession final : public Session {
   }
 
   // Exchanges leave `active_` here, so that tensors are freed where the plan counts on it.
-  void wait_for(WireExchange& awaited) {
+  void wait_for(HostTransfer& awaited) {
     constexpr double spinning_seconds = 0.002;
     constexpr double seconds_for_last_messages = 0.3;
     const std::scoped_lock lock(mutex_);
@@ -156,7 +156,7 @@ class WireSession final : public Session {
       }
       if (since_contact_.seconds() > 0.01) keep_in_touch();
     }
-    for (WireExchange* done = &awaited; done != nullptr; done = done->predecessor()) {
+    for (HostTransfer* done = &awaited; done != nullptr; done = done->predecessor()) {
       std::erase_if(active_, [&](const auto& exchange) { return exchange.get() == done; });
     }
   }
@@ -173,18 +173,18 @@ class WireSession final : public Session {
         lock.unlock();
         return give_up();
       }
-      is_idle_ = std::ranges::all_of(active_, &WireExchange::is_done);
+      is_idle_ = std::ranges::all_of(active_, &HostTransfer::is_done);
       has_work_.wait_for(lock, is_idle_ ? 30ms : 1ms);
     }
   }
 
   void send(const Notice& notice, int peer) {
     auto& [request, kept] = outgoing_.emplace_back(nullptr, notice);
-    request = wire_->send_notice(&kept, sizeof kept, peer);
+    request = transport_->send_notice(&kept, sizeof kept, peer);
   }
 
   void read_notices() {
-    for (Notice notice; const std::optional<int> sender = wire_->take_notice(&notice, sizeof notice);) {
+    for (Notice notice; const std::optional<int> sender = transport_->take_notice(&notice, sizeof notice);) {
       if (notice.is_outcome) outcomes_[*sender].push_back(notice.outcome);
       if (*sender != watched()) continue;
       watched_status_ = notice.status;
@@ -204,7 +204,7 @@ class WireSession final : public Session {
     // Time in which this rank was itself stopped, as when a whole job is suspended, says nothing of the other.
     silence_ += std::min(std::exchange(since_contact_, {}).seconds(), 2 * seconds_between_beats);
     read_notices();
-    while (!outgoing_.empty() && wire_->is_complete(outgoing_.front().first)) outgoing_.pop_front();
+    while (!outgoing_.empty() && transport_->is_complete(outgoing_.front().first)) outgoing_.pop_front();
     if (outgoing_.empty() && since_beat_.seconds() >= seconds_between_beats && outcomes_[rank_].size() < 2)
       send_heartbeat();
     if (outcomes_[watched()].size() < 2) check_watched();
@@ -227,18 +227,18 @@ class WireSession final : public Session {
     end_alone(message);
   }
 
-  std::unique_ptr<Wire> wire_;
+  std::unique_ptr<HostTransport> transport_;
   RankStatus& status_;
   double timeout_;
   bool is_supervised_;
   int rank_;
   int size_;
 
-  std::mutex mutex_;  // Over all below, and every call to the wire.
+  std::mutex mutex_;  // Over all below, and every call to the transport.
   std::condition_variable has_work_;
   bool is_idle_ = false;
-  std::list<std::shared_ptr<WireExchange>> active_;
-  std::list<std::pair<Wire::Request, Notice>> outgoing_;
+  std::list<std::shared_ptr<HostTransfer>> active_;
+  std::list<std::pair<HostTransport::Request, Notice>> outgoing_;
   std::vector<std::vector<int>> outcomes_;  // Of each rank, round by round.
   RankStatus watched_status_;
   double silence_ = 0;
@@ -252,8 +252,9 @@ class WireSession final : public Session {
 
 }  // namespace
 
-Session* start_session(std::unique_ptr<Wire> wire, RankStatus& status, double timeout, bool is_supervised) {
-  return new WireSession(std::move(wire), status, timeout, is_supervised);
+Session* start_session(std::unique_ptr<HostTransport> transport, RankStatus& status, double timeout,
+                       bool is_supervised) {
+  return new HostSession(std::move(transport), status, timeout, is_supervised);
 }
 
-}  // namespace drover
+}  // namespace drover::comm

@@ -4,11 +4,11 @@
 
 #include <functional>
 
+#include "comm/host_transport.h"
 #include "comm/rank_status.h"
 #include "comm/transport.h"
-#include "comm/wire.h"
 
-namespace drover {
+namespace drover::comm {
 
 class Session : public Transport {
  public:
@@ -36,9 +36,10 @@ class Session : public Transport {
   virtual void watch_gpu(GpuWatch watch) = 0;
 };
 
-// The session is never destroyed: after a failure, the wire may still be writing to its tensors. `status` must last as
-// long. A rank that is silent for `timeout` seconds ends the job. `is_supervised` says that a launcher of ours reports
-// ranks that die.
-Session* start_session(std::unique_ptr<Wire> wire, RankStatus& status, double timeout, bool is_supervised);
+// The session is never destroyed: after a failure, the transport may still be writing to its tensors. `status` must
+// last as long. A rank that is silent for `timeout` seconds ends the job. `is_supervised` says that a launcher of ours
+// reports ranks that die.
+Session* start_session(std::unique_ptr<HostTransport> transport, RankStatus& status, double timeout,
+                       bool is_supervised);
 
-}  // namespace drover
+}  // namespace drover::comm

@@ -1,7 +1,7 @@
 #include "base/error.h"
-#include "comm/wire.h"
+#include "comm/host_transport.h"
 
-namespace drover {
+namespace drover::comm {
 namespace {
 
 InputError no_mpi() {
@@ -12,8 +12,8 @@ InputError no_mpi() {
 
 }  // namespace
 
-std::unique_ptr<Wire> join_through_mpi() { throw no_mpi(); }
+std::unique_ptr<HostTransport> join_through_mpi() { throw no_mpi(); }
 
 std::string mpirun_path() { throw no_mpi(); }
 
-}  // namespace drover
+}  // namespace drover::comm

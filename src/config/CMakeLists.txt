@@ -1,1 +1,1 @@
-drover_library(config PUBLIC drover_base PRIVATE yaml-cpp::yaml-cpp)
+drover_library(PUBLIC drover_base PRIVATE yaml-cpp::yaml-cpp)

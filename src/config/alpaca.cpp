@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-namespace drover {
+namespace drover::config {
 namespace {
 
 struct Style {
@@ -37,4 +37,4 @@ std::optional<CustomPrompt> alpaca_prompt(std::string_view style) {
                       .no_input_format = task + request + std::string(found->without_input)};
 }
 
-}  // namespace drover
+}  // namespace drover::config

@@ -6,9 +6,9 @@
 
 #include "config/config.h"
 
-namespace drover {
+namespace drover::config {
 
 // Unset for an unknown style. `instruct` is Stanford's own.
 std::optional<CustomPrompt> alpaca_prompt(std::string_view style);
 
-}  // namespace drover
+}  // namespace drover::config

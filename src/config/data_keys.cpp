@@ -1,4 +1,4 @@
-// The keys of data, of a dataset, and of the order of rows.
+// The keys of data, of a dataset, and of the order of sequences.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -18,33 +18,36 @@ namespace {
 Table alignment_field_keys(auto& owner) {
   return {
       {"field_prompt", text(owner.field_prompt), "The field with the prompt."},
-      {"field_chosen", text(owner.field_chosen), "The field with a pair's better reply. Unset: `chosen`."},
-      {"field_rejected", text(owner.field_rejected), "The field with its worse reply. Unset: `rejected`."},
+      {"field_chosen", text(owner.field_chosen), "The field with the chosen reply. Unset: `chosen`."},
+      {"field_rejected", text(owner.field_rejected), "The field with the rejected reply. Unset: `rejected`."},
       {"field_completion", text(owner.field_completion),
        "The field with the answer, or with KTO's reply. Unset: `completion`."},
-      {"field_label", text(owner.field_label), "The field that says whether it is desirable. Unset: `label`."},
+      {"field_label", text(owner.field_label), "The field that says whether KTO's reply is desirable. Unset: `label`."},
   };
 }
 
 Table alignment_format_keys(CustomPrompt& prompt) {
   return {
-      {"prompt_format", text(prompt.prompt_format), "In alignment data, the prompt, with `{prompt}` and `{system}`."},
-      {"chosen_format", text(prompt.chosen_format), "The better reply, with `{chosen}` in it."},
-      {"rejected_format", text(prompt.rejected_format), "The worse reply, with `{rejected}` in it."},
-      {"completion_format", text(prompt.completion_format), "KTO's reply, with `{completion}` in it."},
+      {"prompt_format", text(prompt.prompt_format),
+       "The format of the prompt in alignment data, with `{prompt}` and `{system}`."},
+      {"chosen_format", text(prompt.chosen_format), "The format of the chosen reply, with `{chosen}` in it."},
+      {"rejected_format", text(prompt.rejected_format), "The format of the rejected reply, with `{rejected}` in it."},
+      {"completion_format", text(prompt.completion_format), "The format of KTO's reply, with `{completion}` in it."},
   };
 }
 
 Table custom_prompt_keys(CustomPrompt& prompt) {
   Table table = {
-      {"system_prompt", text(prompt.system_prompt), "The system text for rows that have none."},
-      {"system_format", keeping_empty_text(text(prompt.system_format)), "How the system text is written."},
-      {"field_system", text(prompt.field_system), "The field with the system text."},
+      {"system_prompt", text(prompt.system_prompt), "The system prompt for records that have none."},
+      {"system_format", keeping_empty_text(text(prompt.system_format)), "The format of the system prompt."},
+      {"field_system", text(prompt.field_system), "The field with the system prompt."},
       {"field_instruction", text(prompt.field_instruction), "The field with the instruction."},
       {"field_input", text(prompt.field_input), "The field with the input."},
       {"field_output", text(prompt.field_output), "The field with the answer, which is trained."},
-      {"format", keeping_empty_text(text(prompt.format)), "The prompt, with `{instruction}` and `{input}` in it."},
-      {"no_input_format", keeping_empty_text(text(prompt.no_input_format)), "The prompt for rows without an input."},
+      {"format", keeping_empty_text(text(prompt.format)),
+       "The format of the prompt, with `{instruction}` and `{input}` in it."},
+      {"no_input_format", keeping_empty_text(text(prompt.no_input_format)),
+       "The format of the prompt for records without an input."},
   };
   append(table, "", alignment_field_keys(prompt));
   append(table, "", alignment_format_keys(prompt));
@@ -144,10 +147,10 @@ Table source_keys(DatasetConfig& d) {
   return {
       {"path", text(d.path), "A file, a pattern, a folder, or a dataset's id on the Hub. Required."},
       {"type", dataset_type(d),
-       "How records become samples. With `auto` their fields decide. A mapping is a custom prompt, and so are "
+       "How records become samples. `auto` infers it from their fields. A mapping is a custom prompt, and so are "
        "`alpaca:chat`, `alpaca:chatml` and `alpaca:phi`. Alignment data also takes `chat_template.default`, "
        "`bradley_terry.chat_template`, `chatml.*`, `llama3.*` and the others in [data.md](data.md)."},
-      {"name", text(d.name), "The subset, of a dataset whose card lists several."},
+      {"name", text(d.name), "The subset, if the dataset card lists several."},
       {"split train_on_split", split_text(d.split),
        "The split, or slices such as `train[:10%]`. Unset: `train`; in `test_datasets`, `test` or `validation` first."},
       {"revision", text(d.revision), "The branch, tag or commit on the Hub."},
@@ -155,13 +158,14 @@ Table source_keys(DatasetConfig& d) {
       {"data_files", file_list(d.data_files), "The files to read under `path`."},
       {"ds_type", choice(d.ds_type, {"auto", "json jsonl", "text txt", "csv", "tsv", "parquet", "arrow"}),
        "The format of the files.", with_records},
-      {"skip", whole(d.skip, 0), "Records to pass over at the start.", with_records},
-      {"max_samples", whole(d.max_samples, 1), "The most records to take.", with_records},
+      {"skip", whole(d.skip, 0), "Records to skip at the start.", with_records},
+      {"max_samples", whole(d.max_samples, 1), "The maximum number of records to read.", with_records},
       {"ignore_fields", text_list(d.ignore_fields),
        "Fields of records or messages to leave unused without a warning. `\"*\"` stands for all.", with_records},
       {"weight",
        number(d.weight, positive),
-       "In a stream, the dataset's share of the rows. Otherwise, how often an epoch has each of its samples.",
+       "When streaming, the dataset's share of the sequences. Otherwise, how many times each of its samples appears "
+       "per epoch.",
        {"training data", [&d] { return !d.is_for_evaluation; }, true}},
   };
 }
@@ -176,7 +180,7 @@ Table chat_keys(DatasetConfig& d) {
       {"field_tools", text(d.field_tools), "The field with the tools."},
       {"field_thinking", text(d.field_thinking), "The field of a turn with its reasoning."},
       {"template_thinking_key", text(d.template_thinking_key), "The template's name for a turn's reasoning."},
-      {"split_thinking", truth(d.split_thinking), "Take an answer's `<think>` block for its reasoning."},
+      {"split_thinking", truth(d.split_thinking), "Treat an answer's `<think>` block as its reasoning."},
       {"drop_system_message", truth(d.drop_system_message), "Leave out the data's opening system message."},
       {"message_property_mappings", text_map(d.message_property_mappings),
        "The data's names for a turn's properties, such as `{role: from, content: value}`."},
@@ -210,8 +214,10 @@ Table step_keys(DatasetConfig& d) {
        "Follows each step, whose last token has the label. Unset: a line break.",
        used_by(with_steps.needs, with_steps.holds)},
       {"max_completion_length", unset_by_false(whole(d.max_completion_length, 1)),
-       "The most tokens of a record's steps. Rollouts have this key under `trl`.", with_steps},
-      {"train_on_last_step_only", truth(d.train_on_last_step_only), "Leave out the other steps' labels.", with_steps},
+       "The maximum number of tokens in a record's steps. For GRPO and PPO, use the key of this name under `trl`.",
+       with_steps},
+      {"train_on_last_step_only", truth(d.train_on_last_step_only), "Train on the label of the last step only.",
+       with_steps},
   };
 }
 
@@ -236,23 +242,24 @@ Table data_keys(Draft& c) {
        "Training data that is streamed for `max_steps`, in place of `datasets`."},
       {"test_datasets", dataset_list(c.test_datasets), "The evaluation data."},
       {"val_set_size", share_or_count(number(c.val_set_size, not_negative)),
-       "The share (below 1) or number of training samples to hold out for evaluation."},
+       "The fraction (below 1) or number of training samples to hold out for evaluation."},
       {"dataset_prepared_path", text(c.dataset_prepared_path),
        "Where tokenized data is cached. Unset: under the user's cache folder."},
       {"dataset_exact_deduplication",
        truth(c.dataset_exact_deduplication),
-       "Drop each sample whose tokens and labels repeat an earlier one's.",
+       "Drop samples with the same tokens and labels as an earlier one.",
        {"data that is not streamed", [&] { return !c.streams(); }}},
       {"chat_template", template_name(c.chat_template),
        "Where the chat template comes from. Unset: `chat_template_jinja` if that is set, else the tokenizer. "
        "`tokenizer_default_fallback_NAME` takes a built-in one if the tokenizer has none."},
       {"chat_template_jinja", text(c.chat_template_jinja), "A chat template, or the path of a file with one."},
-      {"chat_template_kwargs", free_mapping(c.chat_template_kwargs), "Further variables for the chat template."},
+      {"chat_template_kwargs", free_mapping(c.chat_template_kwargs), "Extra variables for the chat template."},
       {"chat_template_date", date(c.chat_template_date),
-       "The moment that a chat template takes for now. Unset: the start of the run, also after a resume."},
+       "The date and time that a chat template sees as the current one. Unset: the start of the run, also after a "
+       "resume."},
       {"eot_tokens", text_list(c.eot_tokens), "The tokens that end a turn."},
       {"train_on_inputs", truth(c.train_on_inputs), "Train on prompts as well as answers."},
-      {"sequence_len", whole(c.sequence_len, 2), "The most tokens in a row."},
+      {"sequence_len", whole(c.sequence_len, 2), "The maximum sequence length, in tokens."},
       {"min_sample_len", whole(c.min_sample_len, 0), "Samples with fewer tokens are dropped and counted."},
       {"excess_length_strategy", choice(c.excess_length_strategy, {"drop", "truncate", "raise"}),
        "What happens to a sample longer than `sequence_len`."},
@@ -266,47 +273,50 @@ Table order_keys(Draft& c, const Condition& with_evaluation_data) {
   };
   const Condition with_pose{"`use_pose`", [&] { return c.use_pose; }, true};
   return {
-      {"seed", whole(c.seed), "Decides shuffling, the validation split, new weights and dropout."},
+      {"seed", whole(c.seed), "Seeds shuffling, the validation split, weight initialisation and dropout."},
       {"dataloader_drop_last",
        truth(c.dataloader_drop_last),
-       "Drop each epoch's short last step.",
-       {"epochs, which a stream lacks", [&] { return !c.streams(); }, true}},
-      {"sample_packing", truth(c.sample_packing), "Put several whole samples in a row. They never see each other."},
+       "Drop the last batch of each epoch if it is incomplete.",
+       {"epochs, which streamed data does not have", [&] { return !c.streams(); }, true}},
+      {"sample_packing", truth(c.sample_packing),
+       "Pack several whole samples into one sequence. They never attend to each other."},
       {"eval_sample_packing", truth(c.eval_sample_packing), "Pack the evaluation data. Unset: as `sample_packing`.",
        with_evaluation_data},
       {"sample_packing_sequentially",
        truth(c.sample_packing_sequentially),
-       "Fill rows with samples in their order, though fewer rows would do.",
+       "Pack samples in their original order, even if that takes more sequences.",
        {"`sample_packing`", [&] { return c.sample_packing; }, true}},
       {"curriculum_sampling", truth(c.curriculum_sampling), "Keep the order of the files: no shuffling."},
       {"shuffle_merged_datasets",
        truth(c.shuffle_merged_datasets),
-       "`false` reads a stream in order. It leaves other data as it is, whose rows are shuffled in each epoch.",
+       "`false` reads streamed data in order. It has no effect on other data, which is shuffled in each epoch.",
        {"`pretraining_dataset` or `streaming`", [&] { return c.streams(); }, true}},
-      {"group_by_length", truth(c.group_by_length), "Sort the shuffled rows by length, 50 steps at a time."},
+      {"group_by_length", truth(c.group_by_length), "Sort the shuffled sequences by length, 50 steps at a time."},
       {"streaming", truth(c.streaming), "Stream `datasets` for `max_steps`, with no cache."},
       {"streaming_multipack_buffer_size pretrain_multipack_buffer_size",
        whole(c.streaming_multipack_buffer_size, 1),
-       "The records of a stream that are shuffled and packed together. Fewer are, if they average over 2 KiB.",
+       "The size of the shuffle buffer: how many streamed records are shuffled and packed together. It holds fewer if "
+       "they average over 2 KiB.",
        {"`pretraining_dataset` or `streaming`", [&, pretrains] { return c.streams() || pretrains(); }, true}},
       {"pretraining_sample_concatenation",
        truth(c.pretraining_sample_concatenation),
-       "Join documents, and cut full rows from them.",
+       "Concatenate documents, and cut them into full-length sequences.",
        {"`pretraining_dataset`", pretrains, true}},
       {"pretrain_multipack_attn",
        truth(c.pretrain_multipack_attn),
-       "`false` lets attention and positions run across the documents of a row.",
+       "`false` lets attention and positions run across the documents of a sequence.",
        {"`pretraining_dataset`, and `pretraining_sample_concatenation` or `sample_packing`",
         [&, pretrains] { return pretrains() && (c.pretraining_sample_concatenation || c.sample_packing); }, true}},
-      {"use_pose", truth(c.use_pose), "Skip positions within each training sample, to learn a longer context."},
-      {"pose_max_context_len", whole(c.pose_max_context_len, 2), "That context's length.", with_pose},
+      {"use_pose", truth(c.use_pose),
+       "PoSE: skip position ids within each training sample, to learn a longer context."},
+      {"pose_max_context_len", whole(c.pose_max_context_len, 2), "The context length that PoSE trains for.", with_pose},
       {"pose_num_chunks",
        whole(c.pose_num_chunks, 1),
-       "The equal parts of a sample, between which positions skip.",
+       "The number of equal chunks per sample. Positions skip between chunks.",
        {"`use_pose`, and no `pose_split_on_token_ids`", [&] { return c.use_pose && c.pose_split_on_token_ids.empty(); },
         true}},
-      {"pose_split_on_token_ids", whole_list(c.pose_split_on_token_ids, 0), "Skip before these tokens instead.",
-       with_pose},
+      {"pose_split_on_token_ids", whole_list(c.pose_split_on_token_ids, 0),
+       "Skip positions before these tokens, instead of between equal chunks.", with_pose},
   };
 }
 

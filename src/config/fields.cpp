@@ -128,9 +128,9 @@ Value with_json_types(const Value& written, Findings& findings) {
   Value value = expanded(written, findings);
   for (Value& item : value.items) item = with_json_types(item, findings);
   if (value.kind == Value::Kind::quoted && lower_case(value.text) == "false") {
-    findings.note(value.place, fmt::format("{} in quotes is text, which a template takes for true. For false, remove "
-                                           "the quotes",
-                                           shown(value.text)));
+    findings.note(value.place,
+                  fmt::format("{} in quotes is text, which a template treats as true. For false, remove the quotes",
+                              shown(value.text)));
   }
   if (value.is_collection() || value.kind == Value::Kind::null || value.kind == Value::Kind::quoted) return value;
   value.kind = Value::Kind::plain;
@@ -176,7 +176,7 @@ Value text_value(std::string text) { return {Value::Kind::quoted, std::move(text
 std::string read_text(const Value& value) {
   if (value.kind == Value::Kind::bare_flag) throw wrong_value(value, "Write it after the flag");
   if (value.is_collection()) {
-    throw wrong_value(value, "Write one text, in quotes if it starts with `[` or `{` or holds `: `");
+    throw wrong_value(value, "Write one string, in quotes if it starts with `[` or `{` or contains `: `");
   }
   if (value.text.find('\0') != std::string::npos) {
     throw InputError(value.place, fmt::format("{} holds a NUL character", shown(value.key)), "Remove it");
@@ -306,10 +306,10 @@ Field written_if(Field field, const std::function<bool()>& is_written) {
 }
 
 Field share_or_count(Field field) {
-  field.type = "share or whole number";
+  field.type = "fraction or whole number";
   field.read = [read = std::move(field.read)](const Value& value, Findings& findings) {
     if (const auto number = parse_number(value.text); number && *number > 1 && *number != std::floor(*number)) {
-      throw wrong_value(value, "Write a share below 1, or a whole number");
+      throw wrong_value(value, "Write a fraction below 1, or a whole number");
     }
     read(value, findings);
   };

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "config/config.h"
+#include "config/device_config.h"
 #include "config/table.h"
 
 namespace drover::config {
@@ -68,6 +69,8 @@ Field choice(Enum& variable, const std::vector<std::string_view>& options, Lacki
       options, lacking, [&variable](size_t index) { variable = static_cast<Enum>(index); },
       [&variable] { return static_cast<size_t>(variable); });
 }
+
+inline Field toggle(Toggle& variable) { return choice(variable, {"auto", "true 1", "false 0"}); }
 
 // A choice whose options all describe what Drover does anyway.
 Field one_of(const std::vector<std::string_view>& options, Lacking lacking);

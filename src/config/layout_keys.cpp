@@ -51,30 +51,38 @@ Table layout_keys(Draft& c) {
   stage.write = whole(c.zero_stage, 0).write;
   return {
       {"dp_replicate_size", whole(c.dp_replicate_size, 1),
-       "Data-parallel groups that each have a whole copy. Unset: the ranks that are left."},
+       "The number of data-parallel replicas, each with a full copy of the model. Unset: the remaining ranks."},
       {"dp_shard_size", unset_by(-1, whole(c.dp_shard_size, 1)),
-       "Data-parallel ranks that share one copy. Unset: the ranks that are left, where sharding is asked for or "
-       "needed."},
-      {"tensor_parallel_size", whole(c.tensor_parallel_size, 1), "Ranks that split heads, MLP width and vocabulary."},
+       "The number of data-parallel ranks that one copy is sharded over. Unset: the remaining ranks, if sharding is "
+       "requested or needed."},
+      {"tensor_parallel_size", whole(c.tensor_parallel_size, 1),
+       "Ranks that split the attention heads, the MLP's intermediate size and the vocabulary."},
       {"context_parallel_size sequence_parallel_degree", whole(c.context_parallel_size, 1),
        "Ranks that split the tokens of a micro-batch."},
       {"pipeline_parallel_size", whole(c.pipeline_parallel_size, 1), "Ranks that split the blocks."},
+      {"virtual_pipeline_size", whole(c.virtual_pipeline_size, 1),
+       "The pipeline stages of each rank. Above 1, the interleaved schedule idles less and sends more. Unset: 1, "
+       "unless "
+       "the whole layout is chosen."},
+      {"sequence_parallel", toggle(c.sequence_parallel),
+       "Tensor-parallel ranks split the tokens between layers, which saves memory. `auto`: with bf16 and fp16."},
+      {"reduce_dtype", choice(c.reduce_dtype, {"fp32", "bf16"}),
+       "The type in which GPUs send what they sum: gradients, and tensor-parallel results. bf16 halves that traffic."},
       {"expert_parallel_size", whole(c.expert_parallel_size, 1),
        "Ranks that split the experts. They are among the data-parallel ranks, and must divide them."},
       {"zero_stage", stage,
-       "What is sharded: nothing, optimizer state, gradients too, or weights too. Unset: 3 beside `dp_shard_size`."},
+       "What is sharded: nothing, optimizer state, gradients too, or weights too. Unset: 3 with `dp_shard_size`."},
       {"shard_within_hosts", truth(c.shard_within_hosts),
        "Hybrid sharding: an unset `dp_shard_size` stays within a host, and hosts replicate."},
       {"fsdp_config", sharding_field("mapping", c, read_fsdp_config),
-       "Axolotl's FSDP settings. They set `zero_stage`, hybrid sharding, offloading and recomputing."},
+       "Axolotl's FSDP settings. They set `zero_stage`, hybrid sharding, offloading and gradient checkpointing."},
       {"fsdp", sharding_field("list of text", c, read_fsdp), "Axolotl's older list of FSDP options."},
       {"deepspeed", sharding_field("file or mapping", c, read_deepspeed),
        "Its ZeRO stage, offloading, `bf16` and `fp16` are applied. Axolotl's stock file names work without the file."},
       {"partition_rules", rule_list(c.partition_rules),
        "Each is `{match: REGEX, placement: shard or replicate}` over whole tensor names. The first that matches wins."},
       {"ddp_timeout", timeout(c.ddp_timeout),
-       "A rank that shows no sign of life for this long ends the job, and so does a collective on GPUs that takes as "
-       "long."},
+       "The job fails if a rank is unresponsive for this long, or if a GPU collective takes this long."},
   };
 }
 
@@ -95,7 +103,7 @@ void resolve_layout(Draft& c, Findings& findings) {
     // Axolotl's configs turn the one off in order to use the other.
     if (sharding.recomputes && std::exchange(c.gradient_checkpointing, Toggle::on) == Toggle::off) {
       findings.note(c.place_of("gradient_checkpointing"),
-                    fmt::format("blocks are recomputed all the same, since `{}` asks for it", sharding.key));
+                    fmt::format("gradient checkpointing stays on, since `{}` asks for it", sharding.key));
     }
     turn_on(sharding.uses_bf16 == true, "bf16", c.bf16);
     if (sharding.uses_bf16 == false && std::exchange(c.bf16, Toggle::off) == Toggle::on) contradict("bf16");

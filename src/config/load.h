@@ -8,7 +8,7 @@
 #include "base/files.h"
 #include "config/config.h"
 
-namespace drover {
+namespace drover::config {
 
 struct LoadedConfig {
   Config config;
@@ -29,4 +29,4 @@ std::string config_help();
 std::string config_reference();
 std::vector<std::string> config_key_names();  // Of the top-level keys that are applied.
 
-}  // namespace drover
+}  // namespace drover::config

@@ -16,7 +16,7 @@ constexpr OtherName also_when_false(OtherName row) {
   return row;
 }
 
-constexpr auto rows = std::to_array<OtherName>({
+constexpr auto all_other_names = std::to_array<OtherName>({
     // Model
     same_as("base_model", "model model_name model_name_or_path model_id model_path pretrained_model_name_or_path"),
     same_as("tokenizer_config", "tokenizer tokenizer_name tokenizer_name_or_path tokenizer_path"),
@@ -46,7 +46,7 @@ constexpr auto rows = std::to_array<OtherName>({
     same_as("sequence_len",
             "max_length max_seq_length max_seq_len max_sequence_length model_max_length cutoff_len block_size seq_len "
             "seq_length sequence_length context_length"),
-    advised("eval_sequence_len", "Remove it: `sequence_len` holds for evaluation too"),
+    advised("eval_sequence_len", "Remove it: `sequence_len` applies to evaluation too"),
     advised("truncation_mode", "Write `excess_length_strategy: truncate`, which keeps a sample's start"),
     advised("template", "Remove it to use the tokenizer's template, or name one in `chat_template`"),
     same_as("chat_template_jinja", "chat_template_path"),
@@ -61,8 +61,8 @@ constexpr auto rows = std::to_array<OtherName>({
     same_as("streaming", "dataset_streaming"),
     same_as("streaming_multipack_buffer_size", "buffer_size"),
     same_as("curriculum_sampling", "disable_shuffling"),
-    also_when_false(
-        advised("shuffle shuffle_dataset", "Remove it: rows are shuffled, unless `curriculum_sampling: true` is set")),
+    also_when_false(advised("shuffle shuffle_dataset",
+                            "Remove it: sequences are shuffled, unless `curriculum_sampling: true` is set")),
     advised("data_seed", "Remove it: `seed` decides the order too"),
     advised("preprocessing_num_workers preprocessing_batch_size overwrite_cache",
             "Remove it: data is tokenized on all cores, and cached by its content"),
@@ -147,6 +147,6 @@ constexpr auto rows = std::to_array<OtherName>({
 
 }  // namespace
 
-std::span<const OtherName> other_names() { return rows; }
+std::span<const OtherName> other_names() { return all_other_names; }
 
 }  // namespace drover::config

@@ -5,7 +5,7 @@
 #include <array>
 #include <string_view>
 
-namespace drover {
+namespace drover::config {
 
 // Their records are conversations for the chat template, and their fields say in which layout.
 constexpr auto templated_preference_types = std::to_array<std::string_view>(
@@ -61,4 +61,4 @@ inline bool is_preference_type(std::string_view type) {
          (markup_of(type) != nullptr && layout_of(type) != nullptr);
 }
 
-}  // namespace drover
+}  // namespace drover::config

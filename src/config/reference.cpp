@@ -15,14 +15,14 @@ generated from the key table in `src/config`.
 ## How values are read
 
 - A key's type decides how its value is read: `1e-5` is a number, and `no` is text where text is wanted. In a mapping
-  with no fixed keys, such as `chat_template_kwargs`, quotes keep text from becoming a number or a truth value.
-- An empty value or `null` leaves a key unset. One text counts as a list of one. Relative paths start at the working
-  folder. Anchors and `<<` merge keys work.
-- A key is applied, [noted](#noted-keys) in one line, or [refused](#refused-keys) by name. An unknown key is an error,
-  unless it asks for nothing. The message gives the key that was meant, for a slip, a key in the wrong place, or a name
-  from `transformers`, TRL or LlamaFactory. All problems are listed at once, each with its line.
+  with no fixed keys, such as `chat_template_kwargs`, quotes keep text from becoming a number or a boolean.
+- An empty value or `null` leaves a key unset. A single string counts as a list of one. Relative paths start at the
+  working directory. Anchors and `<<` merge keys work.
+- A key is applied, [ignored with a note](#ignored-keys), or [rejected](#rejected-keys). An unknown key is an error,
+  unless it is empty or `false`. For a typo, a misplaced key, or a name from `transformers`, TRL or LlamaFactory, the
+  message suggests the right key. All problems are listed at once, each with its line.
 
-Any key can follow the file as a flag, which wins over it:
+Any key can follow the file as a flag, which overrides it:
 
 | Form | Example |
 |---|---|
@@ -73,7 +73,8 @@ void list_keys(const Table& table, std::string_view outer_area, const std::strin
     if (key.stance == Key::Stance::noted) {
       listing.noted_rows += fmt::format("| {} | {} |\n", in_backticks(key.names, prefix), key.meaning);
     } else if (key.stance == Key::Stance::refused) {
-      const std::string otherwise = key.condition.holds ? fmt::format(" Noted without {}.", key.condition.needs) : "";
+      const std::string otherwise =
+          key.condition.holds ? fmt::format(" Without {}, it is ignored with a note.", key.condition.needs) : "";
       listing.refused_rows += fmt::format("| {} | {} | {}.{} |\n", in_backticks(key.names, prefix),
                                           in_backticks(key.idle_values), key.meaning, otherwise);
     } else {
@@ -114,36 +115,37 @@ std::string wrapped(const std::string& text, size_t indent) {
 }  // namespace
 }  // namespace drover::config
 
-namespace drover {
+namespace drover::config {
 
 std::string config_help() {
   std::string help =
-      "Keys of the config. Each is also a flag, which wins over the file: --learning-rate 1e-4, --sample-packing,\n"
-      "--no-sample-packing, --datasets.0.path data.jsonl, --lora-target-modules '[q_proj, v_proj]'.\n";
+      "Config keys. Each is also a flag, which overrides the file: --learning-rate 1e-4, "
+      "--sample-packing,\n--no-sample-packing, --datasets.0.path data.jsonl, --lora-target-modules '[q_proj, "
+      "v_proj]'.\n";
   std::string_view area;
-  for (const config::Entry& entry : config::list_all_keys().applied) {
+  for (const Entry& entry : list_all_keys().applied) {
     if (entry.area != area) help += fmt::format("\n{}:\n", area = entry.area);
     const std::string default_value = entry.default_value.empty() ? "" : "; default " + entry.default_value;
-    help += config::wrapped(fmt::format("{} ({}{})", entry.name, entry.type, default_value), 2);
-    help += config::wrapped(entry.meaning, 6);
+    help += wrapped(fmt::format("{} ({}{})", entry.name, entry.type, default_value), 2);
+    help += wrapped(entry.meaning, 6);
   }
   return help;
 }
 
 std::vector<std::string> config_key_names() {
-  config::Draft draft;
+  Draft draft;
   std::vector<std::string> names;
-  for (const config::Key& key : config::config_keys(draft)) {
-    if (key.stance == config::Key::Stance::applied) names.emplace_back(key.name());
+  for (const Key& key : config_keys(draft)) {
+    if (key.stance == Key::Stance::applied) names.emplace_back(key.name());
   }
   return names;
 }
 
 std::string config_reference() {
-  const config::Listing listing = config::list_all_keys();
-  std::string page(config::introduction);
+  const Listing listing = list_all_keys();
+  std::string page(introduction);
   std::string_view area;
-  for (const config::Entry& entry : listing.applied) {
+  for (const Entry& entry : listing.applied) {
     if (entry.area != area) {
       page += fmt::format("\n## {}\n\n| Key | Type | Default | Meaning |\n|---|---|---|---|\n", area = entry.area);
     }
@@ -151,13 +153,13 @@ std::string config_reference() {
     page += fmt::format("| `{}` | {} | {} | {} |\n", entry.name, entry.type, default_value, entry.meaning);
   }
   page +=
-      "\n## Noted keys\n\nThese cannot change the result, so a run names them and goes on. A `*` stands for any text.\n"
-      "Plugins other than the two below are refused.\n\n| Keys | Why they have no effect |\n|---|---|\n";
+      "\n## Ignored keys\n\nThese cannot change the result, so a run ignores them with a note. A `*` stands for any "
+      "text.\nPlugins other than the two below are rejected.\n\n| Keys | Why they have no effect |\n|---|---|\n";
   page += listing.noted_rows;
   page +=
-      "\n## Refused keys\n\nThis version does not support these. They are accepted only when they ask for nothing: "
-      "when they are empty, `false`\nor a value listed here.\n\n| Keys | Also accepted | Remedy |\n|---|---|---|\n";
+      "\n## Rejected keys\n\nThis version does not support these. They are accepted only when they are turned off: "
+      "empty, `false`\nor a value listed here.\n\n| Keys | Also accepted | Remedy |\n|---|---|---|\n";
   return page + listing.refused_rows;
 }
 
-}  // namespace drover
+}  // namespace drover::config

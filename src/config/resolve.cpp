@@ -7,8 +7,7 @@
 #include <utility>
 
 #include "base/files.h"
-#include "config/no_adapter.h"
-#include "config/step_rows.h"
+#include "config/step_sequences.h"
 
 namespace drover::config {
 namespace {
@@ -19,7 +18,7 @@ void resolve_older_batch_size(Draft& c, Findings& findings) {
   }
   if (*c.batch_size % c.micro_batch_size != 0) {
     findings.refuse(c.place_of("batch_size"),
-                    fmt::format("`batch_size` is no multiple of `micro_batch_size`, {}", c.micro_batch_size),
+                    fmt::format("`batch_size` is not a multiple of `micro_batch_size`, {}", c.micro_batch_size),
                     "Set `global_batch_size` in its place");
   }
   c.gradient_accumulation_steps = std::max<int64_t>(1, *c.batch_size / c.micro_batch_size);
@@ -27,25 +26,26 @@ void resolve_older_batch_size(Draft& c, Findings& findings) {
 
 void size_batch_for_ray(Draft& c, Findings& findings) {
   if (!c.is_set("global_batch_size")) {
-    const std::optional<int64_t> rows = step_rows_on(c.ray_num_workers.value_or(1), c);
-    if (!rows) return findings.refuse(c.place_of("ray_num_workers"), "a step would have too many rows", "Lower it");
-    c.global_batch_size = *rows;
+    const std::optional<int64_t> sequences = step_sequences_on(c.ray_num_workers.value_or(1), c);
+    if (!sequences)
+      return findings.refuse(c.place_of("ray_num_workers"), "a step would have too many sequences", "Lower it");
+    c.global_batch_size = *sequences;
     c.set_micro_batch_size(c.micro_batch_size);
     c.places["global_batch_size"] = c.place_of("use_ray");
   }
-  findings.note(c.place_of("use_ray"),
-                fmt::format("Ray is not started. A step has {} rows on any number of ranks, which `--nproc N`, "
-                            "`mpirun` or `srun` start",
-                            c.global_batch_size));
+  findings.note(c.place_of("use_ray"), fmt::format("Ray is not started. The global batch size is {} on any number of "
+                                                   "ranks. Start ranks with `--nproc N`, `mpirun` or `srun`",
+                                                   c.global_batch_size));
 }
 
 void resolve_batch(Draft& c, Findings& findings) {
   if (c.batch_size) resolve_older_batch_size(c, findings);
   if (c.max_steps && c.num_epochs != 1) note_overridden(c, "num_epochs", "max_steps", findings);
   if (!c.is_set("global_batch_size")) {
-    if (c.gradient_accumulation_steps > most_step_rows / c.micro_batch_size) {
+    if (c.gradient_accumulation_steps > most_step_sequences / c.micro_batch_size) {
       findings.refuse(c.place_of(c.is_set("micro_batch_size") ? "micro_batch_size" : "gradient_accumulation_steps"),
-                      "a step would have too many rows", "Lower `micro_batch_size` or `gradient_accumulation_steps`");
+                      "a step would have too many sequences",
+                      "Lower `micro_batch_size` or `gradient_accumulation_steps`");
       return;
     }
     c.global_batch_size = c.micro_batch_size * c.gradient_accumulation_steps;
@@ -92,7 +92,7 @@ void resolve_schedule(Draft& c, Findings& findings) {
     if (c.learning_rate_end > 0) {
       refuse_both(c, "cosine_min_lr_ratio", "learning_rate_end", "Keep one of them", findings);
     } else if (!c.is_set("learning_rate")) {
-      findings.refuse(c.place_of("cosine_min_lr_ratio"), "`cosine_min_lr_ratio` is a share of `learning_rate`",
+      findings.refuse(c.place_of("cosine_min_lr_ratio"), "`cosine_min_lr_ratio` is a fraction of `learning_rate`",
                       "Set that key too");
     }
     c.learning_rate_end = *c.cosine_min_lr_ratio * c.learning_rate.value_or(0);
@@ -104,7 +104,7 @@ void resolve_schedule(Draft& c, Findings& findings) {
   if (c.learning_rate && c.learning_rate_end > *c.learning_rate) {
     findings.refuse(c.place_of("learning_rate_end"),
                     fmt::format("`learning_rate_end` is above `learning_rate`, {}", *c.learning_rate),
-                    "Lower it: the schedule decays to this rate");
+                    "Lower it: the schedule decays to this learning rate");
   }
   if (c.lr_scheduler == SchedulerKind::warmup_stable_decay && !c.lr_scheduler_kwargs.num_decay_steps) {
     findings.refuse(c.place_of("lr_scheduler"), "`warmup_stable_decay` needs the length of its decay",
@@ -133,7 +133,7 @@ void resolve_adapter(Config& c, Findings& findings) {
       note_overridden(c, "adapter", "lora_model_dir", findings);
     c.adapter = AdapterKind::lora;
   }
-  if (c.adapter == AdapterKind::none) return remove_adapter(c);
+  if (c.adapter == AdapterKind::none) return c.reset<LoraConfig>();
   if (c.reinit_weights)
     refuse_with_adapter(c, "reinit_weights", "Remove one: an adapter needs trained weights beneath it", findings);
 }
@@ -253,7 +253,7 @@ void resolve_wandb(Draft& draft, Findings& findings) {
     note_overridden(draft, "wandb_project", "use_wandb: false", findings);
   const std::string mode = draft.wandb_mode.value_or("online");
   if (mode != "online" && mode != "offline" && mode != "disabled")
-    findings.refuse(draft.place_of("wandb_mode"), "`wandb_mode` is not one that is known",
+    findings.refuse(draft.place_of("wandb_mode"), "`wandb_mode` is not a known mode",
                     "Use `online`, `offline` or `disabled`");
 }
 

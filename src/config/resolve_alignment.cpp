@@ -89,7 +89,8 @@ void resolve_rollouts(Config& c, Findings& findings) {
   trl.num_iterations = trl.num_iterations.value_or(is_grpo ? 1 : 4);
   trl.epsilon_high = trl.epsilon_high.value_or(trl.epsilon);
   if (is_grpo && trl.num_generations < 2) {
-    findings.refuse(c.place_of("trl.num_generations"), "GRPO compares the completions of a prompt, and there is one",
+    findings.refuse(c.place_of("trl.num_generations"),
+                    "GRPO compares the completions of a prompt, but there is only one",
                     "Set `trl.num_generations` to 2 or more");
   }
   if (trl.rewards.empty()) {
@@ -137,7 +138,7 @@ void refuse_language_model_keys(const Config& c, Findings& findings) {
   const auto refuse = [&](bool is_asked, std::string_view key, std::string_view remedy) {
     if (is_asked) refuse_both(c, key, objective_key(c), remedy, findings);
   };
-  constexpr std::string_view removal = "Remove it: it belongs to next-token prediction";
+  constexpr std::string_view removal = "Remove it: it applies only to SFT and pretraining";
   refuse(!c.pretraining_dataset.empty(), "pretraining_dataset", "List the data under `datasets`");
   refuse(c.streaming, "streaming", "Remove it: alignment data is tokenized once and cached");
   refuse(c.use_pose, "use_pose", removal);
@@ -187,9 +188,10 @@ void check_text_dataset(const DatasetConfig& dataset, std::string_view remedy, F
       refuse(key.name);
   }
   if (dataset.field_messages && (dataset.field_prompt || dataset.field_completion)) {
-    findings.refuse(dataset.place,
-                    "`field_messages` names a whole conversation, beside `field_prompt` or `field_completion`",
-                    "Keep one or the other");
+    findings.refuse(
+        dataset.place,
+        "`field_messages` names a whole conversation, so it conflicts with `field_prompt` or `field_completion`",
+        "Keep one or the other");
   }
 }
 
@@ -201,7 +203,8 @@ void check_alignment_dataset(const DatasetConfig& dataset, DataKind kind, Findin
   constexpr std::array text_types = {DatasetType::completion, DatasetType::input_output, DatasetType::pretrain,
                                      DatasetType::tokens};
   if (std::ranges::count(text_types, dataset.type) > 0) {
-    findings.refuse(dataset.place, "the dataset's `type` gives plain text, with no prompt to tell from a reply",
+    findings.refuse(dataset.place,
+                    "the dataset's `type` gives plain text, which is not split into a prompt and a reply",
                     "Remove `type` to let the fields decide, or use `chat_template`");
   }
   const CustomPrompt& custom = dataset.custom;

@@ -3,8 +3,8 @@
 
 #include <array>
 
-namespace drover {
+namespace drover::config {
 
 constexpr std::array reward_kinds = {"regex", "exact_match", "last_number", "model", "command"};
 
-}  // namespace drover
+}  // namespace drover::config

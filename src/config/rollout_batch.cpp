@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace drover {
+namespace drover::config {
 
 std::optional<InputError> rollout_batch_problem(const Config& config) {
   if (!config.has_rollouts()) return std::nullopt;
@@ -11,8 +11,8 @@ std::optional<InputError> rollout_batch_problem(const Config& config) {
   if (batch % group != 0) {
     return InputError(
         config.place_of(config.is_set("global_batch_size") ? "global_batch_size" : "trl.num_generations"),
-        fmt::format("a step's `global_batch_size` of {} completions is no multiple of `trl.num_generations`, {}", batch,
-                    group),
+        fmt::format("a step's `global_batch_size` of {} completions is not a multiple of `trl.num_generations`, {}",
+                    batch, group),
         fmt::format("Set `global_batch_size: {}`, or change `trl.num_generations`", (batch / group + 1) * group));
   }
   if (config.trl.num_mini_batches > batch) {
@@ -24,8 +24,8 @@ std::optional<InputError> rollout_batch_problem(const Config& config) {
   return std::nullopt;
 }
 
-int64_t data_rows_per_step(const Config& config) {
+int64_t data_sequences_per_step(const Config& config) {
   return config.global_batch_size / (config.has_rollouts() ? config.trl.num_generations.value_or(1) : 1);
 }
 
-}  // namespace drover
+}  // namespace drover::config

@@ -5,12 +5,12 @@
 
 #include "config/config.h"
 
-namespace drover {
+namespace drover::config {
 
 // Why `global_batch_size` completions make no rollout. Unset if they do, and in a run without rollouts.
 std::optional<InputError> rollout_batch_problem(const Config& config);
 
-// The rows that a step takes from the data: with rollouts, its prompts.
-int64_t data_rows_per_step(const Config& config);
+// The sequences that a step takes from the data: with rollouts, its prompts.
+int64_t data_sequences_per_step(const Config& config);
 
-}  // namespace drover
+}  // namespace drover::config

@@ -7,7 +7,7 @@
 
 #include "config/table.h"
 
-namespace drover {
+namespace drover::config {
 namespace {
 
 bool parse_bound(std::string text, std::optional<SliceBound>& bound) {
@@ -26,7 +26,7 @@ std::optional<SplitPart> parse_part(const std::string& text) {
   if (part.name == text) return part;
   if (!text.ends_with(']')) return std::nullopt;
   const std::vector<std::string> bounds =
-      config::split(std::string_view(text).substr(part.name.size() + 1, text.size() - part.name.size() - 2), ':');
+      split(std::string_view(text).substr(part.name.size() + 1, text.size() - part.name.size() - 2), ':');
   if (bounds.size() != 2 || !parse_bound(bounds[0], part.from) || !parse_bound(bounds[1], part.to)) return std::nullopt;
   // `datasets` would read the 10 of [10:20%] as a percentage.
   if (part.from && part.to && (part.from->is_percent || part.to->is_percent)) {
@@ -49,7 +49,7 @@ std::optional<std::vector<SplitPart>> parse_split(std::string_view text) {
   std::string compact(text);
   std::erase(compact, ' ');
   std::vector<SplitPart> parts;
-  for (const std::string& written : config::split(compact, '+')) {
+  for (const std::string& written : split(compact, '+')) {
     const std::optional<SplitPart> part = parse_part(written);
     if (!part) return std::nullopt;
     parts.push_back(*part);
@@ -57,4 +57,4 @@ std::optional<std::vector<SplitPart>> parse_split(std::string_view text) {
   return parts.empty() ? std::nullopt : std::optional(parts);
 }
 
-}  // namespace drover
+}  // namespace drover::config

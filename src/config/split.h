@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace drover {
+namespace drover::config {
 
 struct SliceBound {
   int64_t value = 0;  // Below 0 it counts from the end.
@@ -29,4 +29,4 @@ struct SplitPart {
 // Unset if `text` is no split.
 std::optional<std::vector<SplitPart>> parse_split(std::string_view text);
 
-}  // namespace drover
+}  // namespace drover::config

@@ -16,15 +16,17 @@ Table qat_keys(Draft& c) {
   return {
       {"weight_dtype",
        choice(qat.weight_dtype, {"none", "int4", "int8", "nvfp4", "mxfp4"}, {"*", "Use `int4`, `nvfp4` or `mxfp4`"}),
-       "What the weights of linear layers and of the head are rounded to: `int4`, `nvfp4` or `mxfp4`. Required."},
+       "The format that the weights of linear layers and the LM head are fake-quantised to: `int4`, `nvfp4` or "
+       "`mxfp4`. Required."},
       {"activation_dtype",
        choice(qat.activation_dtype, {"none", "int4", "int8", "nvfp4", "mxfp4"},
               {"*", "Use `int8`, `nvfp4` or `mxfp4`"}),
-       "What their inputs are rounded to: `int8`, `nvfp4` or `mxfp4`."},
+       "The format that the inputs of those layers are fake-quantised to: `int8`, `nvfp4` or `mxfp4`."},
       {"group_size", group_size,
-       "The weights in a row that share a scale. Unset: 32, but NVFP4 always has 16 and MXFP4 32."},
-      {"fake_quant_after_n_steps", whole(qat.fake_quant_after_n_steps, 0), "The first steps, which round nothing."},
-      refused("quantize_embedding", "Remove it: the embedding is not rounded"),
+       "How many consecutive weights share a scale. Unset: 32, but NVFP4 always has 16 and MXFP4 32."},
+      {"fake_quant_after_n_steps", whole(qat.fake_quant_after_n_steps, 0),
+       "Steps to train before fake quantisation starts."},
+      refused("quantize_embedding", "Remove it: the embedding is not fake-quantised"),
   };
 }
 
@@ -33,15 +35,15 @@ Table peft_keys(Draft& c) {
       {"0", "4"}, {"*", "Write 4"}, [&c](size_t index) { c.loftq = index == 1; }, [&c] { return c.loftq ? 1U : 0U; });
   const Table loftq = {
       {"loftq_bits", bits,
-       "With 4, the adapted layers are rounded to NF4, and the adapter starts from what that lost."},
-      {"loftq_iter", one_of({"1"}, {"*", "Remove it"}), "The rounds of that fit."},
+       "With 4, the adapted layers are quantised to NF4, and the adapter is initialised from the quantisation error."},
+      {"loftq_iter", one_of({"1"}, {"*", "Remove it"}), "The number of LoftQ iterations."},
   };
   Field settings = unset_by_false(nested_mapping(loftq));
   settings.read = [&c, read = settings.read](const Value& value, Findings& findings) {
     c.loftq = true;
     read(value, findings);
   };
-  return {{"loftq_config", settings, "LoftQ's settings. Its bits are 4 unless they are set to 0."}};
+  return {{"loftq_config", settings, "LoftQ's settings. `loftq_bits` is 4 unless it is set to 0."}};
 }
 
 void resolve_qat(Draft& c, Findings& findings) {
@@ -58,7 +60,7 @@ void resolve_qat(Draft& c, Findings& findings) {
     findings.refuse(place, fmt::format("`qat.group_size` is {}, and this format has {}", *c.qat_group_size, group),
                     "Remove it");
   }
-  refuse_with_adapter(c, "qat", "Train the model's own weights", findings);
+  refuse_with_adapter(c, "qat", "Use full fine-tuning", findings);
   if (c.fp8) refuse_both(c, "qat", "fp8", "Keep one of them", findings);
   if (c.tensor_parallel_size > 1)
     refuse_both(c, "qat", "tensor_parallel_size", "Shard with `dp_shard_size`: a scale needs a whole row", findings);
@@ -69,7 +71,7 @@ void check_lisa(const Config& c, Findings& findings) {
     return findings.refuse(c.place_of(c.lisa_n_layers ? "lisa_n_layers" : "lisa_step_interval"),
                            "LISA needs both `lisa_n_layers` and `lisa_step_interval`", "Set both, or neither");
   }
-  refuse_with_adapter(c, "lisa_n_layers", "Train the model's own weights", findings);
+  refuse_with_adapter(c, "lisa_n_layers", "Use full fine-tuning", findings);
   if (c.optimizer == OptimizerKind::muon) refuse_both(c, "lisa_n_layers", "optimizer", "Use `adamw`", findings);
   if (!c.unfrozen_parameters.empty())
     refuse_both(c, "lisa_n_layers", "unfrozen_parameters", "Keep one way to choose what is trained", findings);
@@ -81,16 +83,17 @@ Table technique_keys(Draft& c) {
   const Condition with_eaft = used_by("`use_eaft`", [&] { return c.use_eaft; });
   return {
       {"qat", unset_by_false(written_if(nested_mapping(qat_keys(c)), [&] { return c.qat.is_on(); })),
-       "Quantisation-aware training: compute with rounded values, and update the unrounded weights."},
+       "Quantisation-aware training: compute with fake-quantised values, and update the full-precision weights."},
       {"lisa_n_layers", unset_by_false(unset_by(0, whole(c.lisa_n_layers, 1))),
-       "LISA: the blocks that are trained at a time, which are drawn at random."},
-      {"lisa_step_interval", unset_by_false(unset_by(0, whole(c.lisa_step_interval, 1))), "The steps between draws."},
+       "LISA: how many randomly chosen blocks are trained at a time."},
+      {"lisa_step_interval", unset_by_false(unset_by(0, whole(c.lisa_step_interval, 1))),
+       "Steps between LISA's choices of blocks."},
       {"use_eaft", written_if(truth(c.use_eaft), [&] { return c.use_eaft; }),
-       "Multiply each token's loss by the entropy of the model's likeliest tokens there."},
-      {"eaft_alpha", unset_by_false(number(c.eaft_alpha, not_negative)), "The power of that entropy.", with_eaft},
-      {"eaft_k", unset_by_false(whole(c.eaft_k, 2)), "How many tokens it is of, up to 1024.", with_eaft},
+       "EAFT: multiply each token's loss by the entropy of the model's top-k predictions at that position."},
+      {"eaft_alpha", unset_by_false(number(c.eaft_alpha, not_negative)), "The exponent of EAFT's entropy.", with_eaft},
+      {"eaft_k", unset_by_false(whole(c.eaft_k, 2)), "The k of EAFT's top-k entropy, up to 1024.", with_eaft},
       {"peft", unset_by_false(written_if(nested_mapping(peft_keys(c)), [&] { return c.loftq; })),
-       "How a new adapter starts.",
+       "How a new adapter is initialised.",
        used_by("`adapter: lora`", [&] { return c.adapter != AdapterKind::none || c.lora_model_dir; })},
   };
 }

@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-namespace drover {
+namespace drover::config {
 
 struct TemplateName {
   std::string_view name;
@@ -31,4 +31,4 @@ constexpr auto template_names = std::to_array<TemplateName>({
 // Before a built-in name: that template is used only if the tokenizer has none.
 constexpr std::string_view fallback_template_prefix = "tokenizer_default_fallback_";
 
-}  // namespace drover
+}  // namespace drover::config

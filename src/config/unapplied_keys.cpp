@@ -53,7 +53,7 @@ Table noted_keys() {
       noted("ray_* resources_per_worker", "ranks start with `--nproc N`, `mpirun` or `srun`"),
       noted("vllm", "Drover generates with the model that it trains"),
       noted("quantize_moe_experts", "`load_in_4bit` and `load_in_8bit` quantise the experts too"),
-      noted("pad_to_sequence_len", "rows are never padded"),
+      noted("pad_to_sequence_len", "sequences are never padded"),
       noted("model_type type_of_model tokenizer_use_fast is_*_derived_model lora_fan_in_fan_out "
             "cls_model_config base_model_ignore_patterns lisa_layers_attribute",
             "the model's own files decide"),
@@ -66,7 +66,7 @@ Table noted_keys() {
             "fp8_enable_fsdp_float8_all_gather",
             "it tunes PyTorch's distributed wrappers, which Drover does not use"),
       noted("sample_packing_eff_est sample_packing_group_size sample_packing_bin_size multipack_real_batches",
-            "rows are packed once, and steps are counted exactly"),
+            "Drover packs the data up front and counts steps exactly, so packing needs no tuning"),
       noted("dataloader_num_workers dataloader_pin_memory dataloader_prefetch_factor dataloader_persistent_workers "
             "dataset_processes dataset_num_proc dataset_keep_in_memory remove_unused_columns skip_prepare_dataset",
             "Drover has its own data loader"),
@@ -78,10 +78,10 @@ Table noted_keys() {
       noted("hub_strategy", "only the final export is uploaded"),
       noted("eval_batch_size", "the evaluation loss is the same at every batch size"),
       noted("eval_max_new_tokens", "evaluation generates no text"),
-      noted("strict", "unknown keys are always refused"),
+      noted("strict", "unknown keys are always rejected"),
       noted("debug", "`drover preprocess --debug` shows the samples"),
       noted("save_safetensors", "tensors are always saved as safetensors"),
-      noted("save_only_model", "the export holds only the model, and a checkpoint all that a resume needs"),
+      noted("save_only_model", "the export holds only the model, and a checkpoint holds everything needed to resume"),
       noted("hf_use_auth_token", "`HF_TOKEN` or the token file is used whenever there is one"),
       noted("x-* _*", "such a key only holds YAML anchors"),
   };
@@ -95,7 +95,7 @@ Table refused_keys() {
       refused("auto_find_batch_size", "Set `global_batch_size`, and leave `micro_batch_size` to be chosen"),
       refused("max_packed_sequence_len", "Set `sequence_len` and `sample_packing`"),
       refused("shuffle_before_merging_datasets",
-              "Remove it: rows are shuffled, or with `curriculum_sampling` in file order"),
+              "Remove it: sequences are shuffled, or kept in file order with `curriculum_sampling`"),
       refused("tokenizer_legacy", "Remove it, and set `legacy` in the tokenizer's own files"),
       refused("processor_type processor_config image_* freeze_mm_modules",
               "Remove it: multimodal training is not supported"),
@@ -103,13 +103,13 @@ Table refused_keys() {
               "Remove it: diffusion, EBFT and distillation losses are not supported"),
       refused("spectrum_*", "Remove it: Spectrum is not supported, but `unfrozen_parameters` trains some layers"),
       refused("optim_args optim_target_modules embedding_lr embedding_lr_scale lr_groups loraplus_*",
-              "Remove it: only `muon_learning_rate` gives some weights a rate of their own"),
+              "Remove it: only `muon_learning_rate` gives some weights their own learning rate"),
       refused("cosine_constant_lr_ratio lr_quadratic_warmup lr_div_factor", "Remove it, and choose an `lr_scheduler`",
               "0"),
       refused("expert_parallel_token_capacity", "Remove it, or use `expert_capacity_factor`", "0"),
       refused("neftune_noise_alpha noisy_embedding_alpha", "Remove it to train without noise", "0"),
       refused("quantization use_onebitllms nvfp4_* llmcompressor",
-              "Remove it: weights are saved unquantized and dense, though `qat` trains them for rounding"),
+              "Remove it: weights are saved unquantized and dense, though `qat` trains them for later quantisation"),
       refused("gptq gptq_* model_quantization_config model_quantization_config_kwargs",
               "Remove it, and use unquantized weights with `adapter: qlora`"),
       refused("peft_* lora_on_cpu lora_target_parameters relora relora_* jagged_restart_*",
@@ -138,7 +138,7 @@ Table refused_keys() {
 
 Table unapplied_config_keys(const Draft& draft, const Condition& with_evaluation_data) {
   Table table = noted_keys();
-  Key kernel_plugins = noted("plugins", "those that bring only kernels or a logger are not loaded");
+  Key kernel_plugins = noted("plugins", "plugins that only add kernels or a logger are not loaded");
   kernel_plugins.field.read = refuse_other_plugins;
   table.push_back(std::move(kernel_plugins));
 

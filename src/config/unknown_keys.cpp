@@ -123,7 +123,8 @@ void report_unknown(const Table& table, const Value& member, Findings& findings)
   const bool is_off = member.is_empty() || (parse_truth(member.text) == false && !advice.false_asks_for_something &&
                                             !is_near_applied_key(table, name));
   if (is_off && !member.is_from_flag()) {
-    findings.note(member.place, fmt::format("{} is not a known key, and asks for nothing", shown(member.key)));
+    findings.note(member.place,
+                  fmt::format("{} is not a known key, and is ignored because it is empty or off", shown(member.key)));
   } else {
     findings.refuse(member.place, fmt::format("{} is not a known key", shown(member.key)), advice.remedy);
   }

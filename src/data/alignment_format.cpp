@@ -2,13 +2,13 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "data/exchange_reader.h"
 #include "data/files/json_text.h"
 #include "data/format.h"
+#include "data/prompt_replies_reader.h"
 #include "data/record_templates.h"
 #include "data/template_habits.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 using Tokens = std::vector<TokenId>;
@@ -34,10 +34,12 @@ class AlignmentFormat : public Format {
         kind_(inputs.config.data_kind()),
         reader_(inputs.dataset, kind_, {.calls = codec_.chat ? call_form_of(*codec_.chat) : CallForm()}) {}
 
-  Exchange read(const Record& record) const { return reader_.read(record); }
+  PromptReplies read(const Record& record) const { return reader_.read(record); }
 
   std::string_view name() const override {
-    return kind_ == DataKind::pairs ? "pairs" : kind_ == DataKind::labelled ? "labelled replies" : "prompts";
+    return kind_ == config::DataKind::pairs      ? "pairs"
+           : kind_ == config::DataKind::labelled ? "labelled replies"
+                                                 : "prompts";
   }
 
   void add_settings(Digest& key) const override {
@@ -47,17 +49,17 @@ class AlignmentFormat : public Format {
   }
 
   Encoded encode(const Record& record) const override {
-    Exchange exchange = reader_.read(record);
+    PromptReplies exchange = reader_.read(record);
     exchange.record = &record;
     if (exchange.is_chat()) exchange.chat = templates_.of(record);
-    Encoded encoded =
-        kind_ == DataKind::prompts ? encode_for_rollout(exchange, record) : encode_replies(exchange, record.place);
+    Encoded encoded = kind_ == config::DataKind::prompts ? encode_for_rollout(exchange, record)
+                                                         : encode_replies(exchange, record.place);
     encoded.remarks = exchange.remarks;
     return encoded;
   }
 
  private:
-  Encoded encode_for_rollout(Exchange& exchange, const Record& record) const {
+  Encoded encode_for_rollout(PromptReplies& exchange, const Record& record) const {
     Encoded encoded = untrained({encoder_.prompt(exchange, record.place)});
     Json stored = {{"prompt", exchange.prompt}, {"fields", with_plain_numbers(record.fields, record.place)}};
     if (!exchange.tools.is_null()) stored["tools"] = exchange.tools;
@@ -66,7 +68,7 @@ class AlignmentFormat : public Format {
   }
 
   // A reply starts where its document's tokens part from the prompt's: in a pair, where the first of the two does.
-  Encoded encode_replies(Exchange& exchange, const Place& place) const {
+  Encoded encode_replies(PromptReplies& exchange, const Place& place) const {
     const Tokens prompt = encoder_.prompt(exchange, place);
     std::vector<Tokens> documents;
     size_t shortest = prompt.size();
@@ -77,24 +79,24 @@ class AlignmentFormat : public Format {
     Encoded encoded{.seams = shortest < prompt.size() ? 1 : 0, .is_undesirable = exchange.is_undesirable};
     for (const Tokens& ids : documents) {
       if (ids.empty()) return {};
-      add_document(ids, kind_ == DataKind::pairs ? shortest : shared_length(prompt, ids), encoded);
+      add_document(ids, kind_ == config::DataKind::pairs ? shortest : shared_length(prompt, ids), encoded);
     }
     return encoded;
   }
 
   const TextCodec& codec_;
-  ExchangeEncoder encoder_;
+  PromptRepliesEncoder encoder_;
   RecordTemplates templates_;
-  DataKind kind_;
-  ExchangeReader reader_;
+  config::DataKind kind_;
+  PromptRepliesReader reader_;
 };
 
 }  // namespace
 
 std::unique_ptr<Format> alignment_format(const FormatInputs& inputs, const Record& first) {
   auto format = std::make_unique<AlignmentFormat>(inputs);
-  if (inputs.dataset.type != DatasetType::automatic || !inputs.codec.chat) return format;
-  const Exchange exchange = format->read(first);
+  if (inputs.dataset.type != config::DatasetType::automatic || !inputs.codec.chat) return format;
+  const PromptReplies exchange = format->read(first);
   if (std::ranges::count(exchange.remarks, Remark::implicit_prompt) > 0) {
     log_warning(inputs.dataset.place.str() +
                 ": both sides are whole texts, so they are trained without the model's chat template. Write each as a "
@@ -105,4 +107,4 @@ std::unique_ptr<Format> alignment_format(const FormatInputs& inputs, const Recor
   return format;
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -2,7 +2,7 @@
 
 #include <map>
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr std::string_view alpaca = R"(
@@ -78,4 +78,4 @@ std::string built_in_template(std::string_view name) {
   return std::string(templates.at(name).substr(1));
 }
 
-}  // namespace drover
+}  // namespace drover::data

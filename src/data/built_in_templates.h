@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-namespace drover {
+namespace drover::data {
 
 // `name` is one of those that config/template_names.h calls built in.
 std::string built_in_template(std::string_view name);
 
-}  // namespace drover
+}  // namespace drover::data

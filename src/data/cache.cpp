@@ -13,7 +13,7 @@
 #include "base/log.h"
 #include "data/sample_store.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 // Raise it whenever the layout changes, or the same inputs would give other samples.
@@ -109,7 +109,7 @@ void remove_abandoned_entries(const fs::path& folder) {
 
 }  // namespace
 
-CacheEntry::CacheEntry(const Config& config, std::string_view key, const std::vector<DataFile>& files)
+CacheEntry::CacheEntry(const config::Config& config, std::string_view key, const std::vector<DataFile>& files)
     : path_(config.dataset_prepared_path ? fs::path(*config.dataset_prepared_path)
                                          : user_cache_dir() / "drover" / "prepared") {
   path_ /= fmt::format("{}.v{}.samples", key, cache_version);
@@ -202,4 +202,4 @@ void CacheEntry::write(const Maker& make) const {
   out.commit();
 }
 
-}  // namespace drover
+}  // namespace drover::data

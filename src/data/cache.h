@@ -10,7 +10,7 @@
 #include "data/dataset.h"
 #include "data/files/data_file.h"
 
-namespace drover {
+namespace drover::data {
 
 // Whatever goes wrong with it is a warning.
 class CacheEntry {
@@ -20,7 +20,7 @@ class CacheEntry {
 
   // `key` stands for all that the dataset was made from. Places are stored as positions in `files`, so data that was
   // moved is still found, and goes by its new name.
-  CacheEntry(const Config& config, std::string_view key, const std::vector<DataFile>& files);
+  CacheEntry(const config::Config& config, std::string_view key, const std::vector<DataFile>& files);
 
   std::optional<Dataset> load() const;  // Unset if it is absent or damaged.
   // Writes the samples as `make` gives them. If that fails, it calls `make` again and keeps them in memory.
@@ -34,4 +34,4 @@ class CacheEntry {
   std::vector<std::string> files_;
 };
 
-}  // namespace drover
+}  // namespace drover::data

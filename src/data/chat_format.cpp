@@ -10,7 +10,7 @@
 #include "data/record_templates.h"
 #include "data/template_habits.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 // The tokens [begin, end) that close a turn.
@@ -46,7 +46,8 @@ class ChatFormat : public Format {
                               options_.train_all_roles));
     key.add_field(fmt::format("{:?} {:?} {:?} {} {}", dataset_.message_field_training, dataset_.field_thinking,
                               dataset_.template_thinking_key, dataset_.split_thinking, dataset_.drop_system_message));
-    if (dataset_.custom.field_system != CustomPrompt().field_system) key.add_field(dataset_.custom.field_system);
+    if (dataset_.custom.field_system != config::CustomPrompt().field_system)
+      key.add_field(dataset_.custom.field_system);
     if (dataset_.field_prompt || dataset_.field_completion)
       key.add_field(dataset_.field_prompt.value_or("")).add_field(dataset_.field_completion.value_or(""));
   }
@@ -61,7 +62,7 @@ class ChatFormat : public Format {
     const Encoding encoding = tokenizer_.encode(rendered.text, false);
     Encoded encoded = untrained(encoding);
 
-    const TrainOnEos train_on_eos = dataset_.train_on_eos;
+    const config::TrainOnEos train_on_eos = dataset_.train_on_eos;
     bool unended = false;
     TurnEnding last_ending;
     for (size_t index = 0; index < rendered.turns.size(); ++index) {
@@ -78,14 +79,14 @@ class ChatFormat : public Format {
         continue;
       }
       if (trained) last_ending = *ending;
-      if (train_on_eos == TrainOnEos::all || (train_on_eos == TrainOnEos::turn && trained)) {
+      if (train_on_eos == config::TrainOnEos::all || (train_on_eos == config::TrainOnEos::turn && trained)) {
         train_ending(*ending, encoded);
       }
     }
-    if (train_on_eos == TrainOnEos::last) train_ending(last_ending, encoded);
+    if (train_on_eos == config::TrainOnEos::last) train_ending(last_ending, encoded);
     if (leaves_out(chat_, conversation.messages, conversation.tools, rendered, dataset_))
       encoded.remarks.push_back(Remark::left_out);
-    if (unended && train_on_eos != TrainOnEos::none) encoded.remarks.push_back(Remark::no_end_of_turn);
+    if (unended && train_on_eos != config::TrainOnEos::none) encoded.remarks.push_back(Remark::no_end_of_turn);
     return encoded;
   }
 
@@ -103,7 +104,7 @@ class ChatFormat : public Format {
     return std::nullopt;
   }
 
-  const DatasetConfig& dataset_;
+  const config::DatasetConfig& dataset_;
   const Tokenizer& tokenizer_;
   const ChatTemplate& chat_;
   RecordTemplates templates_;
@@ -115,4 +116,4 @@ class ChatFormat : public Format {
 
 std::unique_ptr<Format> chat_format(const FormatInputs& inputs) { return std::make_unique<ChatFormat>(inputs); }
 
-}  // namespace drover
+}  // namespace drover::data

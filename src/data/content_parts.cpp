@@ -4,7 +4,7 @@
 
 #include "data/field_account.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr std::string_view call_remedy = "Name the tool that is called";
@@ -103,4 +103,4 @@ ContentParts read_parts(const Json& parts, bool is_trained, const Record& record
   return all;
 }
 
-}  // namespace drover
+}  // namespace drover::data

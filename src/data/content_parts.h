@@ -5,7 +5,7 @@
 
 #include "data/files/record.h"
 
-namespace drover {
+namespace drover::data {
 
 struct ContentParts {
   std::string text;
@@ -17,4 +17,4 @@ struct ContentParts {
 // `is_trained` is the message's role's, from which no part may differ. Throws InputError for images and other media.
 ContentParts read_parts(const Json& parts, bool is_trained, const Record& record, const std::string& subject);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -13,21 +13,22 @@
 #include "data/nested_json.h"
 #include "data/tools.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 Json turn(std::string_view role, std::string_view content) { return {{"role", role}, {"content", content}}; }
 
 // The role is one of ours, whatever the dataset's mappings say of the data's messages.
-void add_turn(Json message, const DatasetConfig& dataset, const ConversationOptions& options,
+void add_turn(Json message, const config::DatasetConfig& dataset, const ConversationOptions& options,
               Conversation& conversation) {
   conversation.trained.push_back(options.train_all_roles ||
                                  std::ranges::count(dataset.roles_to_train, message["role"].get<std::string>()) > 0);
   conversation.messages.push_back(std::move(message));
 }
 
-void add_messages(const Json& written, std::string_view of_field, const Record& record, const DatasetConfig& dataset,
-                  const ConversationOptions& options, Conversation& conversation) {
+void add_messages(const Json& written, std::string_view of_field, const Record& record,
+                  const config::DatasetConfig& dataset, const ConversationOptions& options,
+                  Conversation& conversation) {
   for (int64_t number = 0; const Json& message : as_list(written)) {
     const std::string subject = fmt::format("message {}{}", ++number, of_field);
     if (!message.contains("human") || message.contains("role")) {
@@ -43,7 +44,7 @@ void add_messages(const Json& written, std::string_view of_field, const Record& 
 }
 
 // The names that a message may have for its role, or for its content.
-std::vector<std::string> names_of(const std::string& property, const DatasetConfig& dataset) {
+std::vector<std::string> names_of(const std::string& property, const config::DatasetConfig& dataset) {
   std::vector<std::string> names = {property, property == "role" ? "from" : "value"};
   if (property == "content") names.insert(names.end(), {"parts", "tool_calls"});
   if (const auto mapped = dataset.message_property_mappings.find(property);
@@ -52,7 +53,7 @@ std::vector<std::string> names_of(const std::string& property, const DatasetConf
   return names;
 }
 
-bool is_message(const Json& value, const DatasetConfig& dataset) {
+bool is_message(const Json& value, const config::DatasetConfig& dataset) {
   const std::vector<std::string> speakers = speaker_names(dataset);
   const auto has = [&](const std::string& name) { return value.contains(name); };
   const auto names_speaker = [&](const std::string& name) {
@@ -63,7 +64,7 @@ bool is_message(const Json& value, const DatasetConfig& dataset) {
 }
 
 // As TRL trains it: of a prompt in messages, no turn is trained.
-void add_prompt_and_answer(const Record& record, const PromptFields& names, const DatasetConfig& dataset,
+void add_prompt_and_answer(const Record& record, const PromptFields& names, const config::DatasetConfig& dataset,
                            const ConversationOptions& options, Conversation& conversation) {
   const Fields fields(record);
   for (Json& earlier : read_history(record)) add_turn(std::move(earlier), dataset, options, conversation);
@@ -82,7 +83,7 @@ void add_prompt_and_answer(const Record& record, const PromptFields& names, cons
   }
 }
 
-void add_listed_messages(const Record& record, const DatasetConfig& dataset, const ConversationOptions& options,
+void add_listed_messages(const Record& record, const config::DatasetConfig& dataset, const ConversationOptions& options,
                          Conversation& conversation) {
   const Fields fields(record);
   const std::string field = messages_field(dataset, fields);
@@ -97,15 +98,15 @@ void add_listed_messages(const Record& record, const DatasetConfig& dataset, con
 
 }  // namespace
 
-Json read_messages(const Json& written, std::string_view field, const Record& record, const DatasetConfig& dataset,
-                   const ConversationOptions& options) {
+Json read_messages(const Json& written, std::string_view field, const Record& record,
+                   const config::DatasetConfig& dataset, const ConversationOptions& options) {
   Conversation conversation;
   add_messages(written, fmt::format(" of `{}`", field), record, dataset, options, conversation);
   return std::move(conversation.messages);
 }
 
 // Other JSON is an answer like any other, and stays text.
-Json text_or_written_messages(const Record& record, const std::string& field, const DatasetConfig& dataset) {
+Json text_or_written_messages(const Record& record, const std::string& field, const config::DatasetConfig& dataset) {
   const Fields fields(record);
   const Json& value = *fields.find(field);
   if (value.is_structured()) return value;
@@ -127,7 +128,7 @@ Json text_or_written_messages(const Record& record, const std::string& field, co
   return is_message(first, dataset) ? parsed : Json(text);
 }
 
-std::string read_system(const Record& record, const DatasetConfig& dataset) {
+std::string read_system(const Record& record, const config::DatasetConfig& dataset) {
   const Fields fields(record);
   for (const std::string& field :
        {dataset.custom.field_system, std::string("systemInstruction"), std::string("system_instruction")}) {
@@ -168,7 +169,7 @@ std::string question_of(const Fields& fields, const std::string& field) {
   return fields.text(field, "") + (input.empty() ? "" : "\n\n" + input);
 }
 
-std::string messages_field(const DatasetConfig& dataset, const Fields& fields) {
+std::string messages_field(const config::DatasetConfig& dataset, const Fields& fields) {
   if (dataset.field_messages) return *dataset.field_messages;
   for (const char* name : {"messages", "conversations"}) {
     if (fields.find(name) != nullptr) return name;
@@ -183,7 +184,7 @@ std::string messages_field(const DatasetConfig& dataset, const Fields& fields) {
   return is_gemini ? "contents" : "messages";
 }
 
-std::optional<PromptFields> prompt_fields(const DatasetConfig& dataset, const Fields& fields) {
+std::optional<PromptFields> prompt_fields(const config::DatasetConfig& dataset, const Fields& fields) {
   const bool is_named = dataset.field_prompt || dataset.field_completion;
   if (!is_named && (dataset.field_messages || fields.find(messages_field(dataset, fields)) != nullptr))
     return std::nullopt;
@@ -197,7 +198,7 @@ std::optional<PromptFields> prompt_fields(const DatasetConfig& dataset, const Fi
   return PromptFields{dataset.field_prompt.value_or("prompt"), dataset.field_completion.value_or("completion")};
 }
 
-void check_roles_to_train(const DatasetConfig& dataset) {
+void check_roles_to_train(const config::DatasetConfig& dataset) {
   const std::vector<std::string> names = speaker_names(dataset);
   for (const std::string& name : dataset.roles_to_train) {
     if (std::ranges::count(names, name) > 0) continue;
@@ -208,7 +209,8 @@ void check_roles_to_train(const DatasetConfig& dataset) {
   }
 }
 
-Conversation read_conversation(const Record& record, const DatasetConfig& dataset, const ConversationOptions& options) {
+Conversation read_conversation(const Record& record, const config::DatasetConfig& dataset,
+                               const ConversationOptions& options) {
   Conversation conversation{.tools = read_tools(record, dataset.field_tools)};
   if (const std::optional<PromptFields> names = prompt_fields(dataset, Fields(record))) {
     add_prompt_and_answer(record, *names, dataset, options, conversation);
@@ -231,4 +233,4 @@ Conversation read_conversation(const Record& record, const DatasetConfig& datase
   return conversation;
 }
 
-}  // namespace drover
+}  // namespace drover::data

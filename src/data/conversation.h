@@ -8,7 +8,7 @@
 #include "config/config.h"
 #include "data/files/record.h"
 
-namespace drover {
+namespace drover::data {
 
 struct Conversation {
   Json messages = Json::array();
@@ -31,14 +31,14 @@ struct ConversationOptions {
 };
 
 // One message or a list of them, as a list. `field` names them in errors.
-Json read_messages(const Json& written, std::string_view field, const Record& record, const DatasetConfig& dataset,
-                   const ConversationOptions& options);
+Json read_messages(const Json& written, std::string_view field, const Record& record,
+                   const config::DatasetConfig& dataset, const ConversationOptions& options);
 
 // The record's `field`, parsed if it is text that spells out messages in JSON, as a table holds them.
-Json text_or_written_messages(const Record& record, const std::string& field, const DatasetConfig& dataset);
+Json text_or_written_messages(const Record& record, const std::string& field, const config::DatasetConfig& dataset);
 
 // The record's system text, which may be empty.
-std::string read_system(const Record& record, const DatasetConfig& dataset);
+std::string read_system(const Record& record, const config::DatasetConfig& dataset);
 
 // The turns of LlamaFactory's and ms-swift's `history`, which is pairs of a question and an answer.
 Json read_history(const Record& record);
@@ -50,17 +50,18 @@ bool drops_history(const Record& record);
 std::string question_of(const Fields& fields, const std::string& field);
 
 // The name of the field that holds the messages, whether or not the record has it.
-std::string messages_field(const DatasetConfig& dataset, const Fields& fields);
+std::string messages_field(const config::DatasetConfig& dataset, const Fields& fields);
 
 // The fields of a record that has a prompt and its answer in place of a list of messages.
 struct PromptFields {
   std::string prompt, answer;
 };
-std::optional<PromptFields> prompt_fields(const DatasetConfig& dataset, const Fields& fields);
+std::optional<PromptFields> prompt_fields(const config::DatasetConfig& dataset, const Fields& fields);
 
 // Throws InputError for a name in `roles_to_train` that no message can have.
-void check_roles_to_train(const DatasetConfig& dataset);
+void check_roles_to_train(const config::DatasetConfig& dataset);
 
-Conversation read_conversation(const Record& record, const DatasetConfig& dataset, const ConversationOptions& options);
+Conversation read_conversation(const Record& record, const config::DatasetConfig& dataset,
+                               const ConversationOptions& options);
 
-}  // namespace drover
+}  // namespace drover::data

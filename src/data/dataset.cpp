@@ -12,17 +12,17 @@
 #include "data/files/file_watch.h"
 #include "data/sample_maker.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
-std::string cache_key(const Config& config, const DatasetConfig& entry, const std::vector<DatasetPart>& parts,
-                      const Format& format) {
+std::string cache_key(const config::Config& config, const config::DatasetConfig& entry,
+                      const std::vector<DatasetPart>& parts, const Format& format) {
   Digest key;
   key.add_field(sample_settings_key(config, entry, format));
   for (const DatasetPart& part : parts) {
     key.add_field("part");
     for (const DataFile& file : part.files) {
-      const DatasetFileType named = type_by_extension(file.name).value_or(DatasetFileType::text);
+      const config::DatasetFileType named = type_by_extension(file.name).value_or(config::DatasetFileType::text);
       key.add_field(
           fmt::format("{} {} {}", static_cast<int>(file.stated_type), static_cast<int>(named), file.content_key()));
     }
@@ -32,7 +32,8 @@ std::string cache_key(const Config& config, const DatasetConfig& entry, const st
 
 }  // namespace
 
-std::string sample_settings_key(const Config& config, const DatasetConfig& entry, const Format& format) {
+std::string sample_settings_key(const config::DataConfig& config, const config::DatasetConfig& entry,
+                                const Format& format) {
   Digest key;
   format.add_settings(key.add_field(format.name()));
   key.add_field(fmt::format("{} {:?} {} {} {} {}", entry.skip, entry.split.value_or(""), entry.max_samples.value_or(-1),
@@ -41,7 +42,7 @@ std::string sample_settings_key(const Config& config, const DatasetConfig& entry
   return key.hex();
 }
 
-Dataset load_dataset(const Config& config, const DatasetConfig& entry, const TextCodec* codec) {
+Dataset load_dataset(const config::Config& config, const config::DatasetConfig& entry, const TextCodec* codec) {
   const std::vector<DatasetPart> parts = find_data_files(entry);
   const FileWatch watch(parts);
   const std::unique_ptr<Format> format = choose_format(config, entry, first_record(entry, parts), codec);
@@ -77,4 +78,4 @@ Dataset load_dataset(const Config& config, const DatasetConfig& entry, const Tex
   return std::move(*dataset);
 }
 
-}  // namespace drover
+}  // namespace drover::data

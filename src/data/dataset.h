@@ -6,7 +6,7 @@
 #include "data/tally.h"
 #include "data/text_codec.h"
 
-namespace drover {
+namespace drover::data {
 
 class Format;
 
@@ -16,9 +16,10 @@ struct Dataset {
 };
 
 // Takes it from the cache, or builds and stores it, and logs which. `codec` may be null for ready token ids.
-Dataset load_dataset(const Config& config, const DatasetConfig& entry, const TextCodec* codec);
+Dataset load_dataset(const config::Config& config, const config::DatasetConfig& entry, const TextCodec* codec);
 
 // All that decides which samples a dataset's files give. The files' content does not count.
-std::string sample_settings_key(const Config& config, const DatasetConfig& entry, const Format& format);
+std::string sample_settings_key(const config::DataConfig& config, const config::DatasetConfig& entry,
+                                const Format& format);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -5,7 +5,7 @@
 
 #include "data/samples.h"
 
-namespace drover {
+namespace drover::data {
 
 // The sample itself, or a pair's chosen and rejected side.
 inline std::vector<Sample> documents_of(const Sample& sample) {
@@ -14,4 +14,4 @@ inline std::vector<Sample> documents_of(const Sample& sample) {
           {sample.ids.subspan(sample.second), sample.labels.subspan(sample.second), sample.place}};
 }
 
-}  // namespace drover
+}  // namespace drover::data

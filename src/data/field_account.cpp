@@ -13,7 +13,7 @@
 #include "config/value.h"
 #include "data/files/json_text.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 bool is_one_of(std::string_view name, std::string_view names) {
@@ -80,7 +80,7 @@ std::string shown(const std::string& field) {
   return fmt::format("`{}`", std::string_view(quoted).substr(1, quoted.size() - 2));
 }
 
-std::string_view way_to_use(const Config& config, std::string_view field) {
+std::string_view way_to_use(const config::ObjectiveConfig& config, std::string_view field) {
   if (is_one_of(own_name(field), "image images video videos audio audios")) return "Only text is trained";
   if (field != own_name(field) && is_one_of(own_name(field), "system user assistant"))
     return "That turn is in neither the prompt nor a reply that is trained; `field_prompt` can name another prompt";
@@ -90,13 +90,13 @@ std::string_view way_to_use(const Config& config, std::string_view field) {
   }
   if (field.find('.') != std::string_view::npos) return "No key reads it";
   switch (config.data_kind()) {
-    case DataKind::pairs:
+    case config::DataKind::pairs:
       return "`field_prompt`, `field_chosen`, `field_rejected` or `field_system` can name it";
-    case DataKind::labelled:
+    case config::DataKind::labelled:
       return "`field_prompt`, `field_completion`, `field_label` or `field_system` can name it";
-    case DataKind::prompts:
+    case config::DataKind::prompts:
       return "`field_prompt`, `field_system` or an entry of `trl.rewards` can name it";
-    case DataKind::texts:
+    case config::DataKind::texts:
       if (is_one_of(field, "label kto_tag")) return "Bad answers are trained like good ones, unless `rl: kto` is set";
       if (field.starts_with("rejected")) return "`rl: dpo` trains on such pairs";
       break;
@@ -153,14 +153,14 @@ void count_unread_fields(const Record& record, Tally& tally) {
   for (const auto& [name, value] : record.unread_within) add(name, value, false);
 }
 
-void dismiss_unread_fields(const Config& config, const DatasetConfig& dataset, Tally& tally) {
+void dismiss_unread_fields(const config::ObjectiveConfig& config, const config::DatasetConfig& dataset, Tally& tally) {
   std::erase_if(tally.unread_fields, [&](const auto& entry) {
     const std::string& field = entry.first;
     const auto is_listed = [&](const std::string& name) {
       return name == "*" || name == field || name == own_name(field);
     };
-    const auto reads_it = [&](const RewardConfig& reward) {
-      using enum RewardConfig::Kind;
+    const auto reads_it = [&](const config::RewardConfig& reward) {
+      using enum config::RewardConfig::Kind;
       if (reward.kind == command) return field == own_name(field);
       return (reward.kind == exact_match || reward.kind == last_number) &&
              (reward.text == field || reward.text == config::lower_case(field));
@@ -170,7 +170,7 @@ void dismiss_unread_fields(const Config& config, const DatasetConfig& dataset, T
   });
 }
 
-void log_unread_fields(const Config& config, const Tally& tally, const Tally* known) {
+void log_unread_fields(const config::Config& config, const Tally& tally, const Tally* known) {
   std::vector<std::string> metadata;
   std::string file;
   for (const auto& [field, unread] : tally.unread_fields) {
@@ -182,14 +182,14 @@ void log_unread_fields(const Config& config, const Tally& tally, const Tally* kn
       file = unread.first_place.file;
       continue;
     }
-    log_warning(fmt::format(
-        "the field {} is not used, in {} record{} such as {} with {}. {}. To leave it out in silence, add it to the "
-        "dataset's `ignore_fields`.",
-        shown(field), format_count(unread.records), unread.records == 1 ? "" : "s", unread.first_place.str(),
-        unread.example, way_to_use(config, field)));
+    log_warning(
+        fmt::format("the field {} is not used, in {} record{} such as {} with {}. {}. To silence this warning, add it "
+                    "to the dataset's `ignore_fields`.",
+                    shown(field), format_count(unread.records), unread.records == 1 ? "" : "s",
+                    unread.first_place.str(), unread.example, way_to_use(config, field)));
   }
   if (!metadata.empty())
     log_note(fmt::format("{}: not used, as metadata or copies: {}", file, fmt::join(metadata, ", ")));
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -3,11 +3,11 @@
 
 #include <initializer_list>
 
+#include "data/chat/chat_template.h"
 #include "data/files/record.h"
 #include "data/tally.h"
-#include "text/chat_template.h"
 
-namespace drover {
+namespace drover::data {
 
 // What the fields of a message are called in a warning, before their own name.
 constexpr std::string_view in_messages = "messages.";
@@ -26,9 +26,9 @@ void mark_shown_fields(const ChatTemplate& chat, const Json& messages, const Jso
 void count_unread_fields(const Record& record, Tally& tally);
 
 // Forgets those that `ignore_fields` lists or a reward reads. Neither changes a sample, so the cache holds them all.
-void dismiss_unread_fields(const Config& config, const DatasetConfig& dataset, Tally& tally);
+void dismiss_unread_fields(const config::ObjectiveConfig& config, const config::DatasetConfig& dataset, Tally& tally);
 
 // A warning for each that `known` lacks, and one note for all the metadata.
-void log_unread_fields(const Config& config, const Tally& tally, const Tally* known);
+void log_unread_fields(const config::Config& config, const Tally& tally, const Tally* known);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -3,11 +3,11 @@
 
 #include <string>
 
-namespace drover {
+namespace drover::data {
 
 struct DataFingerprint {
   std::string file;
   std::string samples;  // A digest.
 };
 
-}  // namespace drover
+}  // namespace drover::data

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "data/conversation.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr std::string_view packing_remedy = "Write one sample in each record, and set `sample_packing` to pack them";
@@ -76,28 +76,29 @@ class TokenIdsFormat : public Format {
 };
 
 // Two texts are plain text, as in TRL. Messages, and ms-swift's `query`, are a chat.
-DatasetType type_of_prompt(const PromptFields& names, const DatasetConfig& dataset, const Record& first) {
+config::DatasetType type_of_prompt(const PromptFields& names, const config::DatasetConfig& dataset,
+                                   const Record& first) {
   const auto has_messages = [&](const std::string& field) {
     return Fields(first).find(field) != nullptr && text_or_written_messages(first, field, dataset).is_structured();
   };
   const bool is_plain = names.prompt == dataset.field_prompt.value_or("prompt") &&
                         names.answer == dataset.field_completion.value_or("completion") &&
                         !has_messages(names.prompt) && !has_messages(names.answer);
-  return is_plain ? DatasetType::custom : DatasetType::chat_template;
+  return is_plain ? config::DatasetType::custom : config::DatasetType::chat_template;
 }
 
 // A field that the dataset's entry names decides before the record's own do.
-DatasetType detect_type(const DatasetConfig& dataset, const Record& first) {
-  if (dataset.field_messages) return DatasetType::chat_template;
-  if (dataset.field != DatasetConfig().field) return DatasetType::completion;
+config::DatasetType detect_type(const config::DatasetConfig& dataset, const Record& first) {
+  if (dataset.field_messages) return config::DatasetType::chat_template;
+  if (dataset.field != config::DatasetConfig().field) return config::DatasetType::completion;
   const Fields fields(first);
   const std::optional<PromptFields> prompt = prompt_fields(dataset, fields);
   if (dataset.field_prompt || dataset.field_completion) return type_of_prompt(*prompt, dataset, first);
-  if (fields.find("input_ids") != nullptr) return DatasetType::automatic;
-  if (fields.find(messages_field(dataset, fields)) != nullptr) return DatasetType::chat_template;
-  if (fields.find("segments") != nullptr) return DatasetType::input_output;
-  if (fields.find("instruction") != nullptr) return DatasetType::alpaca;
-  if (fields.find(dataset.field) != nullptr) return DatasetType::completion;
+  if (fields.find("input_ids") != nullptr) return config::DatasetType::automatic;
+  if (fields.find(messages_field(dataset, fields)) != nullptr) return config::DatasetType::chat_template;
+  if (fields.find("segments") != nullptr) return config::DatasetType::input_output;
+  if (fields.find("instruction") != nullptr) return config::DatasetType::alpaca;
+  if (fields.find(dataset.field) != nullptr) return config::DatasetType::completion;
   if (prompt) return type_of_prompt(*prompt, dataset, first);
   throw InputError(first.place, fmt::format("the dataset's type cannot be told from a record with {}", fields.names()),
                    "Name the fields in the dataset's entry: `field_prompt` and `field_completion` for "
@@ -105,29 +106,29 @@ DatasetType detect_type(const DatasetConfig& dataset, const Record& first) {
 }
 
 // The config can judge these keys only against a `type` that is written.
-void note_keys_of_other_types(const DatasetConfig& dataset, DatasetType detected) {
-  const DatasetConfig unset;
-  const auto note = [&](std::string_view key, bool is_set, DatasetType needed) {
+void note_keys_of_other_types(const config::DatasetConfig& dataset, config::DatasetType detected) {
+  const config::DatasetConfig unset;
+  const auto note = [&](std::string_view key, bool is_set, config::DatasetType needed) {
     if (!is_set || detected == needed) return;
     log_note(fmt::format("{}: `{}` has no effect on this dataset's type", dataset.place.str(), key));
   };
-  note("field", dataset.field != unset.field, DatasetType::completion);
-  note("append_eos", dataset.append_eos != unset.append_eos, DatasetType::completion);
-  note("field_tools", dataset.field_tools != unset.field_tools, DatasetType::chat_template);
-  note("message_property_mappings", !dataset.message_property_mappings.empty(), DatasetType::chat_template);
-  note("field_thinking", dataset.field_thinking != unset.field_thinking, DatasetType::chat_template);
+  note("field", dataset.field != unset.field, config::DatasetType::completion);
+  note("append_eos", dataset.append_eos != unset.append_eos, config::DatasetType::completion);
+  note("field_tools", dataset.field_tools != unset.field_tools, config::DatasetType::chat_template);
+  note("message_property_mappings", !dataset.message_property_mappings.empty(), config::DatasetType::chat_template);
+  note("field_thinking", dataset.field_thinking != unset.field_thinking, config::DatasetType::chat_template);
   note("template_thinking_key", dataset.template_thinking_key != unset.template_thinking_key,
-       DatasetType::chat_template);
-  note("split_thinking", dataset.split_thinking, DatasetType::chat_template);
-  note("drop_system_message", dataset.drop_system_message, DatasetType::chat_template);
+       config::DatasetType::chat_template);
+  note("split_thinking", dataset.split_thinking, config::DatasetType::chat_template);
+  note("drop_system_message", dataset.drop_system_message, config::DatasetType::chat_template);
   note("message_field_training", dataset.message_field_training != unset.message_field_training,
-       DatasetType::chat_template);
-  note("roles", !dataset.roles.empty(), DatasetType::chat_template);
-  note("roles_to_train", dataset.roles_to_train != unset.roles_to_train, DatasetType::chat_template);
-  note("train_on_eos", dataset.train_on_eos != unset.train_on_eos, DatasetType::chat_template);
+       config::DatasetType::chat_template);
+  note("roles", !dataset.roles.empty(), config::DatasetType::chat_template);
+  note("roles_to_train", dataset.roles_to_train != unset.roles_to_train, config::DatasetType::chat_template);
+  note("train_on_eos", dataset.train_on_eos != unset.train_on_eos, config::DatasetType::chat_template);
 }
 
-const TextCodec& required_codec(const TextCodec* codec, const DatasetConfig& dataset) {
+const TextCodec& required_codec(const TextCodec* codec, const config::DatasetConfig& dataset) {
   if (codec == nullptr) {
     throw InputError(dataset.place, "text needs a tokenizer, and the model has none",
                      "Set `tokenizer_config` to a folder or Hub id that has a tokenizer.json");
@@ -137,10 +138,11 @@ const TextCodec& required_codec(const TextCodec* codec, const DatasetConfig& dat
 
 }  // namespace
 
-DatasetType settle_type(const DatasetConfig& dataset, const Record& first) {
-  const DatasetType type = dataset.type == DatasetType::automatic ? detect_type(dataset, first) : dataset.type;
-  if (dataset.type == DatasetType::automatic) note_keys_of_other_types(dataset, type);
-  if (first.is_plain_text && type != DatasetType::completion && type != DatasetType::pretrain) {
+config::DatasetType settle_type(const config::DatasetConfig& dataset, const Record& first) {
+  const config::DatasetType type =
+      dataset.type == config::DatasetType::automatic ? detect_type(dataset, first) : dataset.type;
+  if (dataset.type == config::DatasetType::automatic) note_keys_of_other_types(dataset, type);
+  if (first.is_plain_text && type != config::DatasetType::completion && type != config::DatasetType::pretrain) {
     throw InputError(first.place, "the file is plain text, and the dataset's `type` needs records",
                      "Set `type: completion` for text, or `ds_type: csv` or `tsv` for a table, or write one JSON "
                      "object on each line");
@@ -152,29 +154,31 @@ DatasetType settle_type(const DatasetConfig& dataset, const Record& first) {
   return type;
 }
 
-std::unique_ptr<Format> make_format(DatasetType settled, const Config& config, const DatasetConfig& dataset,
-                                    const TextCodec* codec) {
-  if (settled == DatasetType::automatic) return std::make_unique<TokenIdsFormat>();
+std::unique_ptr<Format> make_format(config::DatasetType settled, const config::Config& config,
+                                    const config::DatasetConfig& dataset, const TextCodec* codec) {
+  if (settled == config::DatasetType::automatic) return std::make_unique<TokenIdsFormat>();
   const FormatInputs inputs{config, dataset, required_codec(codec, dataset)};
   switch (settled) {
-    case DatasetType::chat_template:
+    case config::DatasetType::chat_template:
       return chat_format(inputs);
-    case DatasetType::alpaca:
+    case config::DatasetType::alpaca:
       return alpaca_format(inputs);
-    case DatasetType::custom:
-      return dataset.type == DatasetType::automatic ? prompt_completion_format(inputs) : custom_prompt_format(inputs);
-    case DatasetType::input_output:
+    case config::DatasetType::custom:
+      return dataset.type == config::DatasetType::automatic ? prompt_completion_format(inputs)
+                                                            : custom_prompt_format(inputs);
+    case config::DatasetType::input_output:
       return segments_format(inputs);
-    case DatasetType::stepwise_supervised:
+    case config::DatasetType::stepwise_supervised:
       return steps_format(inputs);
     default:
       return completion_format(inputs);
   }
 }
 
-std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig& dataset, const Record& first,
-                                      const TextCodec* codec) {
-  if (config.data_kind() == DataKind::texts) return make_format(settle_type(dataset, first), config, dataset, codec);
+std::unique_ptr<Format> choose_format(const config::Config& config, const config::DatasetConfig& dataset,
+                                      const Record& first, const TextCodec* codec) {
+  if (config.data_kind() == config::DataKind::texts)
+    return make_format(settle_type(dataset, first), config, dataset, codec);
   if (first.is_plain_text) {
     throw InputError(first.place, "the file is plain text, and alignment data needs records",
                      R"(Write one JSON object on each line, as in {"prompt": "..."}, or set `ds_type: csv` or `tsv`)");
@@ -206,4 +210,4 @@ void train_span(const Encoding& encoding, Span span, Encoded& encoded) {
   }
 }
 
-}  // namespace drover
+}  // namespace drover::data

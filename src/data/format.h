@@ -13,7 +13,7 @@
 #include "data/tally.h"
 #include "data/text_codec.h"
 
-namespace drover {
+namespace drover::data {
 
 // A record as tokens, before any limit on length.
 struct Encoded {
@@ -21,7 +21,7 @@ struct Encoded {
   std::vector<TokenId> labels;
   int64_t seams = 0;            // Trained tokens that also cover masked text.
   std::vector<Remark> remarks;  // Each kind at most once.
-  // Set for a document, which is cut into rows of sequence_len: the line where each row starts.
+  // Set for a document, which is cut into sequences of sequence_len: the line where each one starts.
   std::vector<int64_t> row_lines;
   // Of alignment data, as in Sample. For KTO too, a record with two replies gives a pair.
   int32_t second = 0;
@@ -42,19 +42,19 @@ class Format {
 
 // These must outlive the Format that is made from them.
 struct FormatInputs {
-  const Config& config;
-  const DatasetConfig& dataset;
+  const config::Config& config;
+  const config::DatasetConfig& dataset;
   const TextCodec& codec;
 };
 
 // The dataset's `type` or, without one, what the fields of its first record call for: `automatic` for ready token ids,
 // and `custom` for a prompt and a completion in plain text.
-DatasetType settle_type(const DatasetConfig& dataset, const Record& first);
-std::unique_ptr<Format> make_format(DatasetType settled, const Config& config, const DatasetConfig& dataset,
-                                    const TextCodec* codec);
+config::DatasetType settle_type(const config::DatasetConfig& dataset, const Record& first);
+std::unique_ptr<Format> make_format(config::DatasetType settled, const config::Config& config,
+                                    const config::DatasetConfig& dataset, const TextCodec* codec);
 // For a dataset that is not streamed, of whichever kind the run's objective takes.
-std::unique_ptr<Format> choose_format(const Config& config, const DatasetConfig& dataset, const Record& first,
-                                      const TextCodec* codec);
+std::unique_ptr<Format> choose_format(const config::Config& config, const config::DatasetConfig& dataset,
+                                      const Record& first, const TextCodec* codec);
 
 std::unique_ptr<Format> alignment_format(const FormatInputs& inputs, const Record& first);
 std::unique_ptr<Format> chat_format(const FormatInputs& inputs);
@@ -74,4 +74,4 @@ Encoded untrained(const Encoding& encoding);
 // Trains each token that overlaps `span`, and counts those that reach outside it.
 void train_span(const Encoding& encoding, Span span, Encoded& encoded);
 
-}  // namespace drover
+}  // namespace drover::data

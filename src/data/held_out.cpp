@@ -9,11 +9,11 @@
 #include "base/random.h"
 #include "data/share.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 // At least one sample, and fewer than all.
-int64_t validation_count(const Config& config, int64_t samples) {
+int64_t validation_count(const config::Config& config, int64_t samples) {
   const auto total = static_cast<double>(samples);
   const double size = config.val_set_size;
   const double wanted = std::max(1.0, size < 1 ? std::min(share_rounded_up(size, samples), total - 1) : size);
@@ -28,9 +28,9 @@ int64_t validation_count(const Config& config, int64_t samples) {
 
 }  // namespace
 
-// Neighbouring rows of a document are too alike to stand on both sides. So whole documents are held out, in a seeded
-// order, for as long as they fit in the count, and the rest is the end of one more.
-std::vector<bool> choose_held_out(const SampleSet& all, const Config& config) {
+// Neighbouring sequences of a document are too alike to stand on both sides. So whole documents are held out, in a
+// seeded order, for as long as they fit in the count, and the rest is the end of one more.
+std::vector<bool> choose_held_out(const SampleSet& all, const config::Config& config) {
   const int64_t samples = all.size();
   const int64_t wanted = validation_count(config, samples);
   std::vector<int64_t> starts;
@@ -62,4 +62,4 @@ std::vector<bool> choose_held_out(const SampleSet& all, const Config& config) {
   return held_out;
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -6,9 +6,9 @@
 #include "config/config.h"
 #include "data/samples.h"
 
-namespace drover {
+namespace drover::data {
 
 // A flag for each sample. Throws InputError if none would be left to train on.
-std::vector<bool> choose_held_out(const SampleSet& all, const Config& config);
+std::vector<bool> choose_held_out(const SampleSet& all, const config::Config& config);
 
-}  // namespace drover
+}  // namespace drover::data

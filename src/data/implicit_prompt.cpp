@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 bool has_role(const Json& message, std::string_view role) { return message.at("role") == role; }
@@ -16,7 +16,7 @@ bool is_whole_conversation(const Json& reply, const Json& prompt) {
 
 }  // namespace
 
-void take_prompt_from_conversations(Exchange& exchange) {
+void take_prompt_from_conversations(PromptReplies& exchange) {
   std::vector<Json>& replies = exchange.replies;
   const auto is_whole = [&](const Json& reply) { return is_whole_conversation(reply, exchange.prompt); };
   if (replies.empty() || !std::ranges::all_of(replies, is_whole)) return;
@@ -36,7 +36,7 @@ void take_prompt_from_conversations(Exchange& exchange) {
   for (Json& reply : replies) reply.erase(reply.begin(), reply.begin() + static_cast<ptrdiff_t>(shared));
 }
 
-void take_prompt_from_texts(Exchange& exchange) {
+void take_prompt_from_texts(PromptReplies& exchange) {
   const std::string chosen = exchange.replies.at(0), rejected = exchange.replies.at(1);
   size_t shared = std::ranges::mismatch(chosen, rejected).in1 - chosen.begin();
   // Each reply keeps a character, and the space before its first word.
@@ -49,4 +49,4 @@ void take_prompt_from_texts(Exchange& exchange) {
   exchange.replies[1] = rejected.substr(shared);
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -12,7 +12,7 @@
 #include "data/documents.h"
 #include "data/micro_batch.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 bool is_control(char character) { return static_cast<unsigned char>(character) < 0x20 || character == 0x7F; }
@@ -72,7 +72,7 @@ std::string show_document(const Sample& document, std::string_view side, const T
   return shown.ends_with('\n') ? shown : shown + '\n';
 }
 
-std::string dump_line(const Sample& sample, const Config& config) {
+std::string dump_line(const Sample& sample, const config::Config& config) {
   const auto tokens = [&](const Sample& document) {
     return fmt::format(R"("input_ids": [{}], "labels": [{}], "position_ids": [{}])", fmt::join(document.ids, ", "),
                        fmt::join(document.labels, ", "), fmt::join(training_positions(document, config), ", "));
@@ -81,7 +81,8 @@ std::string dump_line(const Sample& sample, const Config& config) {
   std::string members =
       sides.size() == 1 ? tokens(sample)
                         : fmt::format(R"("chosen": {{{}}}, "rejected": {{{}}})", tokens(sides[0]), tokens(sides[1]));
-  if (config.data_kind() == DataKind::labelled) members += fmt::format(R"(, "label": {})", !sample.is_undesirable);
+  if (config.data_kind() == config::DataKind::labelled)
+    members += fmt::format(R"(, "label": {})", !sample.is_undesirable);
   return fmt::format(R"({{"source": {}, "line": {}, {}}})", json_string(sample.place.file), sample.place.line, members);
 }
 
@@ -105,7 +106,8 @@ bool SampleDump::is_standard_output() const {
          file.st_ino == output.st_ino;
 }
 
-std::string show_samples(const SampleSet& samples, DataKind kind, const TextCodec* codec, int64_t count, bool colour) {
+std::string show_samples(const SampleSet& samples, config::DataKind kind, const TextCodec* codec, int64_t count,
+                         bool colour) {
   std::string shown = fmt::format("Trained tokens look {}.\n", marked("like this", colour));
   for (int64_t index = 0; index < std::min(count, samples.size()); ++index) {
     const Sample sample = samples[index];
@@ -115,10 +117,10 @@ std::string show_samples(const SampleSet& samples, DataKind kind, const TextCode
           show_document(sides[0], ", chosen", codec, colour) + show_document(sides[1], ", rejected", codec, colour);
     } else {
       const char* label = sample.is_undesirable ? ", undesirable" : ", desirable";
-      shown += show_document(sample, kind == DataKind::labelled ? label : "", codec, colour);
+      shown += show_document(sample, kind == config::DataKind::labelled ? label : "", codec, colour);
     }
   }
   return shown;
 }
 
-}  // namespace drover
+}  // namespace drover::data

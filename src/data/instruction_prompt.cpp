@@ -4,10 +4,10 @@
 
 #include "data/conversation.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
-CustomPrompt with_both_formats(CustomPrompt prompt) {
+config::CustomPrompt with_both_formats(config::CustomPrompt prompt) {
   if (!prompt.no_input_format) prompt.no_input_format = prompt.format.value_or("{instruction} ");
   if (!prompt.format) prompt.format = "{instruction} {input} ";
   return prompt;
@@ -15,7 +15,7 @@ CustomPrompt with_both_formats(CustomPrompt prompt) {
 
 }  // namespace
 
-InstructionPrompt::InstructionPrompt(CustomPrompt settings, const Place& place)
+InstructionPrompt::InstructionPrompt(config::CustomPrompt settings, const Place& place)
     : settings_(with_both_formats(std::move(settings))),
       system_(settings_.system_format, {"system"}, "system_format", place),
       with_input_(*settings_.format, {"instruction", "input"}, "format", place),
@@ -37,9 +37,9 @@ std::string InstructionPrompt::write(const Record& record, std::vector<Remark>& 
 
 // These two may be absent, so a misspelt name would otherwise pass unseen.
 bool InstructionPrompt::lacks_named_field(const Record& record) const {
-  const CustomPrompt usual;
+  const config::CustomPrompt usual;
   return (settings_.field_input != usual.field_input && !record.fields.contains(settings_.field_input)) ||
          (settings_.field_system != usual.field_system && !record.fields.contains(settings_.field_system));
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -11,7 +11,7 @@
 #include "data/nested_json.h"
 #include "data/tools.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr std::string_view mapping_remedy = "Add it, or name the data's own field in `message_property_mappings`";
@@ -70,7 +70,7 @@ void split_thinking(const std::string& key, Json& message) {
 
 class MessageReader {
  public:
-  MessageReader(const Json& source, std::string subject, const Record& record, const DatasetConfig& dataset)
+  MessageReader(const Json& source, std::string subject, const Record& record, const config::DatasetConfig& dataset)
       : source_(source),
         record_(record),
         place_(record.place),
@@ -224,7 +224,7 @@ class MessageReader {
   const Json& source_;
   const Record& record_;
   const Place& place_;
-  const DatasetConfig& dataset_;
+  const config::DatasetConfig& dataset_;
   std::string subject_;
   Fields fields_;
   std::string role_field_;
@@ -233,12 +233,12 @@ class MessageReader {
 
 }  // namespace
 
-void add_message(const Json& written, std::string subject, const Record& record, const DatasetConfig& dataset,
+void add_message(const Json& written, std::string subject, const Record& record, const config::DatasetConfig& dataset,
                  const ConversationOptions& options, Conversation& conversation) {
   MessageReader(written, std::move(subject), record, dataset).add_to(conversation, options);
 }
 
-std::vector<std::string> speaker_names(const DatasetConfig& dataset) {
+std::vector<std::string> speaker_names(const config::DatasetConfig& dataset) {
   std::vector<std::string> names;
   names.reserve(known_roles.size());
   for (const auto& known : known_roles) names.emplace_back(known.first);
@@ -249,4 +249,4 @@ std::vector<std::string> speaker_names(const DatasetConfig& dataset) {
   return names;
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -3,13 +3,13 @@
 
 #include "data/conversation.h"
 
-namespace drover {
+namespace drover::data {
 
 // Adds the message, or several where it holds the results of tools. `subject` names it in errors.
-void add_message(const Json& written, std::string subject, const Record& record, const DatasetConfig& dataset,
+void add_message(const Json& written, std::string subject, const Record& record, const config::DatasetConfig& dataset,
                  const ConversationOptions& options, Conversation& conversation);
 
 // The data's names for roles, known and configured.
-std::vector<std::string> speaker_names(const DatasetConfig& dataset);
+std::vector<std::string> speaker_names(const config::DatasetConfig& dataset);
 
-}  // namespace drover
+}  // namespace drover::data

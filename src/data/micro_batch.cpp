@@ -7,7 +7,7 @@
 #include "config/config.h"
 #include "data/documents.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 std::vector<int32_t> counted_positions(const Sample& sample) {
@@ -17,7 +17,7 @@ std::vector<int32_t> counted_positions(const Sample& sample) {
 }
 
 // Where the parts after the first start. The first has two tokens or more, as in Axolotl.
-std::vector<int64_t> pose_cuts(std::span<const TokenId> ids, const Config& config) {
+std::vector<int64_t> pose_cuts(std::span<const TokenId> ids, const config::DataConfig& config) {
   const int64_t length = std::ssize(ids);
   const std::vector<int64_t>& marks = config.pose_split_on_token_ids;
   const int64_t chunks = std::min(config.pose_num_chunks, length);
@@ -40,7 +40,7 @@ void weigh_by_turn(std::span<float> weights) {
   }
 }
 
-void add_document(const Sample& sample, const Config& config, Purpose purpose, MicroBatch& batch) {
+void add_document(const Sample& sample, const config::Config& config, Purpose purpose, MicroBatch& batch) {
   const size_t length = sample.ids.size();
   const std::vector<int32_t> positions =
       purpose == Purpose::training ? training_positions(sample, config) : counted_positions(sample);
@@ -50,13 +50,13 @@ void add_document(const Sample& sample, const Config& config, Purpose purpose, M
     batch.targets.push_back(index < length ? sample.labels[index] : sample.next);
     batch.weights.push_back(batch.targets.back() == not_trained ? 0.0F : 1.0F);
   }
-  if (config.loss_weighting == LossWeighting::turn) weigh_by_turn(std::span(batch.weights).last(length));
+  if (config.loss_weighting == config::LossWeighting::turn) weigh_by_turn(std::span(batch.weights).last(length));
   batch.document_starts.push_back(static_cast<int32_t>(batch.ids.size()));
 }
 
 }  // namespace
 
-std::vector<int32_t> training_positions(const Sample& sample, const Config& config) {
+std::vector<int32_t> training_positions(const Sample& sample, const config::Config& config) {
   std::vector<int32_t> positions = counted_positions(sample);
   if (!config.use_pose) return positions;
   uint64_t content = 0;
@@ -74,20 +74,20 @@ std::vector<int32_t> training_positions(const Sample& sample, const Config& conf
   return positions;
 }
 
-std::vector<MicroBatch> make_micro_batches(const SampleSet& samples, std::span<const Row> rows,
-                                           int64_t micro_batch_size, const Config& config, Purpose purpose) {
+std::vector<MicroBatch> make_micro_batches(const SampleSet& samples, std::span<const Sequence> sequences,
+                                           int64_t micro_batch_size, const config::Config& config, Purpose purpose) {
   std::vector<MicroBatch> batches;
-  for (int64_t row = 0; row < std::ssize(rows); ++row) {
-    if (row % micro_batch_size == 0) batches.push_back({.document_starts = {0}});
-    for (const int64_t index : rows[row]) {
+  for (int64_t sequence = 0; sequence < std::ssize(sequences); ++sequence) {
+    if (sequence % micro_batch_size == 0) batches.push_back({.document_starts = {0}});
+    for (const int64_t index : sequences[sequence]) {
       for (const Sample& document : documents_of(samples[index])) {
         add_document(document, config, purpose, batches.back());
         batches.back().samples.push_back(index);
       }
     }
-    batches.back().row_ends.push_back(batches.back().document_starts.back());
+    batches.back().sequence_ends.push_back(batches.back().document_starts.back());
   }
   return batches;
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -1,4 +1,4 @@
-// Rows in the form that the model takes.
+// Sequences in the form that the model takes.
 #pragma once
 
 #include <algorithm>
@@ -6,13 +6,13 @@
 #include <span>
 #include <vector>
 
+#include "config/config.h"
 #include "data/samples.h"
 
-namespace drover {
+namespace drover::data {
 
-struct Config;
-
-// Some rows laid end to end, with no padding. Each sample is a document, or a pair two, which attends only to itself.
+// Some sequences laid end to end, with no padding. Each sample is a document, or a pair two, which attends only to
+// itself.
 struct MicroBatch {
   std::vector<TokenId> ids;
   std::vector<int32_t> positions;        // From 0 in each document.
@@ -20,8 +20,8 @@ struct MicroBatch {
   std::vector<float> weights;            // Each target's weight in the loss; 0 where there is none.
   std::vector<int32_t> document_starts;  // One more than there are documents; the last is ids.size().
   std::vector<int64_t> samples;          // Each document's index in its SampleSet, which keys its dropout.
-  std::vector<int32_t> row_ends;         // Tokens after the last are filler, or are being generated.
-  // For each document, repeated_tokens() after the one before it. Empty if all tokens are to be computed.
+  std::vector<int32_t> sequence_ends;    // Tokens after the last are filler, or are being generated.
+  // For each document, shared_prefix_tokens() after the one before it. Empty if all tokens are to be computed.
   std::vector<int32_t> repeated;
   // How many documents and targets come before it in its step, on all ranks.
   int64_t first_document = 0;
@@ -29,17 +29,18 @@ struct MicroBatch {
 
   // Without filler.
   int64_t documents() const {
-    return row_ends.empty() ? 0 : std::ranges::find(document_starts, row_ends.back()) - document_starts.begin();
+    return sequence_ends.empty() ? 0
+                                 : std::ranges::find(document_starts, sequence_ends.back()) - document_starts.begin();
   }
 };
 
 enum class Purpose { training, evaluation };
 
-// Splits `rows` into micro-batches of at most `micro_batch_size` rows.
-std::vector<MicroBatch> make_micro_batches(const SampleSet& samples, std::span<const Row> rows,
-                                           int64_t micro_batch_size, const Config& config, Purpose purpose);
+// Splits `sequences` into micro-batches of at most `micro_batch_size` sequences.
+std::vector<MicroBatch> make_micro_batches(const SampleSet& samples, std::span<const Sequence> sequences,
+                                           int64_t micro_batch_size, const config::Config& config, Purpose purpose);
 
 // From 0 up, with the skips of `use_pose`. They follow from the seed and the sample alone.
-std::vector<int32_t> training_positions(const Sample& sample, const Config& config);
+std::vector<int32_t> training_positions(const Sample& sample, const config::Config& config);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "data/files/json_text.h"
 
-namespace drover {
+namespace drover::data {
 
 // Data that went through a table has empty text where a field is absent.
 inline bool is_blank(const Json* value) {
@@ -22,4 +22,4 @@ inline Json as_list(Json value) {
   return list;
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -8,12 +8,12 @@
 
 #include "base/random.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 using Lengths = std::span<const int64_t>;
 
-// The samples that no row has yet, by length. Of equal ones the earliest is taken first.
+// The samples that no sequence has yet, by length. Of equal ones the earliest is taken first.
 class Unplaced {
  public:
   explicit Unplaced(Lengths lengths) {
@@ -45,19 +45,21 @@ class Unplaced {
   std::map<int64_t, std::vector<int64_t>> by_length_;
 };
 
-// Longest sample first, each into the fullest row that has room for it.
-std::vector<Row> pack_longest_first(Lengths lengths, int64_t capacity) {
-  std::vector<Row> rows;
-  std::set<std::pair<int64_t, size_t>> open_rows;  // Room left, and the row.
+// Longest sample first, each into the fullest sequence that has room for it.
+std::vector<Sequence> pack_longest_first(Lengths lengths, int64_t capacity) {
+  std::vector<Sequence> sequences;
+  std::set<std::pair<int64_t, size_t>> open_sequences;  // Room left, and the sequence.
   for (Unplaced unplaced(lengths); !unplaced.empty();) {
     const int64_t length = unplaced.longest();
-    const auto fit = open_rows.lower_bound({length, 0});
-    const auto [room, row] = fit == open_rows.end() ? std::pair(capacity, rows.size()) : open_rows.extract(fit).value();
-    if (row == rows.size()) rows.emplace_back();
-    rows[row].push_back(unplaced.take(length));
-    if (room - length >= (unplaced.empty() ? capacity : unplaced.shortest())) open_rows.emplace(room - length, row);
+    const auto fit = open_sequences.lower_bound({length, 0});
+    const auto [room, sequence] =
+        fit == open_sequences.end() ? std::pair(capacity, sequences.size()) : open_sequences.extract(fit).value();
+    if (sequence == sequences.size()) sequences.emplace_back();
+    sequences[sequence].push_back(unplaced.take(length));
+    if (room - length >= (unplaced.empty() ? capacity : unplaced.shortest()))
+      open_sequences.emplace(room - length, sequence);
   }
-  return rows;
+  return sequences;
 }
 
 // The length to take next so that one or two samples fill `room` exactly, or failing that the longest that fits.
@@ -71,9 +73,9 @@ int64_t closing_length(const Unplaced& unplaced, int64_t room) {
   return unplaced.longest_within(room);
 }
 
-// Going by length leaves gaps where no sample is short. Here each row starts with the longest sample, takes lengths at
-// random so that all kinds last to the end, and closes with those that fit best.
-std::vector<Row> pack_row_by_row(Lengths lengths, int64_t capacity) {
+// Going by length leaves gaps where no sample is short. Here each sequence starts with the longest sample, takes
+// lengths at random so that all kinds last to the end, and closes with those that fit best.
+std::vector<Sequence> pack_sequence_by_sequence(Lengths lengths, int64_t capacity) {
   std::vector<int64_t> draws = RandomStream(0, "packing").permutation(std::ssize(lengths));
   std::map<int64_t, int64_t> taken_ahead;  // By length: draws that are spent, since their samples are placed.
   Unplaced unplaced(lengths);
@@ -81,12 +83,12 @@ std::vector<Row> pack_row_by_row(Lengths lengths, int64_t capacity) {
     for (; taken_ahead[lengths[draws.back()]] > 0; draws.pop_back()) --taken_ahead[lengths[draws.back()]];
     return lengths[draws.back()] <= room ? std::optional(lengths[draws.back()]) : std::nullopt;
   };
-  std::vector<Row> rows;
+  std::vector<Sequence> sequences;
   while (!unplaced.empty()) {
-    Row& row = rows.emplace_back();
+    Sequence& sequence = sequences.emplace_back();
     bool is_closing = false;
     for (int64_t room = capacity, length = unplaced.longest(); length > 0;) {
-      row.push_back(unplaced.take(length));
+      sequence.push_back(unplaced.take(length));
       ++taken_ahead[length];
       room -= length;
       if (unplaced.empty()) break;
@@ -95,38 +97,38 @@ std::vector<Row> pack_row_by_row(Lengths lengths, int64_t capacity) {
       length = drawn ? *drawn : closing_length(unplaced, room);
     }
   }
-  return rows;
+  return sequences;
 }
 
-std::vector<Row> pack_best_fit(Lengths lengths, int64_t capacity) {
-  std::vector<Row> rows = pack_longest_first(lengths, capacity);
+std::vector<Sequence> pack_best_fit(Lengths lengths, int64_t capacity) {
+  std::vector<Sequence> sequences = pack_longest_first(lengths, capacity);
   const int64_t tokens = std::accumulate(lengths.begin(), lengths.end(), int64_t{0},
                                          [&](int64_t sum, int64_t length) { return sum + std::min(length, capacity); });
-  if (std::ssize(rows) <= (tokens + capacity - 1) / capacity) return rows;
-  std::vector<Row> other = pack_row_by_row(lengths, capacity);
-  return other.size() < rows.size() ? std::move(other) : std::move(rows);
+  if (std::ssize(sequences) <= (tokens + capacity - 1) / capacity) return sequences;
+  std::vector<Sequence> other = pack_sequence_by_sequence(lengths, capacity);
+  return other.size() < sequences.size() ? std::move(other) : std::move(sequences);
 }
 
 }  // namespace
 
-Packing choose_packing(bool packed, const Config& config) {
+Packing choose_packing(bool packed, const config::Config& config) {
   if (!packed || config.has_rollouts()) return Packing::none;
   return config.sample_packing_sequentially || config.curriculum_sampling ? Packing::in_order : Packing::best_fit;
 }
 
-std::vector<Row> pack(Lengths lengths, int64_t capacity, Packing packing) {
+std::vector<Sequence> pack(Lengths lengths, int64_t capacity, Packing packing) {
   if (packing == Packing::best_fit) return pack_best_fit(lengths, capacity);
-  std::vector<Row> rows;
+  std::vector<Sequence> sequences;
   int64_t room = 0;
   for (int64_t index = 0; index < std::ssize(lengths); ++index) {
-    if (rows.empty() || packing == Packing::none || lengths[index] > room) {
-      rows.emplace_back();
+    if (sequences.empty() || packing == Packing::none || lengths[index] > room) {
+      sequences.emplace_back();
       room = capacity;
     }
-    rows.back().push_back(index);
+    sequences.back().push_back(index);
     room -= lengths[index];
   }
-  return rows;
+  return sequences;
 }
 
 std::vector<int64_t> lengths_of(const SampleSet& samples) {
@@ -135,12 +137,12 @@ std::vector<int64_t> lengths_of(const SampleSet& samples) {
   return lengths;
 }
 
-std::vector<int64_t> lengths_of(const std::vector<Row>& rows, const SampleSet& samples) {
-  std::vector<int64_t> lengths(rows.size());
-  for (size_t row = 0; row < rows.size(); ++row) {
-    for (const int64_t index : rows[row]) lengths[row] += samples.length(index);
+std::vector<int64_t> lengths_of(const std::vector<Sequence>& sequences, const SampleSet& samples) {
+  std::vector<int64_t> lengths(sequences.size());
+  for (size_t sequence = 0; sequence < sequences.size(); ++sequence) {
+    for (const int64_t index : sequences[sequence]) lengths[sequence] += samples.length(index);
   }
   return lengths;
 }
 
-}  // namespace drover
+}  // namespace drover::data

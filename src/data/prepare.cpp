@@ -13,10 +13,10 @@
 #include "data/dataset.h"
 #include "data/held_out.h"
 #include "data/packing.h"
-#include "data/row_source.h"
 #include "data/sample_maker.h"
+#include "data/sequence_source.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 std::string_view bytes_of(std::span<const TokenId> tokens) {
@@ -58,7 +58,7 @@ class Loader {
  public:
   explicit Loader(const DataContext& context) : context_(context) {}
 
-  SampleSet load(const DatasetConfig& entry, Tally& tally) {
+  SampleSet load(const config::DatasetConfig& entry, Tally& tally) {
     Dataset dataset = load_dataset(context_.config, entry, context_.codec);
     check_vocabulary(dataset.samples, context_.vocabulary);
     tally.add(dataset.tally);
@@ -76,7 +76,7 @@ class Loader {
 };
 
 // Moves the samples that `val_set_size` holds out of `datasets` into as many sets.
-std::vector<SampleSet> hold_out(std::vector<SampleSet>& datasets, const Config& config) {
+std::vector<SampleSet> hold_out(std::vector<SampleSet>& datasets, const config::Config& config) {
   SampleSet all;
   for (const SampleSet& samples : datasets) {
     for (int64_t index = 0; index < samples.size(); ++index) all.share(samples, index);
@@ -92,8 +92,8 @@ std::vector<SampleSet> hold_out(std::vector<SampleSet>& datasets, const Config& 
 }
 
 // Each sample as often as the weight's whole part says, and for the rest a seeded choice of them once more.
-void add_weighted(const SampleSet& samples, size_t number, const Config& config, SampleSet& mixed) {
-  const DatasetConfig& entry = config.datasets[number];
+void add_weighted(const SampleSet& samples, size_t number, const config::Config& config, SampleSet& mixed) {
+  const config::DatasetConfig& entry = config.datasets[number];
   constexpr double most_samples = 1e10;
   const double wanted = std::max(1.0, std::round(entry.weight * static_cast<double>(samples.size())));
   if (wanted > most_samples)
@@ -108,26 +108,28 @@ void add_weighted(const SampleSet& samples, size_t number, const Config& config,
     }
   }
   if (entry.weight == 1) return;
-  log_info(fmt::format("{}: by its weight of {}, an epoch has {} samples from its {}", entry.path, entry.weight,
+  log_info(fmt::format("{}: with a weight of {}, an epoch has {} samples from its {}", entry.path, entry.weight,
                        format_count(static_cast<int64_t>(wanted)), format_count(samples.size())));
 }
 
 // Its path, and its number in the list if another has the same.
-std::string name_among(const std::vector<DatasetConfig>& entries, size_t index) {
+std::string name_among(const std::vector<config::DatasetConfig>& entries, size_t index) {
   const std::string& path = entries[index].path;
-  return std::ranges::count(entries, path, &DatasetConfig::path) > 1 ? fmt::format("{}#{}", path, index + 1) : path;
+  return std::ranges::count(entries, path, &config::DatasetConfig::path) > 1 ? fmt::format("{}#{}", path, index + 1)
+                                                                             : path;
 }
 
-// `rows_of(index, allowed_tokens)` gives one entry's rows. Each may take an equal share of the tokens that are left.
-std::vector<EvaluationSet> evaluation_sets(const std::vector<DatasetConfig>& entries, const Config& config,
-                                           const auto& rows_of) {
+// `sequences_of(index, allowed_tokens)` gives one entry's sequences. Each may take an equal share of the tokens that
+// are left.
+std::vector<EvaluationSet> evaluation_sets(const std::vector<config::DatasetConfig>& entries,
+                                           const config::OutputConfig& config, const auto& sequences_of) {
   std::vector<EvaluationSet> sets;
   std::optional<int64_t> left = config.max_eval_tokens;
   for (size_t index = 0; index < entries.size(); ++index) {
-    const auto sharers = static_cast<int64_t>(entries.size() - index);
-    RowSet rows = rows_of(index, left ? std::optional(*left / sharers) : std::nullopt);
-    if (left) *left -= rows.samples.tokens();
-    if (!rows.rows.empty()) sets.push_back({std::move(rows), name_among(entries, index)});
+    const auto replicas = static_cast<int64_t>(entries.size() - index);
+    SequenceSet sequences = sequences_of(index, left ? std::optional(*left / replicas) : std::nullopt);
+    if (left) *left -= sequences.samples.tokens();
+    if (!sequences.sequences.empty()) sets.push_back({std::move(sequences), name_among(entries, index)});
   }
   return sets;
 }
@@ -141,19 +143,20 @@ void log_size(std::string_view label, const SampleSet& set) {
 
 }  // namespace
 
-RowSet evaluation_rows(const SampleSet& samples, const Config& config, std::optional<int64_t> allowed_tokens) {
-  RowSet set;
+SequenceSet evaluation_sequences(const SampleSet& samples, const config::Config& config,
+                                 std::optional<int64_t> allowed_tokens) {
+  SequenceSet set;
   for (int64_t index = 0; index < samples.size(); ++index) {
     if (index > 0 && set.samples.tokens() + samples.length(index) > allowed_tokens.value_or(samples.tokens())) break;
     set.samples.share(samples, index);
   }
   const bool packed = config.eval_sample_packing.value_or(config.sample_packing);
-  set.rows = pack(lengths_of(set.samples), config.sequence_len, choose_packing(packed, config));
+  set.sequences = pack(lengths_of(set.samples), config.sequence_len, choose_packing(packed, config));
   return set;
 }
 
 PreparedData prepare_data(const DataContext& context) {
-  const Config& config = context.config;
+  const config::Config& config = context.config;
   PreparedData data;
   Loader loader(context);
   std::vector<SampleSet> datasets;
@@ -168,16 +171,16 @@ PreparedData prepare_data(const DataContext& context) {
   if (config.val_set_size > 0 && !datasets.empty()) {
     const std::vector<SampleSet> held_out = hold_out(datasets, config);
     data.evaluation = evaluation_sets(config.datasets, config, [&](size_t index, std::optional<int64_t> allowed) {
-      return evaluation_rows(held_out[index], config, allowed);
+      return evaluation_sequences(held_out[index], config, allowed);
     });
   } else if (!config.test_datasets.empty()) {
     Tally tally;
     data.evaluation = evaluation_sets(config.test_datasets, config, [&](size_t index, std::optional<int64_t> allowed) {
-      const DatasetConfig& entry = config.test_datasets[index];
+      const config::DatasetConfig& entry = config.test_datasets[index];
       const bool is_streamed = config.streams() && !entry.is_for_evaluation;
-      if (is_streamed || entry.type == DatasetType::pretrain || entry.type == DatasetType::tokens)
-        return read_evaluation_rows(context, entry, allowed);
-      return evaluation_rows(loader.load(entry, tally), config, allowed);
+      if (is_streamed || entry.type == config::DatasetType::pretrain || entry.type == config::DatasetType::tokens)
+        return read_evaluation_sequences(context, entry, allowed);
+      return evaluation_sequences(loader.load(entry, tally), config, allowed);
     });
     if (data.evaluation.empty()) throw tally.nothing_left(config, "test_datasets");
   }
@@ -190,4 +193,4 @@ PreparedData prepare_data(const DataContext& context) {
   return data;
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -9,17 +9,17 @@
 #include "data/tally.h"
 #include "data/text_codec.h"
 
-namespace drover {
+namespace drover::data {
 
 // What samples are made with. `codec` may be null if all records are token ids. Ids must be below `vocabulary`.
 struct DataContext {
-  const Config& config;
+  const config::Config& config;
   const TextCodec* codec;
   int64_t vocabulary;
 };
 
-// One dataset's rows, in a fixed order.
-struct EvaluationSet : RowSet {
+// One dataset's sequences, in a fixed order.
+struct EvaluationSet : SequenceSet {
   std::string name;  // No other set of the run has it.
 };
 
@@ -29,11 +29,12 @@ struct PreparedData {
   std::vector<EvaluationSet> evaluation;  // From test_datasets or val_set_size, within max_eval_tokens.
 };
 
-// The rows of `samples`, or of as many from their start as `allowed_tokens` holds, but of one at least.
-RowSet evaluation_rows(const SampleSet& samples, const Config& config, std::optional<int64_t> allowed_tokens);
+// The sequences of `samples`, or of as many from their start as `allowed_tokens` holds, but of one at least.
+SequenceSet evaluation_sequences(const SampleSet& samples, const config::Config& config,
+                                 std::optional<int64_t> allowed_tokens);
 
 // Reads, formats, tokenizes, filters and splits, through the cache, and logs what was kept and dropped and why.
 // Throws InputError for bad data, and when a list of datasets that is set leaves no sample.
 PreparedData prepare_data(const DataContext& context);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -7,7 +7,7 @@
 
 #include "base/log.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 // The word of a "{word}" that `text` starts with, or nothing.
@@ -66,4 +66,4 @@ bool PromptPattern::shows(size_t name_index) const {
   return std::ranges::find(placeholders_, name_index) != placeholders_.end();
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-namespace drover {
+namespace drover::data {
 
 class PromptPattern {
  public:
@@ -29,4 +29,4 @@ class PromptPattern {
   std::vector<size_t> placeholders_;
 };
 
-}  // namespace drover
+}  // namespace drover::data

@@ -3,9 +3,9 @@
 #include "data/field_account.h"
 #include "data/nested_json.h"
 
-namespace drover {
+namespace drover::data {
 
-ChatTemplate make_chat_template(TemplateSource source, const Config& config, const Tokenizer& tokenizer,
+ChatTemplate make_chat_template(TemplateSource source, const config::DataConfig& config, const Tokenizer& tokenizer,
                                 const Json& kwargs) {
   Json variables = Json::object();
   for (const auto& [role, token] : tokenizer.named_tokens()) variables[role] = token;
@@ -40,4 +40,4 @@ std::shared_ptr<const ChatTemplate> RecordTemplates::of(const Record& record) co
   return made;
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -8,25 +8,25 @@
 #include "data/files/record.h"
 #include "data/text_codec.h"
 
-namespace drover {
+namespace drover::data {
 
 class RecordTemplates {
  public:
   // Keeps the references.
-  RecordTemplates(const Config& config, const TextCodec& codec) : config_(config), codec_(codec) {}
+  RecordTemplates(const config::Config& config, const TextCodec& codec) : config_(config), codec_(codec) {}
 
   // Throws InputError if the model has no template. May be called from many threads at once.
   std::shared_ptr<const ChatTemplate> of(const Record& record) const;
 
  private:
-  const Config& config_;
+  const config::Config& config_;
   const TextCodec& codec_;
   mutable std::mutex mutex_;
   mutable std::map<std::string, std::shared_ptr<const ChatTemplate>> made_;  // By their kwargs.
 };
 
 // `source` with the named tokens, `kwargs` and the config's date.
-ChatTemplate make_chat_template(TemplateSource source, const Config& config, const Tokenizer& tokenizer,
+ChatTemplate make_chat_template(TemplateSource source, const config::DataConfig& config, const Tokenizer& tokenizer,
                                 const Json& kwargs);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -8,7 +8,7 @@
 
 #include "data/field_account.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 // Records that are held and tokenized together.
@@ -56,19 +56,19 @@ void keep_if_trained(const Sample& sample, SampleMaker& maker) {
 
 // Whether documents with these extremes of length are kept, if need be truncated.
 bool passes_length_limits(int64_t shortest, int64_t longest, const Place& place, SampleMaker& maker) {
-  const Config& config = maker.config;
+  const config::Config& config = maker.config;
   if (shortest < config.min_sample_len) {
     maker.tally.add(Remark::too_short, place);
     return false;
   }
   if (longest <= config.sequence_len) return true;
-  if (config.excess_length_strategy == ExcessLength::raise) {
-    const char* subject = config.data_kind() == DataKind::pairs ? "a side of the pair" : "the sample";
+  if (config.excess_length_strategy == config::ExcessLength::raise) {
+    const char* subject = config.data_kind() == config::DataKind::pairs ? "a side of the pair" : "the sample";
     throw InputError(place,
                      fmt::format("{} has {} tokens, and `sequence_len` is {}", subject, longest, config.sequence_len),
                      "Raise `sequence_len`, or set `excess_length_strategy` to drop or truncate");
   }
-  const bool truncates = config.excess_length_strategy == ExcessLength::truncate;
+  const bool truncates = config.excess_length_strategy == config::ExcessLength::truncate;
   maker.tally.add(truncates ? Remark::truncated : Remark::too_long, place);
   return truncates;
 }
@@ -79,7 +79,7 @@ void add_remarks(const Encoded& encoded, const Place& place, Tally& tally) {
 }
 
 void add_text(const Encoded& encoded, const Record& record, SampleMaker& maker) {
-  const Config& config = maker.config;
+  const config::Config& config = maker.config;
   const Place& place = record.place;
   const int64_t length = std::ssize(encoded.ids);
   const int64_t longest = maker.keeps_whole ? length : config.sequence_len;
@@ -101,7 +101,8 @@ void add_text(const Encoded& encoded, const Record& record, SampleMaker& maker) 
 }
 
 // The tokens [begin, end), or as many from their start as `sequence_len` allows.
-Sample document_of(const Encoded& encoded, int64_t begin, int64_t end, const Place& place, const Config& config) {
+Sample document_of(const Encoded& encoded, int64_t begin, int64_t end, const Place& place,
+                   const config::DataConfig& config) {
   const int64_t count = std::min(end - begin, config.sequence_len);
   return {std::span(encoded.ids).subspan(begin, count), std::span(encoded.labels).subspan(begin, count), place};
 }
@@ -149,13 +150,13 @@ void add_prompt(const Encoded& encoded, const Place& place, SampleMaker& maker) 
 
 void add_record(const Encoded& encoded, const Record& record, SampleMaker& maker) {
   switch (maker.config.data_kind()) {
-    case DataKind::texts:
+    case config::DataKind::texts:
       return add_text(encoded, record, maker);
-    case DataKind::pairs:
+    case config::DataKind::pairs:
       return add_pair(encoded, record.place, maker);
-    case DataKind::labelled:
+    case config::DataKind::labelled:
       return add_labelled(encoded, record.place, maker);
-    case DataKind::prompts:
+    case config::DataKind::prompts:
       return add_prompt(encoded, record.place, maker);
   }
 }
@@ -206,4 +207,4 @@ void check_vocabulary(const SampleSet& samples, int64_t vocabulary) {
   }
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -7,7 +7,7 @@
 #include "data/files/dataset_reader.h"
 #include "data/format.h"
 
-namespace drover {
+namespace drover::data {
 
 struct SampleMaker {
   struct Limit {
@@ -15,7 +15,7 @@ struct SampleMaker {
     int64_t bytes = std::numeric_limits<int64_t>::max();  // The record that passes it is the last.
   };
 
-  const Config& config;
+  const config::Config& config;
   const Format& format;
   // Gives each record as one sample of any length, for documents that will be joined.
   bool keeps_whole = false;
@@ -31,4 +31,4 @@ struct SampleMaker {
 // Throws InputError for a sample with an id that is not below `vocabulary`.
 void check_vocabulary(const SampleSet& samples, int64_t vocabulary);
 
-}  // namespace drover
+}  // namespace drover::data

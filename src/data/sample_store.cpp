@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 int64_t tokens_for_bytes(size_t bytes) { return static_cast<int64_t>((bytes + sizeof(TokenId) - 1) / sizeof(TokenId)); }
 
 int32_t repeated_in_pair(const Sample& sample) {
   if (sample.second == 0) return 0;
-  return static_cast<int32_t>(repeated_tokens(sample.ids.first(sample.second), sample.ids.subspan(sample.second),
-                                              sample.labels.subspan(sample.second)));
+  return static_cast<int32_t>(shared_prefix_tokens(sample.ids.first(sample.second), sample.ids.subspan(sample.second),
+                                                   sample.labels.subspan(sample.second)));
 }
 
 }  // namespace
@@ -75,4 +75,4 @@ int64_t SampleStore::resident_bytes() const {
   return static_cast<int64_t>(tokens + std::span(entries_).size_bytes());
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -9,7 +9,7 @@
 #include "base/mapped_file.h"
 #include "data/samples.h"
 
-namespace drover {
+namespace drover::data {
 
 // All of a sample but its tokens. The cache stores it as it is.
 struct SampleEntry {
@@ -50,4 +50,4 @@ class SampleStore {
   std::vector<std::string> files_;
 };
 
-}  // namespace drover
+}  // namespace drover::data

@@ -4,10 +4,10 @@
 
 #include "data/sample_store.h"
 
-namespace drover {
+namespace drover::data {
 
-int64_t repeated_tokens(std::span<const TokenId> before, std::span<const TokenId> document,
-                        std::span<const TokenId> labels) {
+int64_t shared_prefix_tokens(std::span<const TokenId> before, std::span<const TokenId> document,
+                             std::span<const TokenId> labels) {
   const int64_t same = std::ranges::mismatch(before, document).in2 - document.begin();
   int64_t count = 0;
   while (count < same && count + 1 < std::ssize(labels) && labels[count + 1] == not_trained) ++count;
@@ -70,12 +70,12 @@ void SampleSet::add_member(const std::shared_ptr<const SampleStore>& store, int6
   targets_ += store->entries()[index].targets;
 }
 
-void RowSet::add_row(const SampleSet& from, const Row& row) {
-  Row& copy = rows.emplace_back();
-  for (const int64_t index : row) {
+void SequenceSet::add_sequence(const SampleSet& from, const Sequence& sequence) {
+  Sequence& copy = sequences.emplace_back();
+  for (const int64_t index : sequence) {
     copy.push_back(samples.size());
     samples.add(from[index]);
   }
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "base/error.h"
-#include "text/tokenizer/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 
-namespace drover {
+namespace drover::data {
 
 constexpr TokenId not_trained = -100;
 
@@ -18,12 +18,12 @@ struct Sample {
   std::span<const TokenId> ids;
   std::span<const TokenId> labels;  // Unshifted: the id or a step's label, or not_trained. The first is never a target.
   Place place;
-  TokenId next = not_trained;  // The last token's target, which a row of a token shard has.
+  TokenId next = not_trained;  // The last token's target, which a sequence of a token shard has.
   bool continues = false;      // Whether it is a further piece of the document before it.
   // A pair is two documents, the chosen and then the rejected, which starts here. 0 for any other sample.
   int32_t second = 0;
   bool is_undesirable = false;  // KTO's label.
-  // Of a prompt for rollouts: a JSON object with `prompt` (its text or its messages) and `fields` (its row's).
+  // Of a prompt for rollouts: a JSON object with `prompt` (its text or its messages) and `fields` (its record's).
   std::string_view record;
 
   int64_t targets() const;  // The tokens that count in the loss.
@@ -31,11 +31,11 @@ struct Sample {
 
 // How many tokens at the start of `document` need not be computed again after `before`: they are the same, and none of
 // them predicts a target of `document` or is its last.
-int64_t repeated_tokens(std::span<const TokenId> before, std::span<const TokenId> document,
-                        std::span<const TokenId> labels);
+int64_t shared_prefix_tokens(std::span<const TokenId> before, std::span<const TokenId> document,
+                             std::span<const TokenId> labels);
 
 // Indices of samples that are run together, one after another.
-using Row = std::vector<int64_t>;
+using Sequence = std::vector<int64_t>;
 
 class SampleStore;
 
@@ -57,7 +57,7 @@ class SampleSet {
   TokenId highest_id(int64_t index) const;
   bool continues(int64_t index) const;
   int64_t longest_document(int64_t index) const;
-  int64_t repeated(int64_t index) const;  // repeated_tokens() of a pair's two documents; otherwise 0.
+  int64_t repeated(int64_t index) const;  // shared_prefix_tokens() of a pair's two documents; otherwise 0.
 
   Sample operator[](int64_t index) const;  // Valid until the next add().
   void add(const Sample& sample);          // Copies its tokens.
@@ -78,12 +78,12 @@ class SampleSet {
   int64_t targets_ = 0;
 };
 
-struct RowSet {
+struct SequenceSet {
   SampleSet samples;
-  std::vector<Row> rows;
+  std::vector<Sequence> sequences;
 
-  // Adds a copy of the samples of `row`, which indexes `from`.
-  void add_row(const SampleSet& from, const Row& row);
+  // Adds a copy of the samples of `sequence`, which indexes `from`.
+  void add_sequence(const SampleSet& from, const Sequence& sequence);
 };
 
-}  // namespace drover
+}  // namespace drover::data

@@ -1,15 +1,15 @@
 #include "data/scored_text.h"
 
-#include "data/exchange.h"
+#include "data/prompt_replies.h"
 
-namespace drover {
+namespace drover::data {
 
 std::vector<TokenId> encode_for_scoring(const TextCodec& codec, std::string_view record, std::string_view completion,
                                         const Place& place) {
   const Json stored = Json::parse(record);
-  Exchange exchange{.prompt = stored.at("prompt"), .tools = stored.value("tools", Json())};
+  PromptReplies exchange{.prompt = stored.at("prompt"), .tools = stored.value("tools", Json())};
   const Json reply = exchange.is_chat() ? one_turn("assistant", completion) : Json(completion);
-  return ExchangeEncoder{codec, DatasetConfig()}.with_reply(exchange, reply, place);
+  return PromptRepliesEncoder{codec, config::DatasetConfig()}.with_reply(exchange, reply, place);
 }
 
 std::string prompt_text(std::string_view record) {
@@ -22,4 +22,4 @@ std::string prompt_text(std::string_view record) {
   return text;
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -7,7 +7,7 @@
 
 #include "data/text_codec.h"
 
-namespace drover {
+namespace drover::data {
 
 // The ids that a reward model with this codec would have been trained on for this prompt and reply: its chat template
 // if the prompt is messages, and otherwise the two texts and one EOS. Throws InputError at `place`.
@@ -17,4 +17,4 @@ std::vector<TokenId> encode_for_scoring(const TextCodec& codec, std::string_view
 // The prompt's text, or its last user message.
 std::string prompt_text(std::string_view record);
 
-}  // namespace drover
+}  // namespace drover::data

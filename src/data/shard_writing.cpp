@@ -8,9 +8,9 @@
 #include "base/words.h"
 #include "data/files/catalog.h"
 #include "data/files/token_shard.h"
-#include "data/row_source.h"
+#include "data/sequence_source.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 std::vector<fs::path> shards_in(const fs::path& folder) {
@@ -34,16 +34,16 @@ class SplitWriter {
         shard_tokens_(shard_tokens),
         eos_(context.codec != nullptr ? context.codec->tokenizer.named_id("eos_token") : std::nullopt) {}
 
-  void add(const DatasetConfig& entry) {
-    if (entry.type == DatasetType::tokens)
+  void add(const config::DatasetConfig& entry) {
+    if (entry.type == config::DatasetType::tokens)
       throw InputError(entry.place, "the dataset is token shards already", "Leave it out");
     if (entry.weight != 1) {
       throw InputError(entry.place, "shards keep no `weight`",
                        "Write each dataset's shards to a folder of its own, and weigh those");
     }
-    read_one_pass(context_, entry, {RowOptions::Cutting::documents}, [&](const RowWindow& window) {
-      for (int64_t index = 0; index < window.set.samples.size(); ++index) {
-        add(window.set.samples[index], entry.append_eos ? eos_ : std::nullopt);
+    read_one_pass(context_, entry, {SequenceOptions::Cutting::documents}, [&](const SequenceBuffer& buffer) {
+      for (int64_t index = 0; index < buffer.set.samples.size(); ++index) {
+        add(buffer.set.samples[index], entry.append_eos ? eos_ : std::nullopt);
       }
       return true;
     });
@@ -88,7 +88,7 @@ class SplitWriter {
 }  // namespace
 
 void write_shards(const DataContext& context, const ShardOptions& options) {
-  const Config& config = context.config;
+  const config::Config& config = context.config;
   if (config.val_set_size > 0 || config.dataset_exact_deduplication) {
     const char* key = config.val_set_size > 0 ? "val_set_size" : "dataset_exact_deduplication";
     throw InputError(config.place_of(key), fmt::format("`{}` does not apply to shards", key),
@@ -106,7 +106,7 @@ void write_shards(const DataContext& context, const ShardOptions& options) {
     for (const auto& [split, entries] :
          {std::pair{"train", &config.training_datasets()}, {"val", &config.test_datasets}}) {
       SplitWriter writer(context, aside / split, options.tokens);
-      for (const DatasetConfig& entry : *entries) writer.add(entry);
+      for (const config::DatasetConfig& entry : *entries) writer.add(entry);
       if (!entries->empty()) writer.finish();
     }
   } catch (const std::exception&) {
@@ -118,4 +118,4 @@ void write_shards(const DataContext& context, const ShardOptions& options) {
   fs::remove(aside, ignored);
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -4,7 +4,7 @@
 #include "base/files.h"
 #include "data/prepare.h"
 
-namespace drover {
+namespace drover::data {
 
 struct ShardOptions {
   fs::path folder;
@@ -16,4 +16,4 @@ struct ShardOptions {
 // llm.c, a document's EOS stands before it. Earlier shards are replaced only once all new ones are whole.
 void write_shards(const DataContext& context, const ShardOptions& options);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
-namespace drover {
+namespace drover::data {
 
 // In doubles 0.07 x 100 is a little over 7, which must not make 8.
 inline double share_rounded_up(double share, int64_t count) {
@@ -12,4 +12,4 @@ inline double share_rounded_up(double share, int64_t count) {
   return std::ceil(share * static_cast<double>(count) * (1 - rounding));
 }
 
-}  // namespace drover
+}  // namespace drover::data

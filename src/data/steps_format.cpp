@@ -3,7 +3,7 @@
 
 #include "data/format.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 // The parts are tokenized apart, so that a step ends with the same token whatever follows it.
@@ -62,7 +62,7 @@ class StepsFormat : public Format {
   }
 
   const Tokenizer& tokenizer_;
-  const DatasetConfig& dataset_;
+  const config::DatasetConfig& dataset_;
   std::optional<TokenId> bos_;
 };
 
@@ -70,4 +70,4 @@ class StepsFormat : public Format {
 
 std::unique_ptr<Format> steps_format(const FormatInputs& inputs) { return std::make_unique<StepsFormat>(inputs); }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -3,14 +3,14 @@
 
 #include "config/config.h"
 
-namespace drover {
+namespace drover::data {
 
 struct StreamPlan {
   int64_t kept_bytes = 0;  // Between steps, and so in a checkpoint.
-  int64_t peak_bytes = 0;  // With what it takes to make a window.
+  int64_t peak_bytes = 0;  // With what it takes to make a buffer.
 };
 
-// Each dataset counts as a full window, unless it is local and holds less. Only such small ones are read for it.
-StreamPlan plan_stream(const Config& config);
+// Each dataset counts as a full buffer, unless it is local and holds less. Only such small ones are read for it.
+StreamPlan plan_stream(const config::Config& config);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -8,7 +8,7 @@
 
 #include "base/json.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr const char* index_name = "stream.json";
@@ -22,9 +22,9 @@ constexpr auto type_names =
 // Calls `visit(name, number)` for each number of a lane.
 void for_each_number(auto& lane, const auto& visit) {
   auto& position = lane.cursor.position;
-  visit("rows_given", lane.rows_given);
+  visit("rows_given", lane.sequences_given);
   visit("pass", lane.cursor.pass);
-  visit("windows", lane.cursor.windows);
+  visit("windows", lane.cursor.buffers);
   visit("pass_has_samples", lane.cursor.pass_has_samples);
   visit("part", position.part);
   visit("file", position.file);
@@ -35,16 +35,16 @@ void for_each_number(auto& lane, const auto& visit) {
   visit("records", position.records);
 }
 
-// Writes the tokens of rows, and gives the JSON that describes them.
-class RowWriter {
+// Writes the tokens of sequences, and gives the JSON that describes them.
+class SequenceWriter {
  public:
-  explicit RowWriter(const fs::path& path) : file_(path) {}
+  explicit SequenceWriter(const fs::path& path) : file_(path) {}
 
-  Json add(const SampleSet& samples, std::span<const Row> rows) {
+  Json add(const SampleSet& samples, std::span<const Sequence> sequences) {
     Json described = Json::array();
-    for (const Row& row : rows) {
+    for (const Sequence& sequence : sequences) {
       Json& members = described.emplace_back(Json::array());
-      for (const int64_t index : row) {
+      for (const int64_t index : sequence) {
         const Sample sample = samples[index];
         const auto [file, is_new] = numbers_.emplace(sample.place.file, files_.size());
         if (is_new) files_.push_back(sample.place.file);
@@ -72,20 +72,20 @@ class RowWriter {
   std::map<std::string, size_t> numbers_;
 };
 
-class RowReader {
+class SequenceReader {
  public:
-  RowReader(const fs::path& path, const Json& files) : file_(path), files_(files) {}
+  SequenceReader(const fs::path& path, const Json& files) : file_(path), files_(files) {}
 
-  RowSet read(const Json& described) {
-    RowSet set;
+  SequenceSet read(const Json& described) {
+    SequenceSet set;
     for (const Json& members : described) {
-      Row& row = set.rows.emplace_back();
+      Sequence& sequence = set.sequences.emplace_back();
       for (const Json& member : members) {
         const size_t length = member.at(0);
         std::vector<TokenId> tokens(2 * length);
         file_.read(offset_, tokens.data(), std::span(tokens).size_bytes());
         offset_ += std::span(tokens).size_bytes();
-        row.push_back(set.samples.size());
+        sequence.push_back(set.samples.size());
         set.samples.add({std::span(tokens).first(length),
                          std::span(tokens).last(length),
                          {files_.at(member.at(1).get<size_t>()), member.at(2)},
@@ -104,35 +104,35 @@ class RowReader {
 }  // namespace
 
 void write_stream_state(const StreamState& state, const fs::path& folder) {
-  RowWriter rows(folder / tokens_name);
-  Json index = {{"upcoming", rows.add(state.upcoming.samples, state.upcoming.rows)}};
+  SequenceWriter sequences(folder / tokens_name);
+  Json index = {{"upcoming", sequences.add(state.upcoming.samples, state.upcoming.sequences)}};
   for (const StreamState::Lane& lane : state.lanes) {
     Json entry = {{"type", type_names.at(static_cast<size_t>(lane.type))}};
     for_each_number(lane, [&](const char* name, auto number) { entry[name] = number; });
-    Row carried(lane.cursor.carry.size());
+    Sequence carried(lane.cursor.carry.size());
     std::iota(carried.begin(), carried.end(), 0);
-    entry["carry"] = rows.add(lane.cursor.carry, {&carried, 1});
-    entry["buffer"] = rows.add(lane.buffer.samples, std::span(lane.buffer.rows).subspan(lane.next_row));
+    entry["carry"] = sequences.add(lane.cursor.carry, {&carried, 1});
+    entry["buffer"] = sequences.add(lane.buffer.samples, std::span(lane.buffer.sequences).subspan(lane.next_sequence));
     index["datasets"].push_back(std::move(entry));
   }
-  index["files"] = rows.commit();
+  index["files"] = sequences.commit();
   write_file(folder / index_name, json_line(index) + "\n");
 }
 
 std::optional<StreamState> read_stream_state(const fs::path& folder) {
   if (!fs::exists(folder / index_name)) return std::nullopt;
   const Json index = Json::parse(read_file(folder / index_name));  // No limit on size may bar a resume.
-  RowReader rows(folder / tokens_name, index.at("files"));
-  StreamState state{.upcoming = rows.read(index.at("upcoming"))};
+  SequenceReader sequences(folder / tokens_name, index.at("files"));
+  StreamState state{.upcoming = sequences.read(index.at("upcoming"))};
   for (const Json& entry : index.at("datasets")) {
     StreamState::Lane& lane = state.lanes.emplace_back();
-    lane.type = static_cast<DatasetType>(std::ranges::find(type_names, entry.at("type").get<std::string>()) -
-                                         type_names.begin());
+    lane.type = static_cast<config::DatasetType>(std::ranges::find(type_names, entry.at("type").get<std::string>()) -
+                                                 type_names.begin());
     for_each_number(lane, [&](const char* name, auto& number) { entry.at(name).get_to(number); });
-    lane.cursor.carry = rows.read(entry.at("carry")).samples;
-    lane.buffer = rows.read(entry.at("buffer"));
+    lane.cursor.carry = sequences.read(entry.at("carry")).samples;
+    lane.buffer = sequences.read(entry.at("buffer"));
   }
   return state;
 }
 
-}  // namespace drover
+}  // namespace drover::data

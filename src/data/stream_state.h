@@ -4,25 +4,25 @@
 #include <optional>
 #include <vector>
 
-#include "data/row_source.h"
+#include "data/sequence_source.h"
 
-namespace drover {
+namespace drover::data {
 
 struct StreamState {
   struct Lane {
-    DatasetType type = DatasetType::automatic;
+    config::DatasetType type = config::DatasetType::automatic;
     StreamCursor cursor;
-    RowSet buffer;
-    int64_t next_row = 0;  // Of the buffer.
-    int64_t rows_given = 0;
+    SequenceSet buffer;
+    int64_t next_sequence = 0;  // Of the buffer.
+    int64_t sequences_given = 0;
   };
 
   std::vector<Lane> lanes;  // One for each dataset.
-  RowSet upcoming;          // Drawn for a step that has not been applied.
+  SequenceSet upcoming;     // Drawn for a step that has not been applied.
 };
 
 void write_stream_state(const StreamState& state, const fs::path& folder);
 // Unset if the folder has none. The checkpoint's checksums must have been checked.
 std::optional<StreamState> read_stream_state(const fs::path& folder);
 
-}  // namespace drover
+}  // namespace drover::data

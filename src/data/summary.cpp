@@ -7,13 +7,13 @@
 
 #include "base/words.h"
 
-namespace drover {
+namespace drover::data {
 
-void DataSummary::add(const SampleSet& samples, int64_t rows) {
+void DataSummary::add(const SampleSet& samples, int64_t sequences) {
   samples_ += samples.size();
   tokens_ += samples.tokens();
   targets_ += samples.targets();
-  rows_ += rows;
+  sequences_ += sequences;
   for (int64_t index = 0; index < samples.size(); ++index) {
     ++by_length_[std::bit_width(static_cast<uint64_t>(samples.longest_document(index) - 1))];
     overhang_ += std::max<int64_t>(0, samples.length(index) - config_.sequence_len);
@@ -35,12 +35,12 @@ std::string DataSummary::text(int64_t steps) const {
   line("Truncated", format_count(tally_.count(Remark::truncated)));
   line("Tokens", format_count(tokens_));
   line("Trained tokens", format_count(targets_));
-  line("Rows", format_count(rows_));
-  const double room = static_cast<double>(std::max<int64_t>(1, rows_)) * static_cast<double>(config_.sequence_len);
+  line("Sequences", format_count(sequences_));
+  const double room = static_cast<double>(std::max<int64_t>(1, sequences_)) * static_cast<double>(config_.sequence_len);
   line("Packing efficiency", fmt::format("{:.2f}%", 100 * static_cast<double>(tokens_ - overhang_) / room));
   line("Steps", format_count(steps));
 
-  text += config_.data_kind() == DataKind::pairs ? "\nPairs by their longer side\n" : "\nSamples by length\n";
+  text += config_.data_kind() == config::DataKind::pairs ? "\nPairs by their longer side\n" : "\nSamples by length\n";
   constexpr int64_t widest_bar = 40;
   const int64_t most = std::ranges::max(by_length_);
   for (int64_t bin = 0, shown = 0; shown < samples_; shown += by_length_[bin++]) {
@@ -52,4 +52,4 @@ std::string DataSummary::text(int64_t steps) const {
   return text;
 }
 
-}  // namespace drover
+}  // namespace drover::data

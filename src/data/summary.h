@@ -7,25 +7,25 @@
 #include "data/samples.h"
 #include "data/tally.h"
 
-namespace drover {
+namespace drover::data {
 
 class DataSummary {
  public:
-  explicit DataSummary(const Config& config) : config_(config) {}
+  explicit DataSummary(const config::Config& config) : config_(config) {}
 
-  void add(const SampleSet& samples, int64_t rows);
+  void add(const SampleSet& samples, int64_t sequences);
   void add(const Tally& tally) { tally_.add(tally); }
   std::string text(int64_t steps) const;
 
  private:
-  const Config& config_;
+  const config::Config& config_;
   Tally tally_;
   int64_t samples_ = 0;
   int64_t tokens_ = 0;
   int64_t targets_ = 0;
-  int64_t rows_ = 0;
-  int64_t overhang_ = 0;                 // The tokens by which pairs are longer than a row.
+  int64_t sequences_ = 0;
+  int64_t overhang_ = 0;                 // The tokens by which pairs are longer than a sequence.
   std::array<int64_t, 32> by_length_{};  // Entry b counts lengths above 2^(b-1), up to 2^b.
 };
 
-}  // namespace drover
+}  // namespace drover::data

@@ -8,7 +8,7 @@
 #include "base/words.h"
 #include "data/field_account.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr size_t places_kept = 3;
@@ -18,7 +18,7 @@ struct Wording {
   std::string_view remedy;  // Empty for what is only a note.
 };
 
-Wording wording(Remark remark, int64_t count, const Config& config) {
+Wording wording(Remark remark, int64_t count, const config::DataConfig& config) {
   const std::string samples = fmt::format("{} sample{}", format_count(count), count == 1 ? "" : "s");
   switch (remark) {
     case Remark::too_long:
@@ -33,12 +33,13 @@ Wording wording(Remark remark, int64_t count, const Config& config) {
     case Remark::repeated:
       return {fmt::format("dropped {} whose tokens and labels repeat an earlier one's", samples)};
     case Remark::lone_token:
-      return {fmt::format("left out the last token of {} document{}, which alone in its row has nothing before it",
-                          format_count(count), count == 1 ? "" : "s")};
+      return {
+          fmt::format("left out the last token of {} document{}, which would be alone in its sequence, with no context",
+                      format_count(count), count == 1 ? "" : "s")};
     case Remark::truncated:
       return {fmt::format("truncated {} to sequence_len {}", samples, config.sequence_len)};
     case Remark::seam:
-      return {fmt::format("trained {} token{} across the seam of masked and trained text", format_count(count),
+      return {fmt::format("trained {} token{} across the boundary between masked and trained text", format_count(count),
                           count == 1 ? "" : "s")};
     case Remark::unused_field:
       return {fmt::format("in {} the prompt has no place for the record's input, `system` or `history`", samples),
@@ -104,7 +105,7 @@ void Tally::add(const Tally& other) {
   }
 }
 
-void Tally::log(const Config& config, const Tally* known) const {
+void Tally::log(const config::Config& config, const Tally* known) const {
   log_unread_fields(config, *this, known);
   for (size_t kind = 0; kind < remark_kinds; ++kind) {
     if (entries[kind].count == 0 || (known != nullptr && known->entries[kind].count > 0)) continue;
@@ -117,7 +118,7 @@ void Tally::log(const Config& config, const Tally* known) const {
   }
 }
 
-InputError Tally::nothing_left(const Config& config, std::string_view key) const {
+InputError Tally::nothing_left(const config::Config& config, std::string_view key) const {
   const auto drops_end = entries.begin() + static_cast<size_t>(Remark::no_target) + 1;
   const auto commonest = std::ranges::max_element(entries.begin(), drops_end, {}, &Entry::count);
   const auto [what, remedy] = wording(static_cast<Remark>(commonest - entries.begin()), commonest->count, config);
@@ -125,4 +126,4 @@ InputError Tally::nothing_left(const Config& config, std::string_view key) const
           remedy};
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "config/config.h"
 
-namespace drover {
+namespace drover::data {
 
 // The first four are the reasons to drop a sample.
 enum class Remark {
@@ -51,9 +51,9 @@ struct Tally {
   void add(const Tally& other);
   int64_t count(Remark remark) const { return entries[static_cast<size_t>(remark)].count; }
   // A line for each kind of remark that was made, and that `known` lacks.
-  void log(const Config& config, const Tally* known = nullptr) const;
+  void log(const config::Config& config, const Tally* known = nullptr) const;
   // The error for data of which nothing is left, with the commonest reason.
-  InputError nothing_left(const Config& config, std::string_view key) const;
+  InputError nothing_left(const config::Config& config, std::string_view key) const;
 };
 
-}  // namespace drover
+}  // namespace drover::data

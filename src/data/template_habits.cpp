@@ -6,7 +6,7 @@
 
 #include "data/tools.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr size_t npos = std::string_view::npos;
@@ -54,7 +54,7 @@ std::string_view text_of(const RenderedTurn& turn, std::string_view text) {
 }
 
 // Many templates show only the last answer's, and each reads one of these names.
-bool loses_reasoning(const Json& message, std::string_view text, const DatasetConfig& dataset) {
+bool loses_reasoning(const Json& message, std::string_view text, const config::DatasetConfig& dataset) {
   const std::array keys = {dataset.template_thinking_key.c_str(), "reasoning_content", "reasoning", "thinking"};
   return std::ranges::any_of(keys, [&](const char* key) {
     const std::string_view reasoning = text_of(message, key);
@@ -93,7 +93,7 @@ CallForm call_form_of(const ChatTemplate& chat) {
 }
 
 bool leaves_out(const ChatTemplate& chat, const Json& messages, const Json& tools, const RenderedChat& rendered,
-                const DatasetConfig& dataset) {
+                const config::DatasetConfig& dataset) {
   if (!tools.is_null() && !mentions(chat.source(), "tools")) return true;
   for (size_t index = 0; index < messages.size(); ++index) {
     const Json& message = messages[index];
@@ -112,4 +112,4 @@ bool leaves_out(const ChatTemplate& chat, const Json& messages, const Json& tool
   return false;
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -1,16 +1,16 @@
 // What a chat template wants of a tool call, and what it leaves out of a conversation.
 #pragma once
 
+#include "data/chat/chat_template.h"
 #include "data/conversation.h"
-#include "text/chat_template.h"
 
-namespace drover {
+namespace drover::data {
 
 // Found by rendering a known call in each form.
 CallForm call_form_of(const ChatTemplate& chat);
 
 // Whether the rendering lacks the tools, a message, or some of a message's content, reasoning or calls.
 bool leaves_out(const ChatTemplate& chat, const Json& messages, const Json& tools, const RenderedChat& rendered,
-                const DatasetConfig& dataset);
+                const config::DatasetConfig& dataset);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -12,7 +12,7 @@
 #include "data/built_in_templates.h"
 #include "data/record_templates.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 bool has_tokenizer(const fs::path& folder) {
@@ -21,24 +21,24 @@ bool has_tokenizer(const fs::path& folder) {
   return std::ranges::any_of(names, [&](const char* name) { return fs::exists(folder / name, ignored); });
 }
 
-// A folder with only tekken.json serves data of ready token ids. For any other, this says what is missing.
+// A folder with only tekken.json serves pre-tokenized data. For any other, this says what is missing.
 void name_unread_tokenizer(const fs::path& folder) {
   if (std::error_code absent; !fs::exists(folder / "tekken.json", absent)) return;
   try {
     const Tokenizer refused(folder);
   } catch (const InputError& reason) {
-    log_warning(fmt::format("only ready token ids can be used: {}", reason.what()));
+    log_warning(fmt::format("only pre-tokenized data can be used: {}", reason.what()));
   }
 }
 
-bool changes_text_codec(const Config& config) {
+bool changes_text_codec(const config::BaseModelConfig& config) {
   return !config.special_tokens.named.empty() || !config.special_tokens.additional.empty() || !config.tokens.empty() ||
          config.chat_template || config.chat_template_jinja || !config.eot_tokens.empty() ||
          !Json::parse(config.chat_template_kwargs.text).empty();
 }
 
 // `chat_template_jinja` is the template itself if it holds Jinja, and otherwise the path of one.
-TemplateSource configured_template(const Config& config) {
+TemplateSource configured_template(const config::Config& config) {
   const std::string& value = *config.chat_template_jinja;
   const Place place = config.place_of("chat_template_jinja");
   if (value.find("{{") != std::string::npos || value.find("{%") != std::string::npos) return {value, place};
@@ -50,16 +50,17 @@ TemplateSource configured_template(const Config& config) {
 }
 
 // Unset if the tokenizer's own is meant.
-std::optional<TemplateSource> named_template(const Config& config, const fs::path& folder,
+std::optional<TemplateSource> named_template(const config::Config& config, const fs::path& folder,
                                              std::string_view model_type) {
   if (!config.chat_template) return std::nullopt;
   std::string_view name = *config.chat_template;
   const Place place = config.place_of("chat_template");
-  if (name.starts_with(fallback_template_prefix)) {
+  if (name.starts_with(config::fallback_template_prefix)) {
     if (read_chat_template(folder)) return std::nullopt;
-    name.remove_prefix(fallback_template_prefix.size());
+    name.remove_prefix(config::fallback_template_prefix.size());
   }
-  const std::string_view model_types = std::ranges::find(template_names, name, &TemplateName::name)->model_types;
+  const std::string_view model_types =
+      std::ranges::find(config::template_names, name, &config::TemplateName::name)->model_types;
   if (model_types.empty()) return TemplateSource{built_in_template(name), place};
   const bool is_of_family = std::ranges::count(config::split(model_types), model_type) > 0;
   if (!is_of_family || !read_chat_template(folder)) {
@@ -73,7 +74,7 @@ std::optional<TemplateSource> named_template(const Config& config, const fs::pat
   return std::nullopt;
 }
 
-void load_chat(const Config& config, const fs::path& folder, std::string_view model_type, TextCodec& codec) {
+void load_chat(const config::Config& config, const fs::path& folder, std::string_view model_type, TextCodec& codec) {
   const Json configured = Json::parse(config.chat_template_kwargs.text);
   const auto take = [&](const TemplateSource& source) {
     codec.chat = make_chat_template(source, config, codec.tokenizer, configured);
@@ -131,7 +132,7 @@ const ChatTemplate& TextCodec::required_chat(const Place& place) const {
       "Set `chat_template: chatml` or `chat_template_jinja`, or start from a model that was tuned for chat");
 }
 
-Tokenizer load_tokenizer(const Config& config, const fs::path& folder, std::string_view model_type) {
+Tokenizer load_tokenizer(const config::BaseModelConfig& config, const fs::path& folder, std::string_view model_type) {
   Tokenizer tokenizer(folder, model_type);
   // New tokens get their ids in this order, which is Axolotl's.
   for (const auto& [role, token] : config.special_tokens.named) tokenizer.set_named_token(role, token);
@@ -140,7 +141,8 @@ Tokenizer load_tokenizer(const Config& config, const fs::path& folder, std::stri
   return tokenizer;
 }
 
-std::optional<TextCodec> load_text_codec(const Config& config, const fs::path& folder, std::string_view model_type) {
+std::optional<TextCodec> load_text_codec(const config::Config& config, const fs::path& folder,
+                                         std::string_view model_type) {
   if (!has_tokenizer(folder) && !changes_text_codec(config)) {
     name_unread_tokenizer(folder);
     return std::nullopt;
@@ -167,4 +169,4 @@ void save_text_codec(const TextCodec& codec, const fs::path& folder, std::string
   if (codec.refused_chat) write_chat_template(codec.refused_chat->source, folder);
 }
 
-}  // namespace drover
+}  // namespace drover::data

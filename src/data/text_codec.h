@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "config/config.h"
-#include "text/chat_template.h"
-#include "text/tokenizer/tokenizer.h"
+#include "data/chat/chat_template.h"
+#include "data/tokenizer/tokenizer.h"
 
-namespace drover {
+namespace drover::data {
 
 // A model's own template that cannot be run. It stops only what needs it, and is still exported.
 struct RefusedTemplate {
@@ -29,14 +29,15 @@ struct TextCodec {
 };
 
 // The tokenizer in `folder`, with `special_tokens` and `tokens` applied.
-Tokenizer load_tokenizer(const Config& config, const fs::path& folder, std::string_view model_type);
+Tokenizer load_tokenizer(const config::BaseModelConfig& config, const fs::path& folder, std::string_view model_type);
 
 // Applies special_tokens, tokens, the chat template's keys and eot_tokens to the tokenizer in
 // `folder`. Unset if the folder has no tokenizer at all and the config asks for none of these: ready token ids need
 // no tokenizer. `model_type` is that of config.json.
-std::optional<TextCodec> load_text_codec(const Config& config, const fs::path& folder, std::string_view model_type);
+std::optional<TextCodec> load_text_codec(const config::Config& config, const fs::path& folder,
+                                         std::string_view model_type);
 
 // Writes the tokenizer and the template as transformers reads them. `model_type` is that of a config.json beside them.
 void save_text_codec(const TextCodec& codec, const fs::path& folder, std::string_view model_type = "");
 
-}  // namespace drover
+}  // namespace drover::data

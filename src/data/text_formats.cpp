@@ -8,9 +8,9 @@
 #include "data/field_account.h"
 #include "data/format.h"
 #include "data/instruction_prompt.h"
-#include "text/tokenizer/windows.h"
+#include "data/tokenizer/windows.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 // Encodes a whole text with the tokenizer's own opening tokens and one EOS.
@@ -70,7 +70,7 @@ class WholeTextEncoder {
 
 class PromptFormat : public Format {
  public:
-  PromptFormat(std::string_view name, CustomPrompt prompt, const FormatInputs& inputs)
+  PromptFormat(std::string_view name, config::CustomPrompt prompt, const FormatInputs& inputs)
       : name_(name),
         prompt_(std::move(prompt), inputs.dataset.place),
         encoder_(inputs),
@@ -80,7 +80,7 @@ class PromptFormat : public Format {
 
   void add_settings(Digest& key) const override {
     encoder_.add_settings(key);
-    const CustomPrompt& prompt = prompt_.settings();
+    const config::CustomPrompt& prompt = prompt_.settings();
     for (const std::string& setting :
          {prompt.system_prompt, prompt.system_format, prompt.field_system, prompt.field_instruction, prompt.field_input,
           prompt.field_output, *prompt.format, *prompt.no_input_format}) {
@@ -126,7 +126,7 @@ class CompletionFormat : public Format {
     Encoded encoded;
     int64_t line = record.place.line;
     size_t counted = 0;
-    // Of the offsets, which take four times the room of the ids, only each row's line is kept.
+    // Of the offsets, which take four times the room of the ids, only each sequence's line is kept.
     const auto keep = [&](const Encoding& tokens) {
       const size_t first = encoded.ids.size();
       encoded.ids.insert(encoded.ids.end(), tokens.ids.begin(), tokens.ids.end());
@@ -192,7 +192,7 @@ class SegmentsFormat : public Format {
 }  // namespace
 
 std::unique_ptr<Format> alpaca_format(const FormatInputs& inputs) {
-  return std::make_unique<PromptFormat>("alpaca", *alpaca_prompt("instruct"), inputs);
+  return std::make_unique<PromptFormat>("alpaca", *config::alpaca_prompt("instruct"), inputs);
 }
 
 std::unique_ptr<Format> custom_prompt_format(const FormatInputs& inputs) {
@@ -200,10 +200,10 @@ std::unique_ptr<Format> custom_prompt_format(const FormatInputs& inputs) {
 }
 
 std::unique_ptr<Format> prompt_completion_format(const FormatInputs& inputs) {
-  const CustomPrompt prompt{.system_format = "",
-                            .field_instruction = inputs.dataset.field_prompt.value_or("prompt"),
-                            .field_output = inputs.dataset.field_completion.value_or("completion"),
-                            .format = "{instruction}"};
+  const config::CustomPrompt prompt{.system_format = "",
+                                    .field_instruction = inputs.dataset.field_prompt.value_or("prompt"),
+                                    .field_output = inputs.dataset.field_completion.value_or("completion"),
+                                    .format = "{instruction}"};
   warn_of_unused_template(inputs,
                           fmt::format(R"({{field_instruction: {}, field_output: {}, format: "{{instruction}}"}})",
                                       prompt.field_instruction, prompt.field_output));
@@ -216,4 +216,4 @@ std::unique_ptr<Format> completion_format(const FormatInputs& inputs) {
 
 std::unique_ptr<Format> segments_format(const FormatInputs& inputs) { return std::make_unique<SegmentsFormat>(inputs); }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -4,7 +4,7 @@
 
 #include "data/nested_json.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 // The function of a tool or of a call, wrapped in {"function": ...} or not.
@@ -72,4 +72,4 @@ Json with_arguments(Json calls, CallForm::Arguments form, const Place& place, st
   return calls;
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -1,1 +1,1 @@
-drover_library(engine PUBLIC drover_model)
+drover_library(PUBLIC drover_model)

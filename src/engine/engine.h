@@ -1,40 +1,43 @@
 // Runs a schedule.
 #pragma once
 
+#include "engine/schedule.h"
 #include "model/decoder.h"
-#include "plan/schedule.h"
+#include "params/store.h"
 
-namespace drover {
+namespace drover::engine {
 
 // What is done with the last block's output.
-class Objective {
+class LossFunction {
  public:
-  virtual ~Objective() = default;
+  virtual ~LossFunction() = default;
 
   // Adds the micro-batch's share to the step's loss. With `with_gradient`, returns the gradient of `x`.
-  virtual at::Tensor add_loss(const Pass& pass, const MicroBatch& batch, const at::Tensor& x, bool with_gradient) = 0;
+  virtual at::Tensor add_loss(const model::ForwardContext& context, const data::MicroBatch& batch, const at::Tensor& x,
+                              bool with_gradient) = 0;
 };
 
 class Engine {
  public:
   // Keeps the references. `tier` takes offloaded activations, and may be null if no schedule has any.
-  Engine(const Decoder& decoder, Store& store, LowerTier* tier, const Job& job)
+  Engine(const model::Decoder& decoder, params::Store& store, backend::OffloadTier* tier, const comm::Job& job)
       : decoder_(decoder), store_(store), tier_(tier), job_(job) {}
 
-  const Decoder& decoder() const { return decoder_; }
+  const model::Decoder& decoder() const { return decoder_; }
 
   // Gradients are added to the store's. Without a seed, dropout is off. Only generation has a `cache`.
-  void run(const Schedule& schedule, std::span<const MicroBatch> batches, const std::optional<DropoutSeed>& dropout,
-           Objective& objective, KeyValueCache* cache = nullptr) const;
+  void run(const Schedule& schedule, std::span<const data::MicroBatch> batches,
+           const std::optional<model::DropoutSeed>& dropout, LossFunction& loss_function,
+           model::DecodeCache* cache = nullptr) const;
 
   // Fetches or releases the weights of all units, for many schedules that have no transfers of their own.
-  void move_all_weights(Action action) const;
+  void move_all_weights(params::Move move) const;
 
  private:
-  const Decoder& decoder_;
-  Store& store_;
-  LowerTier* tier_;
-  const Job& job_;
+  const model::Decoder& decoder_;
+  params::Store& store_;
+  backend::OffloadTier* tier_;
+  const comm::Job& job_;
 };
 
-}  // namespace drover
+}  // namespace drover::engine

@@ -1,5 +1,5 @@
 if(DROVER_WITH_CURL)
-  drover_library(hub WITHOUT without_curl.cpp PUBLIC drover_base PRIVATE CURL::libcurl OpenSSL::Crypto)
+  drover_library(WITHOUT without_curl.cpp PUBLIC drover_base PRIVATE CURL::libcurl OpenSSL::Crypto)
 else()
-  drover_library(hub WITHOUT curl.cpp PUBLIC drover_base PRIVATE OpenSSL::Crypto)
+  drover_library(WITHOUT curl.cpp PUBLIC drover_base PRIVATE OpenSSL::Crypto)
 endif()

@@ -48,7 +48,7 @@ std::string obstacle_to_creating(const Json& account, const std::string& owner) 
     return text_at(organisation, "/roleInOrg") == "read" ? fmt::format("{:?} may only read in `{}`", user, owner) : "";
   }
   // Other kinds of token may not be shown all of the user's organisations.
-  return role == "write" ? fmt::format("it belongs to {:?}, who is no member of `{}`", user, owner) : "";
+  return role == "write" ? fmt::format("it belongs to {:?}, who is not a member of `{}`", user, owner) : "";
 }
 
 class AccessCheck {

@@ -1,1 +1,1 @@
-drover_library(model PUBLIC drover_layers drover_data)
+drover_library(PUBLIC drover_model_layers drover_data)

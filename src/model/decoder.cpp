@@ -1,11 +1,13 @@
 #include "model/decoder.h"
 
-#include "layers/routing.h"
+#include <array>
 
-namespace drover {
+#include "model/layers/decode_cache.h"
+
+namespace drover::model {
 namespace {
 
-std::vector<int32_t> dropout_keys(const MicroBatch& batch, const DropoutSeed& dropout) {
+std::vector<int32_t> dropout_keys(const data::MicroBatch& batch, const DropoutSeed& dropout) {
   std::vector<int32_t> keys;
   keys.reserve(batch.ids.size());
   for (size_t document = 0; document < batch.samples.size(); ++document) {
@@ -17,48 +19,73 @@ std::vector<int32_t> dropout_keys(const MicroBatch& batch, const DropoutSeed& dr
   return keys;
 }
 
+std::unique_ptr<Unit> build_unit(const Scope& scope, const ModelSpec& model, int64_t unit) {
+  const Range blocks = scope.table().block_units();
+  if (!blocks.contains(unit)) return build_embedding(scope.in_unit(unit), model);
+  const int64_t block = unit - blocks.first;
+  return build_block(scope.in_unit(unit).in_module(model.names.blocks).in_module(std::to_string(block)),
+                     model.blocks[block]);
+}
+
+void build_head(const Scope& scope, const ModelSpec& model, std::optional<Head>& head,
+                std::optional<ScalarHead>& scalar_head) {
+  const Scope of_head = scope.in_unit(scope.table().head_unit());
+  if (model.scalar_head) {
+    scalar_head.emplace(of_head, model);
+  } else {
+    head.emplace(of_head, model);
+  }
+}
+
 }  // namespace
 
-Decoder::Decoder(const ModelShare& share, const ops::Operations& operations, const Store& store, const Ranks& ranks)
-    : operations_(operations),
-      store_(store),
+params::ParameterTable declare_parameters(const ModelSpec& model) {
+  params::ParameterTable table(std::ssize(model.blocks) + 2);
+  const Scope scope = Scope::declaring(table, model.hidden_size, model.linears);
+  for (int64_t unit = 0; unit < table.head_unit(); ++unit) build_unit(scope, model, unit);
+  std::optional<Head> head;
+  std::optional<ScalarHead> scalar_head;
+  build_head(scope, model, head, scalar_head);
+  return table;
+}
+
+Decoder::Decoder(const ModelSpec& spec, const params::ParameterTable& table, const ops::Operations& operations,
+                 const params::Weights& weights, const comm::Ranks& ranks)
+    : spec_(spec),
+      table_(table),
+      operations_(operations),
+      weights_(weights),
       ranks_(ranks),
-      width_(share.model.width),
-      experts_(share.model.experts.count),
-      skips_repeats_(share.skips_repeats()) {
-  const ModelDescription& model = share.model;
-  const ParameterTable& table = share.table;
-  units_.push_back(make_embedding(model, table));
-  for (int64_t block = 0; block < std::ssize(model.blocks); ++block) units_.push_back(make_block(model, table, block));
-  if (model.scalar_head) {
-    scalar_head_.emplace(model, table);
-  } else {
-    head_.emplace(model, table);
+      scope_(Scope::on_rank(table, spec.hidden_size, spec.linears, ranks.tensor.size(), ranks.tensor.rank())),
+      capabilities_(spec.capabilities()),
+      named_tensors_(spec.named_tensors()),
+      qat_(spec.qat),
+      units_(table.head_unit()) {
+  build_head(scope_, spec, head_, scalar_head_);
+}
+
+const Unit& Decoder::unit(int64_t index) const {
+  if (!units_.at(index)) units_[index] = build_unit(scope_, spec_, index);
+  return *units_[index];
+}
+
+at::Tensor Decoder::empty(const ForwardContext& context, const NamedTensorSpec& tensor) const {
+  const std::array<int64_t, 4> rows = {
+      tensor.name == hidden_states ? context.residual_rows().count : context.tokens.count,
+      std::ssize(context.sequence_ends), std::ssize(spec_.blocks), 1};
+  return context.ids.new_empty({rows[static_cast<size_t>(tensor.rows)], tensor.columns}, at::kFloat);
+}
+
+void Decoder::start_named_tensors(const ForwardContext& context) const {
+  for (const NamedTensorSpec& tensor : named_tensors_) {
+    if (tensor.name == hidden_states) continue;
+    context.named->values[tensor.name] = empty(context, tensor).zero_();
+    if (tensor.has_gradient) context.named->gradients[tensor.name] = empty(context, tensor).zero_();
   }
-  if (model.rotary) rotary_ = upload_rotary(*model.rotary);
-  if (model.window_rotary) window_rotary_ = upload_rotary(*model.window_rotary);
 }
 
-Decoder::Rotary Decoder::upload_rotary(const RotaryDescription& rotary) const {
-  std::vector<float> all = rotary.inverse_frequencies;
-  all.insert(all.end(), rotary.long_inverse_frequencies.begin(), rotary.long_inverse_frequencies.end());
-  return {upload(all).view({-1, std::ssize(rotary.inverse_frequencies)}), rotary.magnitude, rotary.long_from};
-}
-
-Turns Decoder::turns_of(const Rotary& rotary, const MicroBatch& batch, const Pass& pass) const {
-  at::Tensor frequencies = rotary.frequencies;
-  if (rotary.long_from > 0) {
-    std::vector<int32_t> is_long;
-    for (const int32_t end : batch.document_starts)
-      is_long.resize(end, end > 0 && batch.positions[end - 1] >= rotary.long_from ? 1 : 0);
-    frequencies = frequencies.index_select(0, upload(is_long).narrow(0, pass.tokens.first, pass.tokens.count));
-  }
-  const at::Tensor angles = pass.positions.to(at::kFloat).unsqueeze(1).mul(frequencies);
-  return {angles.cos().mul_(rotary.magnitude), angles.sin().mul_(rotary.magnitude)};
-}
-
-Repeats Decoder::repeats_of(const MicroBatch& batch) const {
-  if (!skips_repeats_ || std::ranges::all_of(batch.repeated, std::logical_not())) return {};
+SharedPrefixes Decoder::shared_prefixes_of(const data::MicroBatch& batch) const {
+  if (!shares_prefixes() || std::ranges::all_of(batch.repeated, std::logical_not())) return {};
   std::vector<int64_t> rows, distinct;
   const std::vector<int32_t>& starts = batch.document_starts;
   for (size_t document = 0; document + 1 < starts.size(); ++document) {
@@ -72,32 +99,32 @@ Repeats Decoder::repeats_of(const MicroBatch& batch) const {
   return {rows, upload(rows), upload(distinct)};
 }
 
-Pass Decoder::begin_pass(const MicroBatch& batch, const std::optional<DropoutSeed>& dropout) const {
-  const Repeats repeats = dropout ? Repeats() : repeats_of(batch);
-  const Range tokens = repeats.rows.empty()
-                           ? even_share(std::ssize(batch.ids), ranks_.context.size(), ranks_.context.rank())
-                           : Range{0, repeats.distinct.size(0)};
+ForwardContext Decoder::make_context(const data::MicroBatch& batch, const std::optional<DropoutSeed>& dropout,
+                                     DecodeCache* cache) const {
+  ForwardContext context = empty_context();
+  context.cache = cache;
+  if (cache != nullptr) context.splits_residual = false;  // A decoding step has too few tokens to gain from it.
+  context.document_starts = batch.document_starts;
+  context.sequence_ends = batch.sequence_ends;
+  context.all_positions = batch.positions;
+  if (!dropout) context.prefixes = shared_prefixes_of(batch);
+  const SharedPrefixes& prefixes = context.prefixes;
+  context.tokens = prefixes.are_used()
+                       ? Range{0, prefixes.distinct.size(0)}
+                       : even_split(std::ssize(batch.ids), ranks_.context.size(), ranks_.context.rank());
   const auto own = [&](const at::Tensor& all) {
-    return repeats.rows.empty() ? all.narrow(0, tokens.first, tokens.count) : all.index_select(0, repeats.distinct);
+    return prefixes.are_used() ? operations_.gather_rows(all, prefixes.distinct)
+                               : all.narrow(0, context.tokens.first, context.tokens.count);
   };
-  Pass pass{operations_,
-            store_,
-            ranks_,
-            batch.document_starts,
-            tokens,
-            own(upload(batch.ids)).to(at::kLong),
-            own(upload(batch.positions)).to(at::kLong)};
-  pass.repeats = repeats;
-  pass.qat = qat_;
-  if (rotary_) pass.turns = turns_of(*rotary_, batch, pass);
-  pass.window_turns = window_rotary_ ? turns_of(*window_rotary_, batch, pass) : pass.turns;
+  context.ids = own(upload(batch.ids)).to(at::kLong);
+  if (cache != nullptr) context.positions = cache->positions();
+  if (!context.positions.defined()) context.positions = own(upload(batch.positions)).to(at::kLong);
   if (dropout) {
-    pass.all_dropout_keys = upload(dropout_keys(batch, *dropout));
-    pass.dropout_keys = own(pass.all_dropout_keys);
+    context.all_dropout_keys = upload(dropout_keys(batch, *dropout));
+    context.dropout_keys = own(context.all_dropout_keys);
   }
-  if (experts_ > 0)
-    pass.routing = std::make_shared<Routing>(batch.row_ends, std::ssize(units_) - 1, experts_, pass.ids.device());
-  return pass;
+  start_named_tensors(context);
+  return context;
 }
 
-}  // namespace drover
+}  // namespace drover::model

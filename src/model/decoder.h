@@ -1,13 +1,15 @@
-// The one decoder: an embedding, blocks and a head, built from a description.
+// The one decoder: an embedding, blocks and a head, built from a spec for one rank.
 #pragma once
 
 #include "data/micro_batch.h"
-#include "layers/head.h"
-#include "layers/scalar_head.h"
-#include "model/units.h"
-#include "ops/upload.h"
+#include "model/head.h"
+#include "model/scalar_head.h"
+#include "model/unit.h"
 
-namespace drover {
+namespace drover::model {
+
+// The whole model's parameters, as its layers declare them.
+params::ParameterTable declare_parameters(const ModelSpec& model);
 
 // What a step's dropout masks depend on, besides the sample and the place in it.
 struct DropoutSeed {
@@ -17,59 +19,66 @@ struct DropoutSeed {
 
 class Decoder {
  public:
-  // Keeps references to all but `share`.
-  Decoder(const ModelShare& share, const ops::Operations& operations, const Store& store, const Ranks& ranks);
+  // `table` is this rank's. Keeps the references.
+  Decoder(const ModelSpec& spec, const params::ParameterTable& table, const ops::Operations& operations,
+          const params::Weights& weights, const comm::Ranks& ranks);
 
-  // Puts this rank's tokens of a micro-batch on the device. Without a seed, dropout is off.
-  Pass begin_pass(const MicroBatch& batch, const std::optional<DropoutSeed>& dropout) const;
+  // Puts this rank's tokens of `batch` on the device. `batch` must outlive the result. Without a seed, dropout is off.
+  ForwardContext make_context(const data::MicroBatch& batch, const std::optional<DropoutSeed>& dropout,
+                              DecodeCache* cache = nullptr) const;
+  // The two halves of that which need no data, for a dry run.
+  ForwardContext empty_context() const {
+    return {.ops = operations_,
+            .weights = weights_,
+            .ranks = ranks_,
+            .splits_residual = ranks_.sequence_parallel,
+            .qat = qat_};
+  }
+  void start_named_tensors(const ForwardContext& context) const;
 
-  // For the passes that begin from now on.
-  void start_rounding(const QatConfig& qat) { qat_ = qat; }
+  // For the contexts from now on. Until it is called, the decoder computes as after the last step.
+  void set_step(int64_t step) { qat_ = spec_.qat.in_step(step); }
 
-  // The units before the head, numbered as in the parameter table.
-  const std::vector<std::unique_ptr<Unit>>& units() const { return units_; }
+  const ModelSpec& spec() const { return spec_; }
+  const params::ParameterTable& table() const { return table_; }
+  const ops::Operations& operations() const { return operations_; }
+  const comm::Ranks& ranks() const { return ranks_; }
+  const Capabilities& capabilities() const { return capabilities_; }
+  // Context-parallel ranks cut through documents.
+  bool shares_prefixes() const { return capabilities_.shared_prefixes && ranks_.context.size() == 1; }
+
+  // One before the head, numbered as in the table. It is built when it is first asked for.
+  const Unit& unit(int64_t index) const;
   // A model has one of these two.
   const Head& head() const { return head_.value(); }
   const ScalarHead& scalar_head() const { return scalar_head_.value(); }
   bool has_scalar_head() const { return scalar_head_.has_value(); }
-  const Ranks& ranks() const { return ranks_; }
-  // Room for this rank's part of a micro-batch's residual stream.
-  at::Tensor empty_stream(const Pass& pass) const {
-    return pass.ids.new_empty({pass.tokens.count, width_}, at::kFloat);
-  }
 
-  // The position at which all of a document's rotary angles change, so that its cached keys go stale. 0 for never.
-  int64_t angles_change_at() const { return rotary_ ? rotary_->long_from : 0; }
+  const std::vector<NamedTensorSpec>& named_tensors() const { return named_tensors_; }
+  // Room for one of them, or for its gradient.
+  at::Tensor empty(const ForwardContext& context, const NamedTensorSpec& tensor) const;
 
   // A copy of `values` on the model's device.
   template <typename Value>
   at::Tensor upload(const std::vector<Value>& values) const {
-    return drover::upload(values, store_.compute_options().device());
+    return ops::upload(values, weights_.compute_options().device());
   }
 
  private:
-  struct Rotary {
-    at::Tensor frequencies;  // [1, pairs], or with LongRoPE [2, pairs].
-    float magnitude = 1;
-    int64_t long_from = 0;
-  };
+  SharedPrefixes shared_prefixes_of(const data::MicroBatch& batch) const;
 
-  Repeats repeats_of(const MicroBatch& batch) const;
-  Rotary upload_rotary(const RotaryDescription& rotary) const;
-  Turns turns_of(const Rotary& rotary, const MicroBatch& batch, const Pass& pass) const;
-
+  const ModelSpec& spec_;
+  const params::ParameterTable& table_;
   const ops::Operations& operations_;
-  const Store& store_;
-  const Ranks& ranks_;
-  int64_t width_;
-  int64_t experts_;
-  bool skips_repeats_;
-  QatConfig qat_;
-  std::vector<std::unique_ptr<Unit>> units_;
+  const params::Weights& weights_;
+  const comm::Ranks& ranks_;
+  Scope scope_;
+  Capabilities capabilities_;
+  std::vector<NamedTensorSpec> named_tensors_;
+  Qat qat_;
+  mutable std::vector<std::unique_ptr<Unit>> units_;
   std::optional<Head> head_;
   std::optional<ScalarHead> scalar_head_;
-  std::optional<Rotary> rotary_;
-  std::optional<Rotary> window_rotary_;
 };
 
-}  // namespace drover
+}  // namespace drover::model

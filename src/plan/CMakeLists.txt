@@ -1,1 +1,1 @@
-drover_library(plan PUBLIC drover_config drover_data drover_families)
+drover_library(PUBLIC drover_engine drover_model_families)

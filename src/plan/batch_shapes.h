@@ -3,12 +3,11 @@
 
 #include <map>
 
-#include "data/samples.h"
+#include "backend/machine.h"
+#include "config/config.h"
+#include "data/batch_plan.h"
 
-namespace drover {
-
-class BatchPlan;
-struct Config;
+namespace drover::plan {
 
 // Each field is the most over all micro-batches.
 struct BatchShape {
@@ -16,36 +15,51 @@ struct BatchShape {
   int64_t targets = 0;
   int64_t head_chunk = 0;
   int64_t longest_document = 0;
-  int64_t rows = 0;
-  int64_t distinct_tokens = 0;  // Without repeated prompts; 0 where no prompt repeats.
+  int64_t sequences = 0;
+  int64_t distinct_tokens = 0;  // With shared prompts counted once; 0 where none is shared.
   int64_t documents = 0;
 };
 
 using BatchShapes = std::map<int64_t, BatchShape>;  // By micro-batch size.
 
+// Means over the sequences of a run. They decide its time, as the largest micro-batch decides its memory.
+struct MeanSequence {
+  double tokens = 0;
+  double targets = 0;
+  double distinct_tokens = 0;  // 0 where no prompt is shared.
+  double document = 0;         // The length of the document that a token is in.
+
+  static MeanSequence of(const BatchShape& batch);
+  static MeanSequence of(const data::SampleSet& samples, const std::vector<data::Sequence>& sequences,
+                         bool shares_prompts);
+  BatchShape times(int64_t sequences) const;
+};
+
 struct BatchOptions {
   std::vector<int64_t> sizes;
-  int64_t vocabulary = 0;
-  bool starts_anywhere = false;  // With several ranks, a micro-batch may start at any row of a step.
+  int64_t head_chunk = 1;        // The most targets that the head takes at once.
+  bool starts_anywhere = false;  // With several ranks, a micro-batch may start at any sequence of a step.
   bool packs = false;
   bool has_pairs = false;
   bool targets_prompts = false;  // Tokens may be targets whatever their labels.
-  bool repeats_prompts = false;
-  // With rollouts: the most tokens that follow a prompt, and how many rows in a row have the same.
+  bool shares_prompts = false;
+  // With rollouts: the most tokens that follow a prompt, and how many sequences in a sequence have the same.
   int64_t new_tokens = 0;
   int64_t group = 1;
 };
 
-BatchOptions batch_options(const Config& config, int64_t ranks, int64_t vocabulary);
+BatchOptions batch_options(const config::Config& config, const backend::Machine& machine, int64_t vocab_size);
 
-// The most prompts that `rows` completions in a row can have.
-int64_t prompts_among(int64_t rows, int64_t group, bool starts_anywhere);
+// The most prompts that `sequences` completions in a sequence can have.
+int64_t prompts_among(int64_t sequences, int64_t group, bool starts_anywhere);
+// The prompts that generation keeps room for. A long completion holds its prompt while others come and go.
+int64_t cached_prompts(int64_t batch_size, int64_t group);
 
-BatchShapes training_shapes(const SampleSet& samples, const BatchPlan& plan, const BatchOptions& options);
-BatchShapes evaluation_shapes(const RowSet& set, const BatchOptions& options);
+BatchShapes training_shapes(const data::SampleSet& samples, const data::BatchPlan& plan, const BatchOptions& options);
+BatchShapes evaluation_shapes(const data::SequenceSet& set, const BatchOptions& options);
 // Raises `shapes` to hold `more` too.
 void raise_shapes(const BatchShapes& more, BatchShapes& shapes);
 // The worst case, for a stream, for rollouts and for a plan without data.
-BatchShapes full_row_shapes(int64_t sequence_len, const BatchOptions& options);
+BatchShapes full_sequence_shapes(int64_t sequence_len, const BatchOptions& options);
 
-}  // namespace drover
+}  // namespace drover::plan

@@ -3,28 +3,34 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 #include <ranges>
 #include <span>
 #include <utility>
 
 #include "base/words.h"
 #include "plan/layouts.h"
+#include "plan/step_time.h"
 
-namespace drover {
+namespace drover::plan {
 namespace {
 
-bool allows(Toggle setting, bool value) { return setting == Toggle::automatic || value == (setting == Toggle::on); }
+bool allows(config::Toggle setting, bool value) {
+  return setting == config::Toggle::automatic || value == (setting == config::Toggle::on);
+}
 
 // Those that the config allows, from the least traffic to the most.
 std::vector<Choices> offload_options(const Workload& work) {
-  const Config& config = work.config;
-  const Toggle optimizer = work.trains() ? config.offload_optimizer : Toggle::off;
-  const Toggle activations = work.trains() ? config.activation_offloading : Toggle::off;
+  const config::Config& config = work.config;
+  const config::Toggle optimizer = work.trains() ? config.offload_optimizer : config::Toggle::off;
+  const config::Toggle activations = work.trains() ? config.activation_offloading : config::Toggle::off;
   std::vector<Choices> options;
   for (int bits = 0; bits < 8; ++bits) {
     const Choices option{.offload_optimizer = (bits & 1) != 0,
                          .offload_activations = (bits & 2) != 0,
-                         .offload_params = (bits & 4) != 0};
+                         .offload_params = (bits & 4) != 0,
+                         .merges_lora = config.trl.merge_lora == config::Toggle::on};
     if (allows(optimizer, option.offload_optimizer) && allows(activations, option.offload_activations) &&
         allows(config.offload_params, option.offload_params)) {
       options.push_back(option);
@@ -38,19 +44,19 @@ struct MicroBatchOptions {
   std::vector<int64_t> small;      // So few tokens that recomputing costs less. It starts with the last of the above.
 };
 
-MicroBatchOptions micro_batch_options(const Workload& work, const Machine& machine, const Mesh& mesh) {
-  const int64_t rows = divide_rounding_up(rows_per_update(work.config), mesh.data_ranks());
-  const int64_t configured = std::min(work.config.micro_batch_size, rows);
+MicroBatchOptions micro_batch_options(const Workload& work, const backend::Machine& machine, const comm::Mesh& mesh) {
+  const int64_t sequences = divide_rounding_up(work.config.sequences_per_update(), mesh.data_ranks());
+  const int64_t configured = std::min(work.config.micro_batch_size, sequences);
   if (!work.config.micro_batch_is_open) return {{configured}, {configured}};
   // A pipeline idles unless it has several micro-batches for each stage.
-  const int64_t most_rows = mesh.size.pipeline > 1 ? divide_rounding_up(rows, 4 * mesh.size.pipeline) : rows;
-  const bool on_cpu = machine.device == DeviceKind::cpu;
-  const int64_t fewest_tokens = on_cpu ? 512 : 2048;
-  const int64_t most_tokens = on_cpu ? 8192 : 16384;  // More would cost memory and gain no speed.
+  const int64_t most_sequences =
+      mesh.size.pipeline > 1 ? divide_rounding_up(sequences, 4 * mesh.size.pipeline) : sequences;
+  const backend::DeviceTraits traits = backend::traits_of(machine.device);
   MicroBatchOptions options;
   for (const auto& [size, shape] : std::views::reverse(work.main_shapes())) {
-    if ((shape.tokens > most_tokens * mesh.size.context || size > most_rows) && size > 1) continue;
-    (options.efficient.empty() || shape.tokens >= fewest_tokens ? options.efficient : options.small).push_back(size);
+    if ((shape.tokens > traits.most_tokens * mesh.size.context || size > most_sequences) && size > 1) continue;
+    (options.efficient.empty() || shape.tokens >= traits.fewest_tokens ? options.efficient : options.small)
+        .push_back(size);
   }
   options.small.insert(options.small.begin(), options.efficient.back());
   return options;
@@ -62,23 +68,36 @@ std::pair<Shortage, int64_t> distance(const Fit& fit) {
   return {fit.shortage, (fit.shortage == Shortage::host_memory ? fit.memory.host : fit.memory.device).total()};
 }
 
+// Estimates are rough, so a layout must be clearly faster than a simpler one.
+double with_margin(double seconds, const comm::Mesh& mesh) {
+  const double splits =
+      (mesh.size.tensor > 1) + (mesh.size.context > 1) + (mesh.size.pipeline > 1) + (mesh.expert > 1) / 2.0;
+  return seconds * (1 + 0.1 * splits + (mesh.size.shard > 1 ? 0.05 : 0) + (mesh.shards_weights() ? 0.01 : 0) +
+                    (mesh.virtual_stages > 1 ? 0.01 : 0));
+}
+
 class Search {
  public:
-  Search(const Workload& work, const Machine& machine)
-      : work_(work), machine_(machine), planner_(work, machine), layouts_(layout_options(work, machine)) {
-    leanest_ = {layouts_.fast.back()};
-    leanest_.insert(leanest_.end(), layouts_.lean.begin(), layouts_.lean.end());
+  Search(const Workload& work, const backend::Machine& machine)
+      : work_(work),
+        machine_(machine),
+        planner_(work, machine),
+        timer_(work, machine, backend::nominal_rates(machine, work.config)),
+        layouts_(layout_options(work, machine)) {
+    // The options of one set of sizes follow each other, and the last is the most sharded.
+    for (auto mesh = layouts_.begin(); mesh != layouts_.end(); ++mesh) {
+      const bool is_last = mesh + 1 == layouts_.end() || mesh[1].size.shard == 1 ||
+                           mesh[1].data_ranks() != mesh->data_ranks() || mesh[1].size.tensor != mesh->size.tensor;
+      if (is_last && mesh->size.pipeline == layouts_.front().size.pipeline && mesh->expert == layouts_.front().expert)
+        leanest_.push_back(*mesh);
+    }
   }
 
   Fit run() {
-    std::optional<Choices> found = first_that_fits();
+    std::optional<Choices> found = fastest_that_fits();
     if (found && work_.config.has_rollouts()) widen_rollouts(*found);
     Fit fit = found ? judge(*found, planner_.plan(*found)) : closest();
-    if (layouts_.fast.size() + layouts_.lean.size() == 1) return fit;
-    const Choices whole = leanest_batches({.mesh = layouts_.fast.front()}, Recompute::fewest);
-    fit.layout_reason = fit.choices.mesh == whole.mesh ? "a whole copy fits on each data-parallel rank"
-                                                       : fmt::format("with a whole copy, a rank would need {}",
-                                                                     format_bytes(planner_.plan(whole).device.total()));
+    if (layouts_.size() > 1) fit.layout_reason = reason_for(fit.choices);
     return fit;
   }
 
@@ -89,18 +108,21 @@ class Search {
  private:
   enum class Recompute { fewest, most };  // That the config allows.
 
-  int64_t blocks_for(const Mesh& mesh, Recompute amount) const {
-    const Toggle setting = work_.config.gradient_checkpointing;
-    if (!work_.trains() || setting == Toggle::off || (setting == Toggle::automatic && amount == Recompute::fewest))
+  int64_t blocks_for(const comm::Mesh& mesh, Recompute amount) const {
+    const config::Toggle setting = work_.config.gradient_checkpointing;
+    if (!work_.trains() || setting == config::Toggle::off ||
+        (setting == config::Toggle::automatic && amount == Recompute::fewest))
       return 0;
     int64_t blocks = 0;
-    const auto raise = [&](const ModelDescription& model, const ParameterTable& table) {
-      for (int64_t stage = 0; stage < mesh.size.pipeline; ++stage)
-        blocks = std::max(blocks, recomputable_blocks(table, stage_units(model, mesh.size.pipeline, stage)).count);
+    const auto raise = [&](const params::ParameterTable& table) {
+      const std::vector<Range> stages = params::pipeline_stages(table, mesh);
+      for (int64_t rank = 0; rank < mesh.size.pipeline; ++rank)
+        blocks = std::max(blocks, std::ssize(engine::recomputable_blocks(
+                                      table, params::units_of_rank(stages, mesh.size.pipeline, rank))));
     };
-    raise(work_.model, work_.table);
-    for (const PlannedModel& companion : work_.companions) {
-      if (companion.is_trained) raise(companion.model, companion.table);
+    raise(work_.table);
+    for (const PlannedModel& auxiliary : work_.auxiliary_models) {
+      if (auxiliary.is_trained) raise(auxiliary.table);
     }
     return blocks;
   }
@@ -113,7 +135,7 @@ class Search {
 
   std::vector<Choices> leanest_choices() const {
     std::vector<Choices> all;
-    for (const Mesh& mesh : leanest_) {
+    for (const comm::Mesh& mesh : leanest_) {
       const Choices lean = leanest_batches({.mesh = mesh}, Recompute::most);
       for (const Choices& option : offload_options(work_)) all.push_back(with_offloading(lean, option));
     }
@@ -124,27 +146,75 @@ class Search {
     choices.offload_optimizer = option.offload_optimizer;
     choices.offload_activations = option.offload_activations;
     choices.offload_params = option.offload_params;
+    choices.merges_lora = option.merges_lora;
     return choices;
   }
 
-  std::optional<Choices> first_that_fits() {
-    // Offloading that was not asked for is a last resort, and sharding leaves each rank the least of it.
-    std::span<const Mesh> meshes = layouts_.fast;
-    for (Choices choices : offload_options(work_)) {
-      for (const Mesh& mesh : std::exchange(meshes, meshes.last(1))) {
-        choices.mesh = mesh;
-        choices.recomputed_blocks = blocks_for(mesh, Recompute::fewest);
-        for (const int64_t size : micro_batch_options(work_, machine_, mesh).efficient) {
-          choices.micro_batch_size = size;
-          if (fits(choices)) return choices;
+  std::string reason_for(const Choices& choices) {
+    const comm::Mesh& plain = layouts_.front();
+    if (choices.mesh == plain) return "each data-parallel rank has a full copy";
+    if (work_.trains() && idle_ranks(plain, work_.config) > idle_ranks(choices.mesh, work_.config))
+      return fmt::format("a step has too few sequences for {} data-parallel ranks", plain.data_ranks());
+    const Choices whole = leanest_batches({.mesh = plain}, Recompute::fewest);
+    return fits(whole) ? "it is estimated to be the fastest"
+                       : fmt::format("with a full copy, a rank would need {}",
+                                     format_bytes(planner_.plan(whole).device.total()));
+  }
+
+  // Idle ranks are the last resort. Before them comes offloading that was not asked for, of which sharding leaves each
+  // rank the least.
+  std::optional<Choices> fastest_that_fits() {
+    for (const bool idles : {false, true}) {
+      std::span<const comm::Mesh> meshes = layouts_;
+      for (const Choices& offloading : offload_options(work_)) {
+        std::vector<Choices> candidates;
+        for (const comm::Mesh& mesh : std::exchange(meshes, leanest_)) {
+          if ((work_.trains() && idle_ranks(mesh, work_.config) > 0) == idles)
+            candidates.push_back(with_offloading({.mesh = mesh}, offloading));
         }
-      }
-      for (const Mesh& mesh : leanest_) {
-        choices.mesh = mesh;
-        if (fit_by_recomputing(choices)) return choices;
+        if (const std::optional<Choices> found = fastest_of(candidates)) return found;
       }
     }
     return std::nullopt;
+  }
+
+  double score(const Choices& choices) { return with_margin(timer_.seconds(choices), choices.mesh); }
+
+  // Planning memory takes far longer than estimating time. So it goes in the order of each layout's best case, and
+  // stops once no other can win.
+  std::optional<Choices> fastest_of(std::vector<Choices> candidates) {
+    if (candidates.size() == 1)
+      return fit_batches(candidates.front()) ? std::optional(candidates.front()) : std::nullopt;
+    std::multimap<double, Choices> by_best_case;
+    for (Choices& choices : candidates) {
+      if (const int64_t bytes = timer_.least_resident_bytes(choices); bytes > machine_.rank_memory.value_or(bytes))
+        continue;
+      const std::vector<int64_t> sizes = micro_batch_options(work_, machine_, choices.mesh).efficient;
+      double best_case = INFINITY;
+      for (const int64_t size : {sizes.front(), sizes.back()}) {
+        choices.micro_batch_size = size;
+        choices.recomputed_blocks = work_.config.gradient_checkpointing == config::Toggle::on ? work_.table.units() : 0;
+        best_case = std::min(best_case, score(choices));
+      }
+      by_best_case.emplace(best_case, choices);
+    }
+    std::optional<std::pair<double, Choices>> best;
+    for (auto [best_case, choices] : by_best_case) {
+      if (best && best_case >= best->first) break;
+      if (!fit_batches(choices)) continue;
+      if (const double seconds = score(choices); !best || seconds < best->first) best = {seconds, choices};
+    }
+    return best ? std::optional(best->second) : std::nullopt;
+  }
+
+  // The largest efficient micro-batch without recomputing, or else with it.
+  bool fit_batches(Choices& choices) {
+    choices.recomputed_blocks = blocks_for(choices.mesh, Recompute::fewest);
+    for (const int64_t size : micro_batch_options(work_, machine_, choices.mesh).efficient) {
+      choices.micro_batch_size = size;
+      if (fits(choices)) return true;
+    }
+    return fit_by_recomputing(choices);
   }
 
   // If it succeeds, `choices` has the largest small micro-batch that can fit, and the fewest blocks for that.
@@ -167,11 +237,17 @@ class Search {
 
   // Generation has a peak of its own, so its batch takes what the other choices leave.
   void widen_rollouts(Choices& choices) {
-    const int64_t most = work_.config.trl.rollout_batch_size.value_or(machine_.device == DeviceKind::cpu ? 64 : 256);
-    const int64_t rows = divide_rounding_up(work_.config.global_batch_size, choices.mesh.data_ranks());
+    const int64_t most =
+        work_.config.trl.rollout_batch_size.value_or(backend::traits_of(machine_.device).rollout_batch_size);
+    const int64_t sequences = divide_rounding_up(work_.config.global_batch_size, choices.mesh.data_ranks());
     int64_t& size = choices.rollout_batch_size;
-    for (size = std::min(most, rows); size > 1 && !fits(choices);) size = divide_rounding_up(size, 2);
+    for (size = std::min(most, sequences); size > 1 && !fits(choices);) size = divide_rounding_up(size, 2);
+    if (work_.config.trl.merge_lora != config::Toggle::automatic || !has_lora()) return;
+    choices.merges_lora = true;
+    choices.merges_lora = fits(choices);
   }
+
+  bool has_lora() const { return std::ranges::any_of(work_.table.parameters(), &params::Parameter::is_lora); }
 
   Fit closest() {
     std::vector<Fit> bounds;
@@ -187,6 +263,9 @@ class Search {
   }
 
   bool fits(const Choices& choices) {
+    if (choices.mesh.size.pipeline > 1 && machine_.rank_memory &&
+        planner_.lower_bound_of_first_rank(choices) > *machine_.rank_memory)
+      return false;
     return judge(choices, planner_.lower_bound(choices)).fits() && judge(choices, planner_.plan(choices)).fits();
   }
 
@@ -202,16 +281,17 @@ class Search {
   }
 
   const Workload& work_;
-  const Machine& machine_;
+  const backend::Machine& machine_;
   MemoryPlanner planner_;
-  LayoutOptions layouts_;
-  std::vector<Mesh> leanest_;
+  StepTimer timer_;
+  std::vector<comm::Mesh> layouts_;
+  std::vector<comm::Mesh> leanest_;  // Of those, the most sharded ones that add no pipeline.
 };
 
 }  // namespace
 
-Fit fit_run(const Workload& work, const Machine& machine) { return Search(work, machine).run(); }
+Fit fit_run(const Workload& work, const backend::Machine& machine) { return Search(work, machine).run(); }
 
-bool can_fit(const Workload& work, const Machine& machine) { return Search(work, machine).can_fit(); }
+bool can_fit(const Workload& work, const backend::Machine& machine) { return Search(work, machine).can_fit(); }
 
-}  // namespace drover
+}  // namespace drover::plan

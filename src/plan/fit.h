@@ -1,9 +1,9 @@
-// Chooses what the user left open so that a run fits, fastest first.
+// Chooses what the user left open so that a run fits, and its step is as short as can be.
 #pragma once
 
 #include "plan/memory_plan.h"
 
-namespace drover {
+namespace drover::plan {
 
 // In the order of how far a run is from fitting.
 enum class Shortage { none, offload_disk, host_memory, rank_memory };
@@ -18,12 +18,12 @@ struct Fit {
 };
 
 // If nothing fits, the choices that come closest. Throws InputError for a layout that cannot be.
-Fit fit_run(const Workload& work, const Machine& machine);
+Fit fit_run(const Workload& work, const backend::Machine& machine);
 
 // Whether the leanest choices fit, which is quicker to find.
-bool can_fit(const Workload& work, const Machine& machine);
+bool can_fit(const Workload& work, const backend::Machine& machine);
 
 // Changes to the config, each of which makes a run fit that does not, as `key: value` pairs.
-std::vector<std::string> settings_that_fit(const Workload& work, const Machine& machine);
+std::vector<std::string> settings_that_fit(const Workload& work, const backend::Machine& machine);
 
-}  // namespace drover
+}  // namespace drover::plan

@@ -3,24 +3,25 @@
 
 #include "plan/workload.h"
 
-namespace drover {
+namespace drover::plan {
 
 // The ranks that the config's layout keys multiply to.
-int64_t written_ranks(const Config& config);
+int64_t written_ranks(const config::Config& config);
 
 // Unless `global_batch_size` is set, makes a step micro-batch x accumulation x the ranks that the written tensor,
 // context and pipeline sizes leave.
-void scale_batch_to_ranks(int64_t ranks, Config& config);
+void scale_batch_to_ranks(int64_t ranks, config::Config& config);
 
-struct LayoutOptions {
-  std::vector<Mesh> fast;  // From the fastest to the leanest; never empty.
-  std::vector<Mesh> lean;  // Slower than recomputing, and so tried after it.
-};
+// The layouts to choose from, the simplest first. If the config has layout keys, the others are 1, unless that would
+// leave ranks idle. Throws InputError for a layout that cannot be, with the nearest that can.
+std::vector<comm::Mesh> layout_options(const Workload& work, const backend::Machine& machine);
+// The one with only the written sizes, and as much sharding as the config allows.
+comm::Mesh most_sharded_layout(const Workload& work, const backend::Machine& machine);
 
-// Throws InputError for a layout that cannot be, with the nearest that can.
-LayoutOptions layout_options(const Workload& work, const Machine& machine);
+// Those that would have no sequence in a step.
+int64_t idle_ranks(const comm::Mesh& mesh, const config::Config& config);
 
 // As config keys, leaving out axes of one rank.
-std::string describe_mesh(const Mesh& mesh);
+std::string describe_mesh(const comm::Mesh& mesh);
 
-}  // namespace drover
+}  // namespace drover::plan

@@ -4,9 +4,10 @@
 #include <array>
 #include <memory>
 
+#include "backend/ops/dry_run.h"
 #include "plan/workload.h"
 
-namespace drover {
+namespace drover::plan {
 
 struct Breakdown {
   int64_t weights = 0;  // Those that layers compute with.
@@ -56,30 +57,37 @@ class MemoryWalk;
 class MemoryPlanner {
  public:
   // Keeps the references.
-  MemoryPlanner(const Workload& work, const Machine& machine);
+  MemoryPlanner(const Workload& work, const backend::Machine& machine);
   ~MemoryPlanner();
 
   MemoryPlan plan(const Choices& choices) { return add_up(choices, true); }
-  // Far quicker, and in no figure above the plan.
+  // Far quicker, and in no metric above the plan.
   MemoryPlan lower_bound(const Choices& choices) { return add_up(choices, false); }
+
+  // Quicker still for a pipeline, whose first rank holds the most micro-batches.
+  int64_t lower_bound_of_first_rank(const Choices& choices) {
+    return plan_rank(stage_of(choices.mesh, 0), choices, false).device.total();
+  }
 
  private:
   struct Held;
   struct Stage;
 
   MemoryPlan add_up(const Choices& choices, bool follows_schedule);
-  Stage& stage_of(const Mesh& mesh, int64_t index);
+  Stage& stage_of(const comm::Mesh& mesh, int64_t index);
   void walk_through(Held& held, const Choices& choices, MemoryWalk& walk) const;
   MemoryPlan plan_rank(Stage& stage, const Choices& choices, bool follows_schedule) const;
 
   const Workload& work_;
-  const Machine& machine_;
-  std::vector<PlannedModel> models_;  // The main one, and then its companions.
+  const backend::Machine& machine_;
+  std::vector<PlannedModel> models_;  // The main one, and then its auxiliary models.
   std::vector<std::unique_ptr<Stage>> stages_;
 };
 
-// What the engine runs.
-Schedule planned_training(const ModelShare& share, const Choices& choices, int64_t micro_batches);
-Schedule planned_evaluation(const ModelShare& share, const Choices& choices, int64_t micro_batches);
+ops::KernelChoice kernels_on(const backend::Machine& machine, const config::DeviceConfig& config);
 
-}  // namespace drover
+// What the engine runs.
+engine::Schedule planned_training(const params::LocalShard& shard, const Choices& choices, int64_t micro_batches);
+engine::Schedule planned_evaluation(const params::LocalShard& shard, const Choices& choices, int64_t micro_batches);
+
+}  // namespace drover::plan

@@ -6,20 +6,20 @@
 #include <functional>
 #include <utility>
 
+#include "params/trainable.h"
 #include "plan/fit.h"
 #include "plan/layouts.h"
-#include "plan/trainable.h"
 
-namespace drover {
+namespace drover::plan {
 namespace {
 
 // Changes the workload and returns the setting that does so, or nothing if it does not apply.
 using Change = std::function<std::string(Workload&)>;
 
-Change leave_open(const char* key, Toggle Config::* setting) {
+Change leave_open(const char* key, config::Toggle config::Config::* setting) {
   return [=](Workload& work) {
-    if (work.config.*setting == Toggle::automatic) return std::string();
-    work.config.*setting = Toggle::automatic;
+    if (work.config.*setting == config::Toggle::automatic) return std::string();
+    work.config.*setting = config::Toggle::automatic;
     return fmt::format("`{}: auto`", key);
   };
 }
@@ -30,11 +30,11 @@ std::string open_micro_batch(Workload& work) {
   return fmt::format("`micro_batch_size: auto` with `global_batch_size: {}`", work.config.global_batch_size);
 }
 
-std::string shard_fully(Workload& work, const Machine& machine) {
-  Config& config = work.config;
+std::string shard_fully(Workload& work, const backend::Machine& machine) {
+  config::Config& config = work.config;
   const int64_t data_ranks = machine.ranks / config.tensor_parallel_size.value_or(1) /
                              config.context_parallel_size.value_or(1) / config.pipeline_parallel_size.value_or(1);
-  const Mesh leanest = layout_options(work, machine).fast.back();
+  const comm::Mesh leanest = most_sharded_layout(work, machine);
   if (data_ranks == 1 || (leanest.size.shard == data_ranks && leanest.shards_weights())) return "";
   config.dp_replicate_size = 1;
   config.dp_shard_size = data_ranks;
@@ -43,34 +43,35 @@ std::string shard_fully(Workload& work, const Machine& machine) {
 }
 
 std::string add_adapter(Workload& work) {
-  Config& config = work.config;
+  config::Config& config = work.config;
   const bool is_whole = work.table.count_elements(true) == work.table.count_elements(false);
-  if (!work.trains() || config.adapter != AdapterKind::none || config.reinit_weights || !is_whole) return "";
-  config.adapter = AdapterKind::lora;
-  apply_lora(lora_settings_from(config, work.table), work.table);
-  work.rules = match_partition_rules(config.partition_rules, work.table);
+  if (!work.trains() || config.adapter != config::AdapterKind::none || config.reinit_weights || !is_whole) return "";
+  config.adapter = config::AdapterKind::lora;
+  params::apply_lora(params::lora_settings_from(config, work.table), work.table);
+  work.rules = params::match_partition_rules(config.partition_rules, work.table);
   return "`adapter: lora`";
 }
 
 std::string quantise_base(Workload& work) {
-  Config& config = work.config;
-  if (config.adapter == AdapterKind::none || config.load_in_4bit || config.load_in_8bit || !work.companions.empty())
+  config::Config& config = work.config;
+  if (config.adapter == config::AdapterKind::none || config.load_in_4bit || config.load_in_8bit ||
+      !work.auxiliary_models.empty())
     return "";
   config.load_in_4bit = true;
-  quantise_frozen_linears(config, true, work.table);
+  params::quantise_frozen_linears(config, true, work.table);
   return "`load_in_4bit: true`";
 }
 
-// To the longest power of two that fits with every row full.
-std::string shorten_rows(Workload& work, const Machine& machine) {
+// To the longest power of two that fits with every sequence full.
+std::string shorten_sequences(Workload& work, const backend::Machine& machine) {
   constexpr int64_t shortest = 64;
-  const BatchOptions options = batch_options(work.config, machine.ranks, work.model.vocabulary);
+  const BatchOptions options = batch_options(work.config, machine, work.model.vocab_size);
   const int64_t longest = work.main_shapes().at(1).tokens;
   Workload shorter = work;
   std::string setting;
   for (int64_t length = shortest; length < longest; length *= 2) {
     for (BatchShapes* shapes : {&shorter.training, &shorter.evaluation}) {
-      if (!shapes->empty()) *shapes = full_row_shapes(length, options);
+      if (!shapes->empty()) *shapes = full_sequence_shapes(length, options);
     }
     shorter.longest_prompt = length;
     if (!can_fit(shorter, machine)) break;
@@ -83,30 +84,31 @@ std::string shorten_rows(Workload& work, const Machine& machine) {
 }
 
 // Those that keep the run's numbers come first.
-std::vector<Change> changes_for(const Machine& machine) {
+std::vector<Change> changes_for(const backend::Machine& machine) {
   const auto use_bf16 = [&machine](Workload& work) {
-    if (machine.precision(work.config) != Precision::fp32) return "";
-    work.config.bf16 = Toggle::on;
+    if (machine.precision(work.config) != backend::Precision::fp32) return "";
+    work.config.bf16 = config::Toggle::on;
     return "`bf16: true`";
   };
   const auto fuse = [](Workload& work) {
     return std::exchange(work.config.fused_kernels, true) ? "" : "`fused_kernels: true`";
   };
-  return {leave_open("gradient_checkpointing", &Config::gradient_checkpointing),
+  return {leave_open("gradient_checkpointing", &config::Config::gradient_checkpointing),
           open_micro_batch,
           fuse,
           [&machine](Workload& work) { return shard_fully(work, machine); },
-          leave_open("offload_optimizer", &Config::offload_optimizer),
-          leave_open("activation_offloading", &Config::activation_offloading),
-          leave_open("offload_params", &Config::offload_params),
+          leave_open("offload_optimizer", &config::Config::offload_optimizer),
+          leave_open("activation_offloading", &config::Config::activation_offloading),
+          leave_open("offload_params", &config::Config::offload_params),
           use_bf16,
           add_adapter,
           quantise_base,
-          [&machine](Workload& work) { return shorten_rows(work, machine); }};
+          [&machine](Workload& work) { return shorten_sequences(work, machine); }};
 }
 
 // The settings of `changes`, if together they make the run fit.
-std::optional<std::string> try_together(Workload work, const Machine& machine, const std::vector<Change>& changes) {
+std::optional<std::string> try_together(Workload work, const backend::Machine& machine,
+                                        const std::vector<Change>& changes) {
   std::vector<std::string> settings;
   for (const Change& change : changes) {
     if (std::string setting = change(work); !setting.empty()) settings.push_back(std::move(setting));
@@ -117,7 +119,7 @@ std::optional<std::string> try_together(Workload work, const Machine& machine, c
 
 }  // namespace
 
-std::vector<std::string> settings_that_fit(const Workload& work, const Machine& machine) {
+std::vector<std::string> settings_that_fit(const Workload& work, const backend::Machine& machine) {
   std::vector<Change> changes = changes_for(machine);
   std::vector<std::string> remedies;
   for (const Change& change : changes) {
@@ -139,4 +141,4 @@ std::vector<std::string> settings_that_fit(const Workload& work, const Machine& 
   return {*settings};
 }
 
-}  // namespace drover
+}  // namespace drover::plan

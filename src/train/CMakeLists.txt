@@ -1,1 +1,1 @@
-drover_library(train PUBLIC drover_methods)
+drover_library(PUBLIC drover_train_objectives)

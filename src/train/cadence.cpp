@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace drover {
+namespace drover::train {
 
 int64_t Cadence::periods(std::optional<double> every, std::optional<int64_t> per_epoch, int64_t step) const {
   if (every) return step / static_cast<int64_t>(*every < 1 ? std::ceil(*every * static_cast<double>(steps_)) : *every);
@@ -29,4 +29,4 @@ int64_t Cadence::count_saves() const {
   return (adds_first ? 1 : 0) + save_periods(steps_ - 1) + 1;
 }
 
-}  // namespace drover
+}  // namespace drover::train

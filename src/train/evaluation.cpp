@@ -7,41 +7,42 @@
 #include "base/progress.h"
 #include "base/stop_signals.h"
 
-namespace drover {
+namespace drover::train {
 
-std::optional<Evaluation> evaluate(Method& method, const std::vector<EvaluationSet>& sets) {
-  const Job& job = method.model().job();
-  const int64_t rows_per_round = method.rows_per_round();
-  int64_t all_rows = 0, rows_done = 0;
-  for (const EvaluationSet& set : sets) all_rows += std::ssize(set.rows);
+std::optional<Evaluation> evaluate(Objective& objective, const std::vector<data::EvaluationSet>& sets) {
+  const comm::Job& job = objective.model().job();
+  const int64_t sequences_per_round = objective.sequences_per_round();
+  int64_t all_sequences = 0, sequences_done = 0;
+  for (const data::EvaluationSet& set : sets) all_sequences += std::ssize(set.sequences);
   constexpr double seconds_between_lines = 30;
-  Progress progress("Evaluating", all_rows, seconds_between_lines);
+  Progress progress("Evaluating", all_sequences, seconds_between_lines);
 
   Evaluation result;
   Means of_all;
-  for (const EvaluationSet& set : sets) {
+  for (const data::EvaluationSet& set : sets) {
     Measured of_set;
-    for (int64_t first = 0; first < std::ssize(set.rows); first += rows_per_round) {
+    for (int64_t first = 0; first < std::ssize(set.sequences); first += sequences_per_round) {
       job.now_doing("evaluating");
       if (job.world().any(pending_stop_signal() != 0)) return std::nullopt;
-      const int64_t count = std::min(rows_per_round, std::ssize(set.rows) - first);
-      const Measured round = method.measure(set.samples, std::span(set.rows).subspan(first, count));
+      const int64_t count = std::min(sequences_per_round, std::ssize(set.sequences) - first);
+      const Measured round = objective.measure(set.samples, std::span(set.sequences).subspan(first, count));
       of_set.means.add(round.means);
       of_set.targets += round.targets;
-      rows_done += count;
-      progress.update(rows_done, fmt::format("{}/{} rows", rows_done, all_rows));
+      sequences_done += count;
+      progress.update(sequences_done, fmt::format("{}/{} sequences", sequences_done, all_sequences));
     }
     if (sets.size() > 1)
       result.datasets.push_back(
-          {method.loss_of(of_set.means), of_set.targets, set.name, {}, method.figures_of(of_set.means)});
+          {objective.loss_of(of_set.means), of_set.targets, set.name, {}, objective.extra_metrics_of(of_set.means)});
     of_all.add(of_set.means);
     result.tokens += of_set.targets;
   }
-  result.loss = method.loss_of(of_all);
-  result.figures = method.figures_of(of_all);
-  if (const Config& config = method.model().run_config(); config.do_causal_lm_eval && config.has_evaluation_data())
-    result.figures.emplace_back("perplexity", std::exp(result.loss));
+  result.loss = objective.loss_of(of_all);
+  result.extra_metrics = objective.extra_metrics_of(of_all);
+  if (const config::Config& config = objective.model().run_config();
+      config.do_causal_lm_eval && config.has_evaluation_data())
+    result.extra_metrics.emplace_back("perplexity", std::exp(result.loss));
   return result;
 }
 
-}  // namespace drover
+}  // namespace drover::train

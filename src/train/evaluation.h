@@ -2,12 +2,12 @@
 #pragma once
 
 #include "data/prepare.h"
-#include "methods/method.h"
+#include "train/objectives/objective.h"
 
-namespace drover {
+namespace drover::train {
 
 // Over all sets together, and for each of several, whatever the batching. Dropout is off. Unset if a stop signal cut it
 // short.
-std::optional<Evaluation> evaluate(Method& method, const std::vector<EvaluationSet>& sets);
+std::optional<Evaluation> evaluate(Objective& objective, const std::vector<data::EvaluationSet>& sets);
 
-}  // namespace drover
+}  // namespace drover::train

@@ -3,9 +3,9 @@
 
 #include <functional>
 
-#include "report/metrics.h"
+#include "train/report/metrics.h"
 
-namespace drover {
+namespace drover::train {
 
 // Any may be unset, on all ranks alike.
 struct TrainingEvents {
@@ -15,4 +15,4 @@ struct TrainingEvents {
   std::function<bool(int64_t step, const fs::path& checkpoint)> save;
 };
 
-}  // namespace drover
+}  // namespace drover::train

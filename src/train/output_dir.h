@@ -4,7 +4,7 @@
 #include "checkpoint/written_files.h"
 #include "config/config.h"
 
-namespace drover {
+namespace drover::train {
 
 constexpr const char* merged_folder_name = "merged";
 
@@ -14,7 +14,7 @@ void check_holds_no_run(const fs::path& folder, const Place& place);
 // That a new export would replace no file of someone else's. This holds with --overwrite too.
 void check_spares_others_files(const fs::path& folder, const Place& place);
 // Also that `folder` does not hold the weights that `config` starts from.
-void check_output_folder(const Config& config, const fs::path& folder);
+void check_output_folder(const config::Config& config, const fs::path& folder);
 
 // An earlier export stays until the new one is whole. So do its records, under names with `.earlier`.
 void set_earlier_records_aside(const fs::path& folder);
@@ -26,4 +26,4 @@ bool holds_only_records(const fs::path& folder);
 // Whether `folder` holds the weights of a model or an adapter.
 bool holds_weights(const fs::path& folder);
 
-}  // namespace drover
+}  // namespace drover::train

@@ -13,7 +13,7 @@
 #include "base/disk.h"
 #include "base/log.h"
 
-namespace drover {
+namespace drover::train {
 namespace {
 
 // A job that ends removes the file, so a lock on it may be a lock on nothing.
@@ -66,4 +66,4 @@ OutputLock::~OutputLock() {
   for (const fs::path& folder : made_) ::rmdir(folder.c_str());
 }
 
-}  // namespace drover
+}  // namespace drover::train

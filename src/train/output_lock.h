@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 
-namespace drover {
+namespace drover::train {
 
 class OutputLock {
  public:
@@ -21,4 +21,4 @@ class OutputLock {
   int descriptor_ = -1;
 };
 
-}  // namespace drover
+}  // namespace drover::train

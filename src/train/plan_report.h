@@ -3,7 +3,7 @@
 
 #include "train/run_plan.h"
 
-namespace drover {
+namespace drover::train {
 
 std::string plan_as_text(const RunPlan& plan);
 std::string plan_as_json(const RunPlan& plan);
@@ -18,4 +18,4 @@ void require_fit(const RunPlan& plan);  // Throws NoRoomError with that.
 // Runs `work`. If a GPU runs out of memory in it, throws RunError with the plan beside what was used.
 void explain_gpu_exhaustion(const RunPlan& plan, const std::function<void()>& work);
 
-}  // namespace drover
+}  // namespace drover::train

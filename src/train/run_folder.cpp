@@ -6,14 +6,14 @@
 #include "checkpoint/checkpoint_folders.h"
 #include "checkpoint/staging.h"
 #include "config/load.h"
-#include "report/metrics.h"
-#include "run/job_setup.h"
 #include "train/output_dir.h"
+#include "train/report/metrics.h"
 #include "train/resume.h"
+#include "train/setup/job_setup.h"
 
-namespace drover {
+namespace drover::train {
 
-RunFolder::RunFolder(const Config& config, const Job& job, bool overwrite)
+RunFolder::RunFolder(const config::Config& config, const comm::Job& job, bool overwrite)
     : config_(config), job_(job), folder_(config.output_dir) {
   if (config.offload_dir) check_writable(*config.offload_dir, config.place_of("offload_dir"));
   if (job.world().leads()) {
@@ -40,38 +40,41 @@ bool RunFolder::holds_start() const {
   std::error_code absent;
   return job_.world().any(
       job_.world().leads() && resumed_ &&
-      fs::equivalent(resumed_->folder, checkpoint_path(folder_, resumed_->manifest.state.step), absent));
+      fs::equivalent(resumed_->folder, checkpoint::checkpoint_path(folder_, resumed_->manifest.state.step), absent));
 }
 
 void RunFolder::begin() const {
   if (!job_.world().leads()) return;
-  remove_leftovers(folder_);
-  for (const int64_t step : checkpoint_steps(folder_)) {
+  checkpoint::remove_leftovers(folder_);
+  for (const int64_t step : checkpoint::checkpoint_steps(folder_)) {
     if (!continues_here_) {
-      remove_checkpoint(folder_, step);
+      checkpoint::remove_checkpoint(folder_, step);
     } else if (config_.resume_from_checkpoint && step >= resumed_->manifest.state.step) {
-      set_mark(folder_, step, Mark::abandoned, step > resumed_->manifest.state.step);
+      checkpoint::set_mark(folder_, step, checkpoint::Mark::abandoned, step > resumed_->manifest.state.step);
     }
   }
-  std::set<std::string> written = written_files(folder_);
-  if (!continues_here_ && written.erase(completions_file_name) > 0) fs::remove(folder_ / completions_file_name);
+  std::set<std::string> written = checkpoint::written_files(folder_);
+  if (!continues_here_ && written.erase(checkpoint::completions_file_name) > 0)
+    fs::remove(folder_ / checkpoint::completions_file_name);
   set_earlier_records_aside(folder_);
-  written.insert({settings_file_name, summary_file_name, metrics_file_name, report_file_name});
-  if (config_.has_rollouts()) written.insert(completions_file_name);
-  list_written_files(folder_, written);
+  written.insert({checkpoint::settings_file_name, checkpoint::summary_file_name, checkpoint::metrics_file_name,
+                  checkpoint::report_file_name});
+  if (config_.has_rollouts()) written.insert(checkpoint::completions_file_name);
+  checkpoint::list_written_files(folder_, written);
   // The settings repeat the run from its start, so they name no checkpoint.
-  Config settings = config_;
+  config::Config settings = config_;
   settings.resume_from_checkpoint.reset();
-  write_file(folder_ / settings_file_name, config_to_yaml(settings));
+  write_file(folder_ / checkpoint::settings_file_name, config::config_to_yaml(settings));
 }
 
 // A step from before a resume has its checkpoint beside the one that was resumed.
-bool RunFolder::export_earlier(int64_t step, FloatType type) const {
+bool RunFolder::export_earlier(int64_t step, checkpoint::FloatType type) const {
   const bool is_elsewhere = resumed_ && !continues_here_ && step < resumed_->manifest.state.step;
   try {
-    export_checkpoint(open_checkpoint(checkpoint_path(is_elsewhere ? resumed_->folder / ".." : folder_, step)), type,
-                      folder_);
-  } catch (const DamagedCheckpoint& damage) {
+    checkpoint::export_checkpoint(checkpoint::open_checkpoint(checkpoint::checkpoint_path(
+                                      is_elsewhere ? resumed_->folder / ".." : folder_, step)),
+                                  type, folder_);
+  } catch (const checkpoint::DamagedCheckpoint& damage) {
     log_warning(fmt::format("the export is that of the last step and not the best, since {}", damage.finding()));
     return false;
   }
@@ -80,7 +83,7 @@ bool RunFolder::export_earlier(int64_t step, FloatType type) const {
 }
 
 void RunFolder::end(const LoadedModel& model, int64_t result_step, int64_t last_step) const {
-  const Group& world = job_.world();
+  const comm::Group& world = job_.world();
   if (result_step == last_step || !world.any(world.leads() && export_earlier(result_step, model.export_type()))) {
     model.export_to(folder_);
   }
@@ -91,4 +94,4 @@ void RunFolder::end(const LoadedModel& model, int64_t result_step, int64_t last_
   }
 }
 
-}  // namespace drover
+}  // namespace drover::train

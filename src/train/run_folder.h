@@ -3,18 +3,18 @@
 #pragma once
 
 #include "checkpoint/manifest.h"
-#include "run/loaded_model.h"
 #include "train/output_lock.h"
+#include "train/step/loaded_model.h"
 
-namespace drover {
+namespace drover::train {
 
 class RunFolder {
  public:
   // Locks the folder, finds the checkpoint to resume from, and refuses to replace another run. Changes nothing in it.
   // Keeps the references.
-  RunFolder(const Config& config, const Job& job, bool overwrite);
+  RunFolder(const config::Config& config, const comm::Job& job, bool overwrite);
 
-  const std::optional<Checkpoint>& resumed() const { return resumed_; }
+  const std::optional<checkpoint::Checkpoint>& resumed() const { return resumed_; }
   // Whether the step that the run starts from already has its checkpoint here.
   bool holds_start() const;
 
@@ -25,14 +25,14 @@ class RunFolder {
 
  private:
   void check_may_write(bool overwrite) const;
-  bool export_earlier(int64_t step, FloatType type) const;
+  bool export_earlier(int64_t step, checkpoint::FloatType type) const;
 
-  const Config& config_;
-  const Job& job_;
+  const config::Config& config_;
+  const comm::Job& job_;
   fs::path folder_;
   std::optional<OutputLock> lock_;
-  std::optional<Checkpoint> resumed_;
+  std::optional<checkpoint::Checkpoint> resumed_;
   bool continues_here_ = false;
 };
 
-}  // namespace drover
+}  // namespace drover::train

@@ -2,20 +2,20 @@
 
 #include <fmt/format.h>
 
+#include "backend/device/gpu.h"
+#include "backend/memory/allocator.h"
 #include "base/log.h"
-#include "device/gpu.h"
-#include "report/profile.h"
-#include "store/allocator.h"
+#include "train/report/profile.h"
 
-namespace drover {
+namespace drover::train {
 
 void profile_step(const LoadedModel& model, const std::function<void()>& step) {
-  const GpuRuntime* gpu = model.device().is_cpu() ? nullptr : gpu_runtime();
+  const backend::GpuRuntime* gpu = model.device().is_cpu() ? nullptr : backend::gpu_runtime();
   const auto settle = [gpu] {
     if (gpu != nullptr) gpu->wait_for_current_stream();
   };
   const auto take_peak = [gpu] {
-    if (gpu == nullptr) return static_cast<int64_t>(tensor_arena().take_peak_bytes());
+    if (gpu == nullptr) return static_cast<int64_t>(backend::tensor_arena().take_peak_bytes());
     const int64_t peak = gpu->memory().peak_tensors;
     gpu->reset_peaks();
     return peak;
@@ -26,7 +26,7 @@ void profile_step(const LoadedModel& model, const std::function<void()>& step) {
   settle();
   const std::string table = profile_table(trace, trace.seconds());
 
-  const Config& config = model.run_config();
+  const config::Config& config = model.run_config();
   const int64_t rank = model.job().world().rank();
   fs::path file =
       fs::path(config.output_dir) / "profile" / fmt::format("step-{}-rank-{}.txt", config.profile_step.value(), rank);
@@ -39,4 +39,4 @@ void profile_step(const LoadedModel& model, const std::function<void()>& step) {
   }
 }
 
-}  // namespace drover
+}  // namespace drover::train

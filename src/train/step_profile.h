@@ -3,11 +3,11 @@
 
 #include <functional>
 
-#include "run/loaded_model.h"
+#include "train/step/loaded_model.h"
 
-namespace drover {
+namespace drover::train {
 
 // Runs `step`, and leaves this rank's trace and table in `output_dir`/profile.
 void profile_step(const LoadedModel& model, const std::function<void()>& step);
 
-}  // namespace drover
+}  // namespace drover::train

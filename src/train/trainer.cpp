@@ -9,19 +9,20 @@
 #include "base/stop_signals.h"
 #include "base/trace.h"
 #include "base/words.h"
-#include "ops/qat_rounding.h"
+#include "data/step_share.h"
+#include "model/layers/qat.h"
 #include "train/evaluation.h"
 #include "train/step_profile.h"
 
-namespace drover {
+namespace drover::train {
 
 namespace {
 
 using Reason = CheckpointKeeper::Reason;
 
-// The figure that says most about an objective, if it has one beside its loss.
-std::string headline(const Figures& figures, std::string_view separator) {
-  for (const auto& [name, value] : figures) {
+// The metric that says most about an objective, if it has one beside its loss.
+std::string headline(const NamedMetrics& extra_metrics, std::string_view separator) {
+  for (const auto& [name, value] : extra_metrics) {
     if (name == "reward" || name == "accuracy") return fmt::format("{}{} {:.3f}", separator, name, value);
   }
   return "";
@@ -29,14 +30,14 @@ std::string headline(const Figures& figures, std::string_view separator) {
 
 }  // namespace
 
-Trainer::Trainer(const Parts& parts, const RunState& start)
+Trainer::Trainer(const Parts& parts, const checkpoint::RunState& start)
     : parts_(parts),
-      config_(parts.method.model().run_config()),
-      job_(parts.method.model().job()),
-      cadence_(config_, parts.rows.steps(), parts.rows.steps_per_epoch()),
+      config_(parts.objective.model().run_config()),
+      job_(parts.objective.model().job()),
+      cadence_(config_, parts.sequences.steps(), parts.sequences.steps_per_epoch()),
       state_(start),
       first_step_(start.step),
-      progress_("Training", parts.rows.steps(), 0, start.step) {}
+      progress_("Training", parts.sequences.steps(), 0, start.step) {}
 
 int64_t Trainer::run() {
   try {
@@ -47,7 +48,7 @@ int64_t Trainer::run() {
 }
 
 int64_t Trainer::run_steps() {
-  announce(parts_.events.begin, first_step_ + 1, parts_.rows.steps());
+  announce(parts_.events.begin, first_step_ + 1, parts_.sequences.steps());
   for (;;) {
     evaluate_if_due();
     save_if_due();
@@ -58,35 +59,53 @@ int64_t Trainer::run_steps() {
     }
     parts_.checkpoints.save_if_overdue(state_);
     if (config_.profile_step == state_.step + 1) {
-      profile_step(parts_.method.model(), [&] { take_step(); });
+      profile_step(parts_.objective.model(), [&] { take_step(); });
     } else {
       take_step();
     }
   }
 }
 
-StepRows Trainer::fetch_rows(int64_t step) {
+data::StepSequences Trainer::fetch_sequences(int64_t step) {
   const TraceSpan span(SpanKind::wait, "data");
-  if (parts_.rows.plan() != nullptr) return parts_.rows.of_step(step);
+  if (parts_.sequences.plan() != nullptr) return parts_.sequences.of_step(step);
+  const comm::Group& world = job_.world();
   std::optional<std::string> problem;
   bool is_bad_data = false;
   try {
-    parts_.rows.of_step(step);
+    if (world.leads()) parts_.sequences.of_step(step);
   } catch (const InputError& error) {
     problem = error.what();
     is_bad_data = true;
   } catch (const RunError& error) {
     problem = error.what();
   }
-  if (!job_.world().any(problem.has_value())) return parts_.rows.of_step(step);
+  if (!world.any(problem.has_value())) return share_streamed(step);
 
   const std::string saved = save_after_failure();
-  // A download may fail on one host alone, whose rank then ends the job with the cause.
-  if (!problem) job_.world().barrier();
+  if (!problem) world.barrier();  // The first rank ends the job, with the cause.
   if (!is_bad_data) throw RunError(fmt::format("{} {}", problem.value_or(""), saved));
   throw InputError({}, fmt::format("{} {}", *problem, saved.substr(0, saved.size() - 1)),
-                   "To go on, keep the records before this one as they are, and add --auto-resume-from-checkpoints "
+                   "To resume, keep the records before this one as they are, and add --auto-resume-from-checkpoints "
                    "--mended-data-files FILE");
+}
+
+// The first rank alone reads and tokenizes a stream. It sends each other rank the sequences that it trains on.
+data::StepSequences Trainer::share_streamed(int64_t step) {
+  if (!job_.world().leads()) {
+    received_ = data::parse_share(job_.world().scatter({}));
+    return {received_.samples, received_.sequences};
+  }
+  data::StepSequences all = parts_.sequences.of_step(step);
+  const comm::Mesh& mesh = parts_.objective.model().choices().mesh;
+  job_.world().scatter([&](int64_t rank) {
+    return data::serialise_share(
+        all.samples, all.sequences,
+        even_split(std::ssize(all.sequences), mesh.data_ranks(), mesh.data_index(mesh.coordinates(rank))));
+  });
+  // On a CPU, that work would only take cores from the step.
+  if (!parts_.objective.model().device().is_cpu()) parts_.sequences.look_past(step);
+  return all;
 }
 
 void Trainer::take_step() {
@@ -94,21 +113,19 @@ void Trainer::take_step() {
   const int64_t step = state_.step + 1;
   job_.set_step(step);
   job_.now_doing("starting the step");
-  const StepRows rows = fetch_rows(step);
-  // On a CPU, that work would only take cores from the step.
-  if (!parts_.method.model().device().is_cpu()) parts_.rows.look_past(step);
-  StepMetrics metrics = parts_.method.take_step(step, rows, parts_.rates.rate(step));
+  const data::StepSequences sequences = fetch_sequences(step);
+  StepMetrics metrics = parts_.objective.take_step(step, sequences, parts_.lr_schedule.learning_rate(step));
   metrics.step = step;
-  if (config_.fp16) metrics.figures.emplace_back("loss_scale", parts_.method.model().loss_scale().value());
-  metrics.epoch = static_cast<double>(step) / static_cast<double>(parts_.rows.steps_per_epoch());
-  metrics.learning_rate = parts_.rates.rate(step);
+  if (config_.fp16) metrics.extra_metrics.emplace_back("loss_scale", parts_.objective.model().loss_scale().value());
+  metrics.epoch = static_cast<double>(step) / static_cast<double>(parts_.sequences.steps_per_epoch());
+  metrics.learning_rate = parts_.lr_schedule.learning_rate(step);
   metrics.flops /= static_cast<double>(job_.world().size());
-  parts_.rows.finish_step();
+  parts_.sequences.finish_step();
   state_.step = step;
   state_.is_evaluated = false;
 
   metrics.peak_memory_bytes =
-      std::llround(job_.world().max(static_cast<double>(parts_.method.model().peak_memory_bytes())));
+      std::llround(job_.world().max(static_cast<double>(parts_.objective.model().peak_memory_bytes())));
   metrics.step_time = clock.seconds();
   if (parts_.metrics != nullptr) report(metrics);
   announce(parts_.events.step, metrics);
@@ -117,12 +134,13 @@ void Trainer::take_step() {
 
 void Trainer::report(const StepMetrics& metrics) {
   const int64_t step = metrics.step;
-  const bool logged = step % config_.logging_steps == 0 || step == parts_.rows.steps();
+  const bool logged = step % config_.logging_steps == 0 || step == parts_.sequences.steps();
   unlogged_ = logged ? std::nullopt : std::optional(metrics);
   if (logged) parts_.metrics->add(metrics);
   if (logged || stderr_is_terminal()) {
-    progress_.update(step, fmt::format("{}/{}  loss {:.4f}{}  {:.0f} tokens/s", step, parts_.rows.steps(), metrics.loss,
-                                       headline(metrics.figures, "  "), metrics.tokens_per_second()));
+    progress_.update(step,
+                     fmt::format("{}/{}  loss {:.4f}{}  {:.0f} tokens/s", step, parts_.sequences.steps(), metrics.loss,
+                                 headline(metrics.extra_metrics, "  "), metrics.tokens_per_second()));
   }
 }
 
@@ -148,12 +166,12 @@ std::string Trainer::save_after_failure() {
 
 std::optional<double> Trainer::evaluate_step() {
   if (state_.is_evaluated || parts_.data.evaluation.empty()) return std::nullopt;
-  const std::optional<Evaluation> evaluation = evaluate(parts_.method, parts_.data.evaluation);
+  const std::optional<Evaluation> evaluation = evaluate(parts_.objective, parts_.data.evaluation);
   if (!evaluation) return std::nullopt;
   state_.is_evaluated = true;
   if (parts_.metrics != nullptr) parts_.metrics->add(state_.step, *evaluation);
   log_info(fmt::format("Evaluation at step {}: loss {:.4f}{} on {} tokens", state_.step, evaluation->loss,
-                       headline(evaluation->figures, ", "), format_count(evaluation->tokens)));
+                       headline(evaluation->extra_metrics, ", "), format_count(evaluation->tokens)));
   for (const Evaluation& dataset : evaluation->datasets) {
     log_info(fmt::format("  {}: loss {:.4f} on {} tokens", dataset.name, dataset.loss, format_count(dataset.tokens)));
   }
@@ -163,8 +181,8 @@ std::optional<double> Trainer::evaluate_step() {
 
 void Trainer::evaluate_if_due() {
   const std::optional<double> loss = cadence_.evaluates_after(state_.step) ? evaluate_step() : std::nullopt;
-  // A loss from before QAT's rounding is lower for that alone.
-  if (!loss || !ops::step_rounds(config_.qat, state_.step)) return;
+  // A loss from before QAT's fake quantisation starts is lower for that reason alone.
+  if (!loss || (config_.qat.is_on() && !model::Qat(config_.qat).in_step(state_.step).is_on())) return;
   ++state_.evaluations_since_best;
   if (!(*loss < state_.best_eval_loss.value_or(INFINITY))) return;
   state_.best_eval_loss = loss;
@@ -175,7 +193,7 @@ void Trainer::evaluate_if_due() {
 void Trainer::save_if_due() {
   const bool is_best = state_.best_eval_loss && state_.best_step == state_.step;
   if ((state_.step > first_step_ && cadence_.saves_after(state_.step)) ||
-      (is_best && config_.save_strategy == SaveStrategy::best)) {
+      (is_best && config_.save_strategy == config::SaveStrategy::best)) {
     parts_.checkpoints.save(state_, Reason::asked);
   } else if (is_best && config_.load_best_model_at_end) {
     parts_.checkpoints.save(state_, Reason::best);
@@ -186,13 +204,14 @@ void Trainer::stop_if_signalled() {
   const auto signal = static_cast<int>(job_.world().max(pending_stop_signal()));
   if (signal == 0) return;
   const fs::path folder = parts_.checkpoints.save(state_, Reason::asked);
-  throw StoppedBySignal(signal, fmt::format("Stopped by signal {} ({}) after step {}. To go on from {}, add "
-                                            "--auto-resume-from-checkpoints.",
-                                            signal, ::strsignal(signal), state_.step, folder.string()));
+  throw StoppedBySignal(
+      signal,
+      fmt::format("Stopped by signal {} ({}) after step {}. To resume from {}, add --auto-resume-from-checkpoints.",
+                  signal, ::strsignal(signal), state_.step, folder.string()));
 }
 
 std::optional<std::string> Trainer::ending() {
-  if (state_.step == parts_.rows.steps()) return "";
+  if (state_.step == parts_.sequences.steps()) return "";
   if (is_asked_to_stop_) return "a callback has asked for it";
   if (config_.target_eval_loss && state_.best_eval_loss && *state_.best_eval_loss <= *config_.target_eval_loss) {
     return "the evaluation loss has reached `target_eval_loss`";
@@ -209,9 +228,9 @@ std::optional<std::string> Trainer::ending() {
 
 int64_t Trainer::finish() {
   if (unlogged_) parts_.metrics->add(*unlogged_);
-  parts_.rows.log_summary();
+  parts_.sequences.log_summary();
   // Without this checkpoint, another launch would take the run for unfinished and replace its result.
-  const bool may_be_resumed = config_.auto_resume_from_checkpoints && config_.save_strategy != SaveStrategy::no;
+  const bool may_be_resumed = config_.auto_resume_from_checkpoints && config_.save_strategy != config::SaveStrategy::no;
   // Time may be short, so it comes first. It then resumes as if this evaluation had never been.
   if (is_out_of_time_ || is_asked_to_stop_ || cadence_.saves_periodically() || may_be_resumed ||
       parts_.checkpoints.keeps_any()) {
@@ -223,4 +242,4 @@ int64_t Trainer::finish() {
   return config_.load_best_model_at_end && earlier_is_better ? state_.best_step : state_.step;
 }
 
-}  // namespace drover
+}  // namespace drover::train

@@ -1,9 +1,9 @@
 # NAME_fuzzer.cpp becomes the program NAME_fuzzer. It gets drover_base, the libraries in NAME_libraries, and the files
 # of src/ in NAME_sources, which spares it the rest of their folder and all that the folder needs.
-set(jinja_libraries drover_text)
-set(tokenizer_libraries drover_text_tokenizer)
+set(jinja_libraries drover_data_chat)
+set(tokenizer_libraries drover_data_tokenizer)
 set(shards_sources data/files/token_shard.cpp)
-set(safetensors_sources checkpoint/safetensors.cpp checkpoint/tensor_io.cpp)
+set(safetensors_sources checkpoint/files/safetensors.cpp checkpoint/files/tensor_io.cpp)
 # Only the writing half of tensor_io.cpp, which is never called, refers to other folders.
 set(safetensors_libraries torch -no-pie -Wl,--unresolved-symbols=ignore-all)
 

@@ -1,8 +1,8 @@
 // The parts of an input: a chat template, and a conversation in JSON to render beside the usual one.
 #include "base/json.h"
 #include "base/utf8.h"
+#include "data/chat/chat_template.h"
 #include "fuzzing.h"
-#include "text/chat_template.h"
 
 namespace drover::fuzzing {
 namespace {
@@ -22,11 +22,11 @@ const Json& fixed() {
   return values;
 }
 
-void render(const ChatTemplate& chat, const Json& messages, const Json& tools, bool add_generation_prompt) {
-  const RenderedChat rendered = chat.render(messages, tools, add_generation_prompt, {"data.jsonl", 1});
+void render(const data::ChatTemplate& chat, const Json& messages, const Json& tools, bool add_generation_prompt) {
+  const data::RenderedChat rendered = chat.render(messages, tools, add_generation_prompt, {"data.jsonl", 1});
   require(is_utf8(rendered.text), "a rendering is UTF-8");
   require(rendered.turns.size() == messages.size(), "each message has a turn");
-  for (const std::optional<RenderedTurn>& turn : rendered.turns) {
+  for (const std::optional<data::RenderedTurn>& turn : rendered.turns) {
     if (!turn) continue;
     require(turn->body.begin <= turn->body.end, "a body does not end before it begins");
     require(turn->body.end <= turn->end, "a body lies within its turn");
@@ -38,8 +38,8 @@ void render(const ChatTemplate& chat, const Json& messages, const Json& tools, b
 
 void try_input(std::string_view input) {
   const auto parts = parts_of<2>(input);
-  const ChatTemplate chat({std::string(parts[0]), {"chat.jinja", 1}}, fixed()["variables"],
-                          *parse_date("2025-03-01 12:30:00"));
+  const data::ChatTemplate chat({std::string(parts[0]), {"chat.jinja", 1}}, fixed()["variables"],
+                                *parse_date("2025-03-01 12:30:00"));
   require(!chat.fingerprint().empty(), "a template has a fingerprint");
   is_accepted([&] { render(chat, fixed()["messages"], fixed()["tools"], false); });
   if (!parts[1].empty()) render(chat, Json::parse(parts[1], nullptr, /*allow_exceptions=*/false), Json(), true);

@@ -15,7 +15,7 @@ void try_input(std::string_view input) {
   if (header.size() < input.size()) content.resize(header_bytes);
   content += tokens;
   folder.set("a.bin", content);
-  const TokenShard shard(folder.path() / "a.bin", "a.bin");
+  const data::TokenShard shard(folder.path() / "a.bin", "a.bin");
   const auto size = static_cast<size_t>(shard.size());
   require(size <= (content.size() - header_bytes) / 2, "the tokens lie within the file");
 

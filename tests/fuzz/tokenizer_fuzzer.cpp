@@ -4,17 +4,17 @@
 #include <numeric>
 
 #include "base/utf8.h"
+#include "data/tokenizer/tokenizer.h"
 #include "fuzzing.h"
-#include "text/tokenizer/tokenizer.h"
 
 namespace drover::fuzzing {
 namespace {
 
-void encode_and_decode(const Tokenizer& tokenizer, std::string_view text) {
-  const Encoding encoding = tokenizer.encode(text, true);
+void encode_and_decode(const data::Tokenizer& tokenizer, std::string_view text) {
+  const data::Encoding encoding = tokenizer.encode(text, true);
   require(encoding.ids.size() == encoding.offsets.size(), "each token has a span");
-  for (const TokenId id : encoding.ids) require(id >= 0 && id < tokenizer.size(), "an id is in the vocabulary");
-  for (const Span span : encoding.offsets) {
+  for (const data::TokenId id : encoding.ids) require(id >= 0 && id < tokenizer.size(), "an id is in the vocabulary");
+  for (const data::Span span : encoding.offsets) {
     require(span.begin <= text.size() && span.end <= text.size(), "a token's span lies within the text");
   }
   require(is_utf8(tokenizer.decode(encoding.ids, false)), "decoded text is UTF-8");
@@ -30,11 +30,11 @@ void try_input(std::string_view input) {
   folder.set("special_tokens_map.json", parts[3]);
   folder.set("added_tokens.json", parts[4]);
   folder.set("config.json", parts[5]);
-  Tokenizer tokenizer(folder.path());
+  data::Tokenizer tokenizer(folder.path());
   is_accepted([&] { encode_and_decode(tokenizer, parts[2]); });
   is_accepted([&] { encode_and_decode(tokenizer, " Ab ab<s>  e\u0301İﬁ 12, it's\n한🐑▁ "); });
   is_accepted([&] {
-    std::array<TokenId, 32> ids{};
+    std::array<data::TokenId, 32> ids{};
     std::iota(ids.begin(), ids.end(), -1);
     require(is_utf8(tokenizer.decode(ids, true)), "decoded text is UTF-8");
   });

@@ -26,6 +26,7 @@ SIZES = {
     "qwen3": ROTARY,
     "phi3": ROTARY | {"partial_rotary_factor": 0.75},
     "nanochat": ROTARY,
+    "lfm2": ROTARY | {"block_auto_adjust_ff_dim": False},
     "gemma2": GEMMA,
     "gemma3": GEMMA,
     "falcon_grouped": {"hidden_size": WIDTH, "ffn_hidden_size": MLP_WIDTH, "num_attention_heads": 2 * HEADS},
@@ -59,11 +60,10 @@ def fast_kernel(operation, precision):
         return "drover_cpu"
     if operation.startswith("attention"):
         return "flash_attention" if precision == "bf16" else "efficient_attention"
-    if operation == "grouped_product":
+    if operation.startswith("grouped_"):
         has_it = not torch.cuda.is_available() or torch.cuda.get_device_capability()[0] in (9, 10)
         return "grouped_mm" if has_it and precision == "bf16" else "aten_gpu"
-    others = {"product": "aten_gpu", "add_sum_of_squares": "aten_gpu", "add_column_sums": "reference"}
-    return others.get(operation, "drover_gpu")
+    return "aten_gpu" if operation == "matmul" else "drover_gpu"
 
 
 def assert_fast_kernels(run, precision, needed, **exceptions):

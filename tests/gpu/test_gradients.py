@@ -9,8 +9,7 @@ from parity import GRADIENT_STEP, from_adapter, reference_training
 from sized import SAMPLES, SETTINGS, SIZES, TOLERANCES, assert_close, assert_fast_kernels, write_sized_model
 from tiny_models import edit_tensors, load_model, read_tensors, write_adapter
 
-ALWAYS = ["product", "norm_forward", "norm_backward", "attention_forward", "attention_backward", "cross_entropy"]
-ALWAYS += ["activation_forward", "activation_backward"]
+ALWAYS = ["matmul", "norm_forward", "norm_backward", "attention_forward", "attention_backward", "cross_entropy"]
 each_precision = pytest.mark.parametrize("precision", TOLERANCES)
 
 
@@ -36,8 +35,11 @@ def test_gradients(job, compare, family, precision):
     experts = SIZES[family].get("num_experts") or SIZES[family].get("num_local_experts")
     # Rounding to bf16 would change some tokens' choice of experts, so there each takes all.
     write_sized_model(job.model, family, **{"num_experts_per_tok": experts} if experts and precision == "bf16" else {})
-    needed = ALWAYS + ["rotary"] * (family != "gpt2") + ["grouped_product"] * bool(experts)
-    soft_capped = dict.fromkeys(["attention_forward", "attention_backward"] * (family == "gemma2"), "reference")
+    needed = ALWAYS + ["grouped_matmul", "grouped_weight_gradient"] * bool(experts)
+    needed += [f"{'weighted_' * bool(experts)}activation_{way}" for way in ("forward", "backward")]
+    has_head_norms = family in ("qwen3", "qwen3_moe", "gemma3", "lfm2", "nanochat")
+    needed += ["norm_rotary_forward" if has_head_norms else "rotary"] * (family != "gpt2")
+    soft_capped = dict.fromkeys(["attention_forward", "attention_backward"] * (family == "gemma2"), "banded_attention")
     assert_fast_kernels(compare(precision), precision, needed, **soft_capped)
 
 

@@ -81,7 +81,7 @@ def test_rollout(job, record_property, precision):
     expected = {name: -GRADIENT_STEP["learning_rate"] * tensor.grad for name, tensor in trainable(model).items()}
     actual = differences(trainable(load_model(run.output)), trainable(model))
     assert_close(actual, expected, TOLERANCES[precision], record_property)
-    assert_fast_kernels(run, precision, ["attend_to_past", "attention_backward"])
+    assert_fast_kernels(run, precision, ["attend_to_cache", "attention_backward"])
 
 
 def test_greedy_text(job, drover):

@@ -2,17 +2,17 @@
 #include <cstdio>
 #include <map>
 
-#include "hub/model_source.h"
+#include "hub/model_files.h"
 
 int main(int count, char** words) {
-  using drover::ModelPart;
+  using drover::hub::ModelPart;
   if (count < 4) return 64;
   try {
     const std::map<std::string, ModelPart> parts = {{"config", ModelPart::config},
                                                     {"tokenizer", ModelPart::tokenizer},
                                                     {"weights", ModelPart::weights},
                                                     {"adapter", ModelPart::adapter}};
-    drover::ModelSource source(words[1], words[2], {"run.yaml", 1});
+    drover::hub::ModelFiles source(words[1], words[2], {"run.yaml", 1});
     for (int i = 3; i < count; ++i) std::puts(source.fetch(parts.at(words[i])).c_str());
   } catch (const drover::InputError& error) {
     std::fprintf(stderr, "%s\n", error.what());

@@ -119,7 +119,7 @@ def test_a_pattern_must_match_a_whole_name(job):
     assert "self_attn.[qv]_proj" in job.refusal(**targeting("self_attn.[qv]_proj"))
 
 
-def test_merging_adds_the_scaled_product(job):
+def test_merging_adds_the_scaled_matmul(job):
     write_model(job.model, "llama", hidden_size=2, num_attention_heads=1, num_key_value_heads=1)
     edit_tensors(job.model, {f"{FIRST_QUERY}.weight": torch.eye(2)})
     adapter = write_adapter(job.folder / "adapter", job.model, r=1, lora_alpha=2, target_modules=FIRST_QUERY)

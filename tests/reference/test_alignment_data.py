@@ -60,9 +60,9 @@ def each_kind(request, data, folders):
 def prepared_by(trainer, records, tokenizer):
     """The trainer's own preparation, which needs no model."""
     PartialState(cpu=True)
-    stand_in = SimpleNamespace(_tokenizer=tokenizer, calculate_KL=False)
+    mock = SimpleNamespace(_tokenizer=tokenizer, calculate_KL=False)
     settings = SimpleNamespace(dataset_num_proc=None, max_length=None)
-    return trainer._prepare_dataset(stand_in, Dataset.from_list(records), tokenizer, settings, "eval")
+    return trainer._prepare_dataset(mock, Dataset.from_list(records), tokenizer, settings, "eval")
 
 
 def dump(data, records, dataset=None, **settings):

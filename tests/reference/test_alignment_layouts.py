@@ -23,16 +23,17 @@ ROLLOUTS = {"rewards": REWARDS, "max_completion_length": 9, "log_completions": T
 PREFERENCES = ["dpo", "ipo", "simpo", "orpo", "kto", "reward_model"]
 OFFLOADED = dict.fromkeys(("offload_params", "offload_optimizer", "activation_offloading"), True)
 LAYOUTS = {objective: ["shard2 tensor2", "pipeline2 context2"] for objective in PREFERENCES}
-LAYOUTS["dpo"] = ["shard3", "tensor3", "pipeline3", "context3", "replicate2 pipeline2"]
+LAYOUTS["dpo"] = ["shard3", "tensor3", "pipeline3", "context3", "replicate2 pipeline2", "tensor2 sequence1"]
 LAYOUTS["grpo"] = LAYOUTS["ppo"] = ["shard3", "tensor3", "pipeline3", "shard2 zero1 tensor2"]
-LAYOUTS["ppo with lora"] = ["shard2 pipeline2", "replicate2 tensor2"]
+LAYOUTS["ppo with lora"] = ["shard2 pipeline2", "replicate2 tensor2 sequence1"]
+LAYOUTS["grpo with convolutions"] = ["tensor3", "shard2 pipeline2"]
 LAYOUTS["grpo with experts"] = ["shard3 expert3", "pipeline2 replicate2 expert2"]
 
 
 def settings_for(job, objective):
     """Seven records make a short last step, which leaves some ranks without a row."""
     rl = objective.split()[0]
-    family = "mixtral" if "experts" in objective else "llama"
+    family = "mixtral" if "experts" in objective else "lfm2" if "convolutions" in objective else "llama"
     tokenizer = write_policy(job.model, family, num_hidden_layers=3, intermediate_size=77)
     records = {"kto": labelled, "grpo": prompts, "ppo": prompts}.get(rl, pairs)(7)
     settings = {"datasets": job.dataset(records), "test_datasets": job.dataset(records[2:]), "threads": 1}
@@ -117,3 +118,29 @@ def test_a_reward_that_fails_on_one_rank_saves_on_all(job):
     run = job.train(*flags("shard2"), code=1, **settings | {"datasets": records})
     assert "data.jsonl:4" in run.stderr
     assert run.checkpoints() == [1]
+
+
+def test_an_interleaved_pipeline_generates_and_trains_as_one_rank(job):
+    settings = settings_for(job, "grpo with lora")
+    write_policy(job.model, "llama", num_hidden_layers=5)
+    alone, run = job.train(**settings), job.train(*flags("pipeline2 virtual2"), **settings)
+    assert [line["completion_ids"] for line in completions(run)] == [
+        line["completion_ids"] for line in completions(alone)
+    ]
+    assert_equal(read_tensors(run.output), read_tensors(alone.output), TOLERANCE)
+
+
+@pytest.mark.parametrize("objective", ["grpo with lora", "grpo with convolutions"])
+def test_sequences_that_replace_finished_ones_are_sampled_alike(job, objective):
+    """The batch holds them all, or less than a group, or one group and part of the next."""
+    settings = settings_for(job, objective) | {"global_batch_size": 18, "max_steps": 2}
+    settings["trl"] |= {"max_completion_length": 40, "temperature": 3}
+
+    def sampled(size, merges):
+        run = job.train(**settings | {"trl": settings["trl"] | {"rollout_batch_size": size, "merge_lora": merges}})
+        return [line["completion_ids"] for line in completions(run)], run.column("entropy")
+
+    ids, entropies = sampled(18, False)
+    assert len({len(reply) for reply in ids}) > 1
+    for size in (2, 4):
+        assert sampled(size, True) == (ids, pytest.approx(entropies, rel=TOLERANCE))

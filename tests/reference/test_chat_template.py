@@ -65,7 +65,9 @@ CONVERSATIONS = [
 def render(programs):
     def ask(chats, variables=TOKENS, **source):
         request = json.dumps({**source, "variables": variables, "chats": chats})
-        result = subprocess.run([programs / "text_probe"], input=request.encode(), capture_output=True, timeout=120)
+        result = subprocess.run(
+            [programs / "data_chat_probe"], input=request.encode(), capture_output=True, timeout=120
+        )
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 

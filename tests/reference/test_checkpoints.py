@@ -125,7 +125,10 @@ def test_a_finished_run_goes_on_without_its_base_and_keeps_its_rows_in_a_step(jo
     assert "starts from step 0" in first.stderr
     (job.model / "model.safetensors").unlink()
     resumed = job.train(**settings | AUTO | {"micro_batch_size": 1}, output_dir=first.output)
-    assert "keeps the checkpoint's 2 rows" in resumed.stderr and "`max_steps` from 5 to 9" in resumed.stderr
+    assert (
+        "global batch size stays at the checkpoint's 2," in resumed.stderr
+        and "`max_steps` from 5 to 9" in resumed.stderr
+    )
     assert resumed.column("tokens") == unbroken.column("tokens")
     assert_equal(read_tensors(resumed.output), read_tensors(unbroken.output), 1e-5)
     assert "is past them" in job.refusal(**settings | AUTO | {"max_steps": 6}, output_dir=first.output)
@@ -151,7 +154,7 @@ def test_without_a_whole_checkpoint_a_run_never_starts_from_step_0(job, chat):
     (run.output / "checkpoint-2/model.safetensors").write_bytes(b"")
     before = files_in(run.output, but=())
     message = job.refusal(**chat | AUTO, output_dir=run.output)
-    assert "checkpoint-2/model.safetensors has 0 bytes" in message and "no checkpoint that is whole" in message
+    assert "checkpoint-2/model.safetensors has 0 bytes" in message and "no intact checkpoint" in message
     assert files_in(run.output, but=()) == before
     assert "holds no checkpoint" in job.refusal(**chat, resume_from_checkpoint=True)
     assert f"newest there is {run.output}/checkpoint-4" in job.refusal(**chat, resume_from_checkpoint=run.output)
@@ -171,7 +174,7 @@ def test_a_resume_names_what_changed(job, chat):
         ({"datasets": other_data}, f"the training data from {other_data[0]['path']} changed"),
         ({"chat_template_jinja": CHAT_TEMPLATE.replace("\\n", " ")}, "since the chat template changed"),
         ({"special_tokens": {"pad_token": "<|end|>"}}, "since the tokenizer changed"),
-        ({"curriculum_sampling": False}, "the order of the rows changed (changed settings: `curriculum_sampling`"),
+        ({"curriculum_sampling": False}, "the order of the sequences changed (changed settings: `curriculum_sampling`"),
         ({"lora_alpha": 6}, "the adapter's shape"),
         ({"optimizer": "sgd"}, "the optimizer changed"),
         ({"overrides_of_model_config": {"rms_norm_eps": 0.1}}, "the model's config changed"),

@@ -210,7 +210,7 @@ def test_a_token_across_the_seam_is_trained_and_counted(data):
     prompt = data.file([{"instruction": "ab", "output": "c"}], "a.jsonl", type={"format": "{instruction}"})
     segments = data.file([{"segments": [{"label": False, "text": "ab"}, {"label": True, "text": "c"}]}], "b.jsonl")
     assert data.tokens(prompt, segments) == [([0, 3, 4], [NOT_TRAINED, 3, 4]), ([0, 3], [NOT_TRAINED, 3])]
-    assert re.findall(r"trained 1 token across the seam .* \((.*)\)", data.log) == ["a.jsonl:1", "b.jsonl:1"]
+    assert re.findall(r"trained 1 token across the boundary .* \((.*)\)", data.log) == ["a.jsonl:1", "b.jsonl:1"]
 
 
 def test_the_stop_token_is_trained_when_it_also_pads(data):
@@ -389,7 +389,7 @@ BAD_RECORDS = {
     "role": (CHAT, {"conversations": [{"from": "bot", "value": "x"}]}, 'unknown role "bot"', "`roles`"),
     "content": (CHAT, {"messages": [QUESTION, {"role": "assistant"}]}, "message 2 has no field `content`", "Add it"),
     "image": (CHAT, {"messages": [QUESTION | {"content": [{"type": "image"}]}]}, "only text", "Remove the part"),
-    "call": (CHAT, {"messages": [calling({"name": "f", "arguments": "{a}"})]}, "`arguments` of a tool call", "Mend"),
+    "call": (CHAT, {"messages": [calling({"name": "f", "arguments": "{a}"})]}, "`arguments` of a tool call", "Fix"),
     "answer": ({"instruction": "x", "output": "y"}, {"instruction": "x"}, "no field `output`", "`field_output`"),
     "label": (SEGMENTS, {"segments": [{"label": "maybe", "text": "x"}]}, '"maybe"', "Write true or false"),
     "labels": (IDS, IDS | {"labels": [5]}, "`labels` of the record has 1 items", "Give one for each token"),

@@ -94,7 +94,10 @@ def test_every_spelling_gives_the_samples_of_the_clean_file(data):
 
 
 BAD_FILES = {
-    "ragged.csv": ('text,id\n"a\nb",1\nc,d,2\n', "ragged.csv:4: the row has 3 cells apart by ',', and the header 2"),
+    "ragged.csv": (
+        'text,id\n"a\nb",1\nc,d,2\n',
+        "ragged.csv:4: the row has 3 cells separated by ',', but the header has 2",
+    ),
     "stray.tsv": ('text\tid\na\t1\n"Hi," she said\t2\n', "stray.tsv:3: a cell opens with a double quote"),
     "open.csv": ('text\na\n"b\nc\nd\n', "open.csv:3: a cell opens with a double quote"),
     "twice.csv": ("text,text\na,b\n", 'twice.csv:1: the header has the column "text" twice'),

@@ -150,9 +150,17 @@ def test_a_coefficient_that_the_model_would_not_use_is_noted(job):
     assert "the balancing loss weighs 0." in job.train(overrides_of_model_config={"router_aux_loss_coef": 0.5}).stderr
 
 
-def test_fused_experts_on_disk_are_refused_with_the_way_to_save_them(job):
-    tiny_model("qwen3_moe").save_pretrained(job.model, save_original_format=False)
-    assert "`save_original_format=True`" in job.refusal()
+def test_experts_that_are_stacked_on_disk_train_as_separate_ones(job):
+    write_model(job.model, "qwen3_moe")
+    stacked = job.folder / "stacked"
+    tiny_model("qwen3_moe").save_pretrained(stacked, save_original_format=False)
+    assert "model.layers.0.mlp.experts.gate_up_proj" in read_tensors(stacked)
+    for layout in ([], flags("tensor2 replicate2 expert2")):
+        runs = [job.train(*layout, **GRADIENT_STEP, base_model=base) for base in (stacked, job.model)]
+        assert_identical_runs(*runs)
+    assert "gate_up_proj` has the shape" in job.refusal(
+        base_model=stacked, overrides_of_model_config={"moe_intermediate_size": 20}
+    )
 
 
 def test_flops_count_the_active_experts(job):

@@ -1,13 +1,16 @@
-"""What only some families have: Falcon's decoders and its order of heads, and Phi-3's LongRoPE."""
+"""What only some families have: Falcon's decoders and order of heads, Phi-3's LongRoPE, and LFM2's convolution."""
 
 import pytest
 import torch
+from layouts import flags
 from parity import (
     GRADIENT_STEP,
     PACKED,
     SAMPLES,
+    TEN_ADAMW_STEPS,
     TOLERANCE,
     assert_equal,
+    assert_identical_runs,
     assert_trains_as_reference,
     count_targets,
     from_adapter,
@@ -16,7 +19,7 @@ from parity import (
     reference_loss,
 )
 from test_generate import write_talker
-from tiny_models import edit_json, load_model, read_json, write_adapter, write_model
+from tiny_models import edit_json, load_model, read_json, read_tensors, write_adapter, write_model
 
 FALCONS = {
     "one_norm": ("falcon_grouped", {"num_ln_in_parallel_attn": 1, "bias": False, "tie_word_embeddings": False}),
@@ -39,7 +42,13 @@ def test_a_merge_keeps_falcons_order_of_heads(job):
 
 
 @pytest.mark.parametrize(
-    ("family", "targets"), [("falcon", ["query_key_value"]), ("phi3", ["qkv_proj"]), ("gemma2", ["q_proj", "v_proj"])]
+    ("family", "targets"),
+    [
+        ("falcon", ["query_key_value"]),
+        ("phi3", ["qkv_proj"]),
+        ("lfm2", ["q_proj", "v_proj"]),
+        ("gemma2", ["q_proj", "v_proj"]),
+    ],
 )
 def test_lora_adapts_queries_and_values_by_default(job, family, targets):
     write_model(job.model, family)
@@ -77,3 +86,46 @@ def test_generation_crosses_into_longropes_long_range(drover, tmp_path):
 def test_what_a_family_lacks_is_refused_by_name(job, family, change):
     edit_json(write_model(job.model, family) / "config.json", **change)
     assert f"`{next(iter(change))}` is not supported" in job.refusal()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {
+            "layer_types": None,
+            "block_ff_dim": 76,
+            "intermediate_size": 5,
+            "tie_embedding": False,
+            "tie_word_embeddings": None,
+        },
+        {"full_attn_idxs": None, "block_auto_adjust_ff_dim": False, "intermediate_size": 55},
+    ],
+    ids=["hub", "unadjusted"],
+)
+def test_lfm2s_other_spellings(job, changes):
+    edit_json(write_model(job.model, "lfm2") / "config.json", **changes)
+    assert_trains_as_reference(job, **GRADIENT_STEP | PACKED)
+
+
+def test_lfm2s_convolution_is_saved_and_resumed_with_its_optimizer_state(job):
+    write_model(job.model, "lfm2")
+    settings = TEN_ADAMW_STEPS | {"max_steps": 4, "save_steps": 2, "bf16": True, "optimizer": "adamw_8bit"}
+    whole = job.train(*flags("shard2"), **settings)
+    assert_identical_runs(
+        job.train(*flags("shard2"), **settings, resume_from_checkpoint=whole.output / "checkpoint-2"), whole
+    )
+    job.drover("export", whole.output / "checkpoint-2", "exported")
+    assert read_tensors(job.folder / "exported")["model.layers.0.conv.conv.weight"].shape == (60, 1, 4)
+
+
+def test_lfm2_refuses_context_parallelism(job):
+    write_model(job.model, "lfm2")
+    message = job.run("plan", *flags("context2"), code=2).stderr
+    assert "need a whole document on one rank" in message and "tensor_parallel_size: 2" in message
+
+
+def test_lfm2s_convolution_takes_no_lora_and_is_trained_in_full_as_told(job):
+    write_model(job.model, "lfm2")
+    assert "`lora_modules_to_save: [conv.conv]`" in job.refusal(adapter="lora", lora_target_modules=["conv"])
+    adapter = write_adapter(job.folder / "adapter", job.model, modules_to_save=["conv.conv"])
+    assert_trains_as_reference(job, **GRADIENT_STEP | PACKED | from_adapter(adapter))

@@ -1,4 +1,4 @@
-"""The GPU kit's stages, from the checkout: on the CPU, and where they need no real GPU, on the stand-in for one."""
+"""The GPU kit's stages, from the checkout: on the CPU, and where they need no real GPU, on the mock for one."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from conftest import ROOT
 def stage(programs, tmp_path):
     def run(name, *flags, program="drover", code=0):
         command = [sys.executable, "-m", "gpu_kit", name, tmp_path / "out", "--drover", programs / program, *flags]
-        variables = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'bench'}", "STAND_IN_GPUS": "2"}
+        variables = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'bench'}", "MOCK_GPUS": "2"}
         result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
         assert result.returncode == code, result.stdout + result.stderr
         results = json.loads((tmp_path / f"out/{name}.json").read_text())
@@ -42,27 +42,27 @@ def test_doctor_on_the_cpu(stage):
 
 
 def test_doctor_on_gpus_fails_on_a_finding_and_skips_a_tool_that_cannot_run(stage, tool, monkeypatch):
-    monkeypatch.setenv("STAND_IN_LACKS", "bf16 fp8")
+    monkeypatch.setenv("MOCK_LACKS", "bf16 fp8")
     tool("compute-sanitizer", "[ $2 = memcheck ] && echo Invalid write > $8 || echo Device not supported > $8; exit 99")
-    results = stage("doctor", program="drover_on_stand_in", code=1)
+    results = stage("doctor", program="drover_on_mock", code=1)
     failed = [check for check in results["checks"] if check["outcome"] == "failed"]
     assert [(check["name"], check["details"]) for check in failed] == [
         ("compute-sanitizer's memcheck", "Invalid write")
     ]
     assert results["outcomes"]["compute-sanitizer's racecheck"] == "skipped"
-    assert results["outcomes"]["GPU 0: Stand-in, fp32: NCCL with one rank"] == "passed"
+    assert results["outcomes"]["GPU 0: Mock GPU, fp32: NCCL with one rank"] == "passed"
 
 
-@pytest.mark.parametrize(("device", "program"), [("cpu", "drover"), ("cuda", "drover_on_stand_in")])
+@pytest.mark.parametrize(("device", "program"), [("cpu", "drover"), ("cuda", "drover_on_mock")])
 def test_parity(stage, device, program):
-    only = ["--only", "not fine_tuning"] * (device == "cuda")  # That takes minutes on the stand-in.
+    only = ["--only", "not fine_tuning"] * (device == "cuda")  # That takes minutes on the mock.
     outcomes = stage("parity", "--device", device, "--sizes", "small", *only, program=program)["outcomes"]
     assert set(outcomes.values()) == {"passed"} and "test_gradients[qwen3_moe-bf16]" in outcomes
 
 
 def test_parity_fails_where_a_fallback_ran(stage, monkeypatch):
-    monkeypatch.setenv("STAND_IN_LACKS", "flash")
-    results = stage("parity", "--sizes", "small", "--only", "test_lora", program="drover_on_stand_in", code=1)
+    monkeypatch.setenv("MOCK_LACKS", "flash")
+    results = stage("parity", "--sizes", "small", "--only", "test_lora", program="drover_on_mock", code=1)
     assert (results["outcomes"]["test_lora[fp32]"], results["outcomes"]["test_lora[bf16]"]) == ("passed", "failed")
 
 
@@ -84,7 +84,7 @@ def test_speed_on_a_gpu_gives_its_mfu_memory_and_kernels(stage, tool):
         "nvidia-smi", 'case $1 in --id=0) printf "10\\n2010\\n"; exec sleep 100;; *) echo NVIDIA H100 80GB HBM3;; esac'
     )
     flags = ["--sizes", "small", "--peers", "--only", "qwen3-moe-full", "llama3.1-8b-sharded"]
-    results = stage("speed", *flags, program="drover_on_stand_in")
+    results = stage("speed", *flags, program="drover_on_mock")
     tables = {title.split(",")[0]: rows for title, rows in results["tables"].items()}
     (speed,), (memory,), kernels = tables["Speed"], tables["Memory"], tables["Time by kernel"]
     assert speed["MFU %"] is not None and memory["measured"] == 2000

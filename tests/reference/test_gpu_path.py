@@ -1,4 +1,4 @@
-"""The GPU path, on a stand-in whose tensors cannot be read or mixed with the host's. `--stand-in` runs far more."""
+"""The GPU path, on a mock whose tensors cannot be read or mixed with the host's. `--mock-gpu` runs far more."""
 
 import json
 import re
@@ -23,7 +23,7 @@ from test_generate import write_talker
 from test_layouts import OFFLOADED
 from tiny_models import FAMILIES, load_model, read_tensors, write_model, write_tokenizer
 
-pytestmark = pytest.mark.usefixtures("stand_in")
+pytestmark = pytest.mark.usefixtures("mock")
 
 
 @each_kernel_form
@@ -49,6 +49,7 @@ def test_every_objective_equals_the_cpus(job, objective):
         ("qwen3", "shard2 zero1 tensor2", {}),
         ("lora", "replicate2 context2", {}),
         ("falcon", "tensor3", {}),
+        ("gpt2", "shard2 tensor2 sequence1", {}),
         ("mixtral", "shard4 expert2", {}),
     ],
 )
@@ -58,9 +59,26 @@ def test_layouts_equal_one_cpu(job, model, layout, more):
     layout_tests.assert_same_numbers(job.train(*flags(layout), **settings, device="cuda"), expected, 1e-4)
 
 
+@pytest.mark.parametrize("layout", ["replicate2", "shard3", "shard2 zero1 replicate2", "tensor2 sequence1", "tensor2"])
+def test_sums_may_travel_as_bf16(job, mock, layout):
+    mock(log=1)
+    settings = layout_tests.settings_for(job, "qwen3") | GRADIENT_STEP | {"eval_strategy": "no", "eval_on_start": None}
+    wide, narrow = (job.train(*flags(layout), **settings, reduce_dtype=dtype) for dtype in ("fp32", "bf16"))
+    assert_equal(read_tensors(narrow.output), read_tensors(wide.output), 0.05)
+    sent = [sum(map(int, re.findall(r"NCCL: \d+ calls, (\d+) bytes", run.stderr))) for run in (wide, narrow)]
+    assert sent[1] < 0.9 * sent[0]
+
+
+@pytest.mark.parametrize("layout", ["replicate2", "shard3"])
+def test_small_tensors_share_one_call(job, mock, layout):
+    mock(log=1)
+    log = job.train(*flags(layout), **layout_tests.settings_for(job, "lora")).stderr
+    assert set(re.findall(r"NCCL: (\d+) calls", log)) == {"1"}
+
+
 @pytest.mark.parametrize("lacks", ["", "kernels"])
-def test_an_offloaded_qlora_run_resumes_here_and_on_a_cpu(job, stand_in, lacks):
-    stand_in(lacks=lacks)
+def test_an_offloaded_qlora_run_resumes_here_and_on_a_cpu(job, mock, lacks):
+    mock(lacks=lacks)
     write_model(job.model, "llama")
     settings = (
         TEN_ADAMW_STEPS | FRESH_LORA | OFFLOADED | {"adapter": "qlora", "optimizer": "adamw_8bit", "save_steps": 9}
@@ -78,26 +96,19 @@ def test_generation_equals_the_reference(job, drover):
     assert drover("generate", job.model, *greedy_flags("the quick fox", 12), "--device", "cuda").stdout == expected
 
 
-@pytest.mark.parametrize("more", [{"bf16": True}, OFFLOADED, {"fp16": True, "optimizer": "muon"}, {"fp8": True}])
-def test_a_step_waits_for_the_device_once(job, stand_in, more):
-    stand_in(waits=1)
-    write_model(job.model, "llama_biased")
-    log = job.train(**TEN_ADAMW_STEPS | more | {"max_steps": 4}, gradient_accumulation_steps=2).stderr
-    assert log[log.index("Training 1/4") : log.index("Training 4/4")].count("The host waits") == 3
-
-
 @pytest.mark.parametrize(
     ("lacks", "changes", "form"),
     [
-        ("", {}, "ATen's flash form"),
-        ("flash", {}, "ATen's memory-efficient form (not flash: not built)"),
-        ("", {"head_dim": 14}, "the banded plain form, since neither of ATen's works here (flash: no kernel has heads"),
-        ("flash efficient", {}, "the banded plain form, since neither"),
-        ("", {"attention_dropout": 0.1}, "the banded plain form, since ATen's have no"),
+        ("", {}, "ATen's flash kernel"),
+        ("flash", {}, "ATen's memory-efficient kernel (not flash: not built)"),
+        ("", {"head_dim": 14}, "the banded kernel (not flash: no kernel has heads"),
+        ("flash efficient", {}, "the banded kernel (not flash: not built; not memory-efficient: not built)"),
+        ("", {"attention_dropout": 0.1}, "the banded kernel (ATen's kernels have no"),
+        ("kernels", {"attention_dropout": 0.1}, "the reference kernel (ATen's kernels have no"),
     ],
 )
-def test_the_best_form_of_attention_is_taken_and_named(job, stand_in, lacks, changes, form):
-    stand_in(lacks=lacks)
+def test_the_best_form_of_attention_is_taken_and_named(job, mock, lacks, changes, form):
+    mock(lacks=lacks)
     write_model(job.model, "llama_biased", **changes)
     settings = GRADIENT_STEP | PACKED | {"bf16": True}
     run, expected = job.train(**settings), job.train(**settings, device="cpu")
@@ -105,22 +116,43 @@ def test_the_best_form_of_attention_is_taken_and_named(job, stand_in, lacks, cha
     assert_equal(read_tensors(run.output), read_tensors(expected.output), 0.05)
 
 
+@pytest.mark.parametrize("speed", ["faster", "slower"])
+def test_cudnn_takes_documents_of_one_length_if_it_is_faster(job, mock, speed):
+    mock(cudnn=speed)
+    write_model(job.model, "llama_biased", max_position_embeddings=64)
+    rows = [[3 + (row * index) % 50 for index in range(64)] for row in (1, 2)]
+    settings = GRADIENT_STEP | {"bf16": True, "sequence_len": 64, "micro_batch_size": 2}
+    settings["datasets"] = job.dataset([{"input_ids": ids, "labels": ids} for ids in rows])
+    run, expected = job.train(**settings), job.train(**settings, device="cpu")
+    assert ("attention runs cuDNN's kernel on 2 documents of 64 tokens" in run.stderr) == (speed == "faster")
+    assert_equal(read_tensors(run.output), read_tensors(expected.output), 0.05)
+
+
+def test_the_banded_kernel_crosses_the_edges_of_its_bands(job):
+    write_model(job.model, "gemma2", sliding_window=70, attention_dropout=0.2, max_position_embeddings=1100)
+    ids = [3 + index * index % 53 for index in range(1100)]
+    settings = GRADIENT_STEP | {"sequence_len": 1100, "datasets": job.dataset([{"input_ids": ids, "labels": ids}])}
+    layout_tests.assert_same_numbers(job.train(**settings), job.train(**settings, device="cpu"), 1e-4)
+
+
 @pytest.mark.parametrize(
     ("fault", "words"), [("memory", "The GPU ran out of memory"), ("device", "illegal memory access")]
 )
-def test_a_fault_in_the_trial_of_attention_ends_the_run(job, stand_in, fault, words):
-    stand_in(faults=fault)
+def test_a_fault_in_the_trial_of_attention_ends_the_run(job, mock, fault, words):
+    mock(faults=fault)
     write_model(job.model, "llama_biased")
     assert words in job.train(bf16=True, code=1).stderr
 
 
-KERNELS = ["dropout and sums", "rotary positions", "activations", "activations", "norms", "norms", "cross-entropy"]
-KERNELS += ["attention to a cache", "dequantising", "AdamW", "8-bit AdamW"]
+KERNELS = {"DropoutAdd": "dropout and sums", "Rotary": "rotary positions", "ActivationForward": "activations"}
+KERNELS |= {"ActivationBackward": "activations", "NormForward": "norms", "NormBackward": "norms"}
+KERNELS |= {"CrossEntropy": "cross-entropy", "AttendToCache": "attention to a cache", "Sample": "sampling"}
+KERNELS |= {"Dequantise": "dequantising", "SumOfSquares": "AdamW", "AdamW": "AdamW", "AdamW8Bit": "8-bit AdamW"}
 
 
-@pytest.mark.parametrize(("index", "name"), list(enumerate(KERNELS)))
-def test_a_wrong_kernel_is_named_and_replaced_by_its_reference(job, stand_in, index, name):
-    stand_in(breaks=index)
+@pytest.mark.parametrize(("kernel", "name"), KERNELS.items())
+def test_a_wrong_kernel_is_named_and_replaced_by_its_reference(job, mock, kernel, name):
+    mock(breaks=kernel)
     settings = alignment_layouts.settings_for(job, "grpo") | FRESH_LORA | {"adapter": "qlora"}
     settings["max_steps"] = 1 if "8-bit" in name else 2  # A code of its moments may round either way.
     settings |= {"optimizer": "adamw_8bit" if "8-bit" in name else "adamw", "adam_epsilon": 1e-2, "learning_rate": 0.01}
@@ -129,27 +161,27 @@ def test_a_wrong_kernel_is_named_and_replaced_by_its_reference(job, stand_in, in
     assert_equal(read_tensors(run.output), read_tensors(expected.output))
 
 
-def test_a_wrong_kernel_on_another_rank_is_reported_and_fails_doctor(job, drover, stand_in):
+def test_a_wrong_kernel_on_another_rank_is_reported_and_fails_doctor(job, drover, mock):
     write_model(job.model, "llama")
-    result = train_on_two_ranks(drover, job.config(), f"STAND_IN_BREAKS={KERNELS.index('norms')}")
+    result = train_on_two_ranks(drover, job.config(), "MOCK_BREAKS=NormForward")
     assert result.stderr.count("warning: on GPU 1, the kernel for norms differs") == 1
-    stand_in(gpus=1, breaks=KERNELS.index("norms"), lacks="bf16 fp8")
+    mock(gpus=1, breaks="NormForward", lacks="bf16 fp8")
     assert "FAILED fp32  norms" in drover("doctor", code=1).stdout
 
 
 @pytest.mark.parametrize("pins", [0, 1_100_000])
-def test_offloading_goes_on_where_the_system_pins_less(job, stand_in, pins):
+def test_offloading_goes_on_where_the_system_pins_less(job, mock, pins):
     write_model(job.model, "llama", intermediate_size=400)
     settings = TEN_ADAMW_STEPS | OFFLOADED | {"max_steps": 2}
     expected = job.train(**settings)
-    stand_in(pins=pins)
+    mock(pins=pins)
     run = job.train(**settings)
     assert "the system pinned" in run.stderr and "the system pinned" not in expected.stderr
     assert_identical_runs(run, expected)
 
 
-def test_a_gpu_without_expandable_segments_does_without(job, stand_in):
-    stand_in(lacks="expandable")
+def test_a_gpu_without_expandable_segments_does_without(job, mock):
+    mock(lacks="expandable")
     write_model(job.model, "llama")
     assert "has no expandable segments (CUDA driver error: operation not supported)" in job.train().stderr
 
@@ -164,28 +196,28 @@ def test_a_stream_that_is_made_ahead_has_the_same_rows_and_resumes(job):
 
 
 @pytest.mark.parametrize("key", ["bf16", "tf32", "fp8"])
-def test_a_format_that_the_gpu_lacks_is_refused(job, stand_in, key):
-    stand_in(lacks="bf16 tf32 fp8")
+def test_a_format_that_the_gpu_lacks_is_refused(job, mock, key):
+    mock(lacks="bf16 tf32 fp8")
     write_model(job.model, "llama")
-    assert f"the GPU, Stand-in, has no `{key}`" in job.refusal(**{key: True})
-    assert "Stand-in, fp32, fused" in job.train(bf16="auto", tf32="auto").stderr
+    assert f"the GPU, Mock GPU, does not support `{key}`" in job.refusal(**{key: True})
+    assert "Mock GPU, fp32, fused" in job.train(bf16="auto", tf32="auto").stderr
 
 
-def test_missing_devices_are_refused_and_can_be_planned_for(job, stand_in):
+def test_missing_devices_are_refused_and_can_be_planned_for(job, mock):
     write_model(job.model, "llama")
-    stand_in(gpus=2)
+    mock(gpus=2)
     assert "a host has 2 for its 3 ranks" in job.train("--nproc", 3, code=2).stderr
     assert "`make rocm`" in job.refusal(device="rocm")
     assert job.plan()["memory_limit_bytes"] == 16 * 2**30
-    stand_in(gpus=0)
+    mock(gpus=0)
     assert "no such GPU is visible" in job.refusal(device="cuda")
     assert "CPU" in job.train().stderr
     plan = job.run("plan", device="cuda").stdout
     assert "allowance for the GPU's context" in plan and "no GPU has run Drover yet" in plan
 
 
-def test_an_allocation_that_fails_prints_the_plan_beside_what_was_used(job, stand_in):
-    stand_in(memory=700_000)
+def test_an_allocation_that_fails_prints_the_plan_beside_what_was_used(job, mock):
+    mock(memory=700_000)
     write_model(job.model, "llama")
     message = job.train(code=1).stderr.split("The GPU ran out of memory")[1]
     assert all(word in message for word in ("activations", "Planned: ", "Used: ", "`memory_limit`"))
@@ -218,20 +250,20 @@ def train_on_two_ranks(drover, config, variable_of_the_second, code=0):
 
 def aborted_communicators(job):
     """Of each communicator, the ranks that aborted it."""
-    return [{file.name for file in place.glob("aborted-*")} for place in job.folder.glob("stand-in-*")]
+    return [{file.name for file in place.glob("aborted-*")} for place in job.folder.glob("mock-*")]
 
 
 def test_a_failed_rank_ends_those_that_wait_for_their_gpu(job, drover):
     write_model(job.model, "llama")
     config = job.config(tensor_parallel_size=2, max_steps=3)
-    result = train_on_two_ranks(drover, config, "STAND_IN_MEMORY=700000", code=1)
+    result = train_on_two_ranks(drover, config, "MOCK_MEMORY=700000", code=1)
     assert "rank 1: The GPU ran out of memory" in result.stderr
 
 
 def test_a_collective_that_hangs_is_aborted_after_the_timeout(job, drover):
     write_model(job.model, "llama")
     config = job.config(tensor_parallel_size=2, max_steps=1000, ddp_timeout=3)
-    message = train_on_two_ranks(drover, config, "STAND_IN_STALLS_AT=60", code=1).stderr
+    message = train_on_two_ranks(drover, config, "MOCK_STALLS_AT=60", code=1).stderr
     assert re.search(r"error: rank \d, at step \d+, while .*: a collective has not ended .* \(`ddp_timeout`\)", message)
     assert any(aborted_communicators(job))
 
@@ -247,34 +279,35 @@ def checks_of(result):
     return report, [check for device in report["devices"] for check in device["checks"]]
 
 
-def test_doctor_passes_every_kernel_on_teams_of_threads(drover, stand_in):
-    stand_in(gpus=1, team=3)
+def test_doctor_passes_every_kernel_on_teams_of_threads(drover, mock):
+    mock(gpus=1, team=3)
     report, checks = checks_of(drover("doctor", "--json"))
     assert report["passed"] and {check["precision"] for check in checks} == {"fp32", "bf16", "fp16", "fp8"}
     assert {"attention", "8-bit AdamW", "training steps", "NCCL with one rank"} <= {check["name"] for check in checks}
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_doctor_checks_the_collectives(drover, stand_in, device):
-    stand_in(gpus=3, lacks="bf16 fp8")
+def test_doctor_checks_the_collectives(drover, mock, device):
+    mock(gpus=3, lacks="bf16 fp8")
     report, checks = checks_of(drover("doctor", "--json", "--nproc", 3, "--device", device))
     assert report["passed"] and [check["name"] for check in checks].count("reduce-scatter") == 3
     assert device == "cpu" or [each["peers"] for each in report["devices"]] == [[1], [0], []]
 
 
-def test_doctor_fails_a_device_that_fails(drover, stand_in):
-    stand_in(gpus=1, memory=500_000, lacks="bf16 fp8")
+def test_doctor_fails_a_device_that_fails(drover, mock):
+    mock(gpus=1, memory=500_000, lacks="bf16 fp8")
     result = drover("doctor", code=1)
-    assert "FAILED fp32  products" in result.stdout and "ok     fp32  AdamW" in result.stdout
+    assert "FAILED fp32  matmuls" in result.stdout and "ok     fp32  AdamW" in result.stdout
 
 
 @pytest.mark.parametrize(
     ("model", "layout", "micro_batch_size"),
-    [("gpt2", "pipeline4", 1), ("gpt2", "pipeline4", 3), ("gpt2", "pipeline3", 6), ("mixtral", "shard2 pipeline2", 1)],
+    [("gpt2", "pipeline4", 1), ("gpt2", "pipeline4", 3), ("gpt2", "pipeline3", 6), ("mixtral", "shard2 pipeline2", 1)]
+    + [("gpt2", "pipeline2 virtual2", size) for size in (1, 6)],
 )
-def test_a_pipeline_needs_no_two_collectives_to_run_at_once(job, stand_in, model, layout, micro_batch_size):
+def test_a_pipeline_needs_no_two_collectives_to_run_at_once(job, mock, model, layout, micro_batch_size):
     """NCCL does not promise that they will. The micro-batches are more than the stages, fewer, and one."""
-    stand_in(serial=1)
+    mock(serial=1)
     settings = layout_tests.settings_for(job, model) | {"optimizer": "sgd", "learning_rate": 0.1, "max_steps": 2}
     settings |= {"micro_batch_size": micro_batch_size, "ddp_timeout": 30}
     expected = job.train(**settings, device="cpu")

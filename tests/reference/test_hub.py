@@ -1,4 +1,4 @@
-"""Downloads from a stand-in Hub on the loopback address, and the cache that is shared with `huggingface_hub`."""
+"""Downloads from a mock Hub on the loopback address, and the cache that is shared with `huggingface_hub`."""
 
 import json
 import socket
@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from stand_in_hub import FILES, MODEL, TOKEN, WEIGHTS, address, contents, cut_after, etag, finish, status, whole
+from mock_hub import FILES, MODEL, TOKEN, WEIGHTS, address, contents, cut_after, etag, finish, status, whole
 
 ALL_PARTS = ("config", "tokenizer", "weights")
 

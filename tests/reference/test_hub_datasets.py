@@ -1,12 +1,12 @@
-"""Datasets from a stand-in Hub."""
+"""Datasets from a mock Hub."""
 
 import gzip
 import json
 import shutil
 
 import pytest
+from mock_hub import MODEL, TOKEN, address, status, whole
 from pyarrow import parquet
-from stand_in_hub import MODEL, TOKEN, address, status, whole
 from test_data_files import arrow_bytes, json_lines
 
 CARD = b"""---
@@ -38,7 +38,7 @@ ENGLISH = {"path": MODEL, "name": "en"}
 
 @pytest.fixture
 def online(hub, tmp_path):
-    """The environment in which the stand-in is the Hub."""
+    """The environment in which the mock is the Hub."""
     hub.push(FILES)
     return {"HF_ENDPOINT": hub.endpoint, "HF_HUB_CACHE": str(tmp_path / "hub"), "HF_TOKEN": TOKEN}
 

@@ -109,7 +109,9 @@ def render(programs):
         requests = "".join(
             json.dumps({"template": each, "variables": VARIABLES, "chats": chats}) + "\n" for each in templates
         )
-        result = subprocess.run([programs / "text_probe"], input=requests.encode(), capture_output=True, check=True)
+        result = subprocess.run(
+            [programs / "data_chat_probe"], input=requests.encode(), capture_output=True, check=True
+        )
         return zip(templates, (json.loads(line)[0] for line in result.stdout.splitlines()), strict=True)
 
     return ask

@@ -89,7 +89,7 @@ def test_one_rank_tokenizes_and_reports_and_mpirun_gives_the_same(job, drover, m
     settings = SHORT | {"global_batch_size": None, "gradient_accumulation_steps": 2, "output_dir": "a: -n --out"}
     launched = drover("train", job.config(**settings), "--nproc", 2, "--output-dir", ":")
     assert launched.stderr.count("samples, built") == launched.stderr.count("Training 3/3") == 1
-    assert "rows in a step: 8" in launched.stderr
+    assert "batch size: 8" in launched.stderr
     drover("train", job.config(**settings), launcher=[*mpirun, "-n", 2])
     assert_identical_runs(Run(job.folder / "a: -n --out"), Run(job.folder / ":"))
     assert "already started" in drover("train", job.config(), "--nproc", 2, launcher=[*mpirun, "-n", 2], code=2).stderr
@@ -185,7 +185,7 @@ def test_a_signal_that_torchrun_passes_on_saves(endless, stop, options):
     assert run.checkpoints() == run.column("step")[-1:]
 
 
-def test_gpus_meet_under_torchrun(job, drover, stand_in):
+def test_gpus_meet_under_torchrun(job, drover, mock):
     result = drover("train", job.config(**SHORT, output_dir="out"), launcher=torchrun(2))
     assert "cuda, fp32" in result.stderr
     assert_identical_runs(Run(job.folder / "out"), job.train("--nproc", 2, **SHORT))

@@ -42,6 +42,7 @@ MODELS = {
     "falcon": ("falcon", {"num_hidden_layers": 3, "ffn_hidden_size": 77, "hidden_dropout": 0.2, "bias": True}),
     "falcon_lora": ("falcon_grouped", {"hidden_dropout": 0.2}),
     "gemma3": ("gemma3", GROUPED | {"final_logit_softcapping": 3.0}),
+    "lfm2": ("lfm2", {"tie_word_embeddings": True}),
     "nanochat": ("nanochat", GROUPED | {"tie_word_embeddings": True}),
     "phi3": ("phi3", GROUPED | {"resid_pdrop": 0.1}),
     "mixtral": ("mixtral", GROUPED | {"num_hidden_layers": 3}),
@@ -105,6 +106,11 @@ def single(programs, tmp_path_factory):
         for layout in ("tensor2 context2", "shard2 pipeline2")
     ]
     + [("phi3", "tensor3")]
+    + [(model, "tensor3 sequence1") for model in ("gpt2", "lora", "falcon", "gemma3", "mixtral")]
+    + [("gpt2", f"tensor2 sequence1 {other}2") for other in ("shard", "context", "pipeline")]
+    + [(model, "pipeline2 virtual2") for model in ("gpt2", "lora")]
+    + [("gpt2", "shard2 pipeline2 virtual2")]
+    + [("lfm2", layout) for layout in ("tensor3", "shard2 tensor2", "shard2 pipeline2 zero1")]
     + [("mixtral", layout) for layout in (*SPLIT_EXPERTS, "shard2", "tensor3", "context3", "context2 pipeline2")]
     + [("qwen3_moe", layout) for layout in ("shard4 expert2", "tensor2 replicate2 expert2", "context2", "pipeline3")],
 )

@@ -5,6 +5,7 @@ import re
 import resource
 
 import pytest
+from layouts import flags
 from parity import FRESH_LORA, PACKED, TEN_ADAMW_STEPS, Run, assert_identical_runs
 from tiny_models import DROPOUTS, tiny_config, write_model
 
@@ -136,7 +137,8 @@ def test_a_limit_on_addresses_is_a_limit_on_memory(job, drover):
 
 @pytest.mark.parametrize("squeeze", [0, 120 * MIB, 250 * MIB], ids=["ample", "recomputing", "offloading"])
 def test_a_run_stays_within_its_limit_and_near_its_plan(job, squeeze):
-    sizes = {"hidden_size": 384, "intermediate_size": 1024, "num_hidden_layers": 8, "vocab_size": 2000, "head_dim": 64}
+    """The program's own pages vary by tens of MiB between systems, so a rank's tensors must be several times larger."""
+    sizes = {"hidden_size": 1152, "intermediate_size": 3072, "num_hidden_layers": 8, "vocab_size": 2000, "head_dim": 64}
     write_config(job, sizes)
     rows = [{"input_ids": list(range(length))} for length in (900, 1024, 700)]
     settings = {"datasets": job.dataset(rows), "sequence_len": 1024, "micro_batch_size": 1, "max_steps": 3}
@@ -212,8 +214,34 @@ def test_without_a_layout_the_plan_shards_only_as_far_as_it_must_and_says_why(jo
 
     assert layout("30GiB") == ({"dp_replicate_size": 4}, 0)
     assert layout("16GiB") == ({"dp_shard_size": 4}, 1)
-    assert layout("7GiB") == ({"dp_shard_size": 4}, 3)
+    assert layout("7GiB", sequence_len=512) == ({"dp_shard_size": 4}, 3)
+    # Here sharding alone would have to recompute most blocks.
+    assert layout("7GiB") == ({"tensor_parallel_size": 4}, 0)
     assert layout("14GiB", sequence_len=65536)[0].keys() & {"tensor_parallel_size", "context_parallel_size"}
     replicated = NO_DATA | NO_OFFLOAD | {"dp_replicate_size": 4}
     assert "`dp_shard_size: 4`" in job.run("plan", "--memory-limit", "7GiB", code=3, **replicated).stderr
     assert "a rank would need" in job.run("plan", "--nproc", 4, "--memory-limit", "7GiB", **NO_DATA).stdout
+
+
+@pytest.mark.parametrize("layout", ["shard2", "tensor2", "context2", "pipeline2"])
+def test_the_plan_is_within_a_tenth_of_the_measured_peak_on_several_ranks(job, layout):
+    """The program's own pages vary by tens of MiB between systems, so a rank's tensors must be several times larger."""
+    sizes = {"hidden_size": 1152, "intermediate_size": 3072, "num_hidden_layers": 8, "vocab_size": 2000, "head_dim": 64}
+    write_config(job, sizes)
+    settings = {"datasets": job.dataset([{"input_ids": list(range(384))}] * 4), "sequence_len": 384, "threads": 1}
+    settings |= {"reinit_weights": True, "micro_batch_size": 1, "global_batch_size": 2, "max_steps": 2}
+    planned = job.plan(*flags(layout), **settings)["peak_memory_bytes"]
+    measured = job.train(*flags(layout), **settings).column("peak_memory_bytes")[-1]
+    assert measured <= planned <= 1.1 * measured
+
+
+@pytest.mark.parametrize(
+    ("sizes", "problem"),
+    [
+        ({"hidden_size": 2**30}, "a side may be at most 16777216"),
+        ({"hidden_size": 2**24, "intermediate_size": 2**24, "num_hidden_layers": 9}, "over 10^15 parameters"),
+    ],
+)
+def test_a_model_too_large_to_count_is_refused(job, sizes, problem):
+    write_config(job, LLAMA_1B | sizes)
+    assert re.search(rf"config.json: .*{re.escape(problem)}", job.run("plan", code=2, **NO_DATA).stderr)

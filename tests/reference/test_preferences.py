@@ -91,8 +91,8 @@ def test_a_loss_trains_as_in_trl(job, loss):
         assert_same_alignment(training_of(job.train(**settings | batching), job.model), expected)
 
 
-@pytest.mark.parametrize("family", ["gpt2", "gemma2", "mistral", "falcon"])
-def test_a_prompt_that_is_computed_once_suits_other_families(job, family):
+@pytest.mark.parametrize("family", ["gpt2", "gemma2", "mistral", "falcon", "lfm2"])
+def test_dpo_suits_other_families_whether_or_not_they_share_the_prompt(job, family):
     tokenizer = write_policy(job.model, family)
     settings, records = settings_of(job, "dpo")
     expected = trl_training(job, load_model(job.model), tokenizer, records, *LOSSES["dpo"][1:])

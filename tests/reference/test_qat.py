@@ -123,7 +123,7 @@ def test_rounding_starts_late_and_resumes_exactly(job):
         assert_identical_runs(job.train(**settings, resume_from_checkpoint=whole.output / f"checkpoint-{step}"), whole)
     best = job.train(**settings | {"save_steps": None, "save_strategy": "best", "learning_rate": 0})
     assert best.checkpoints()[0] == 3
-    assert "none is rounded" in job.train(qat=settings["qat"]).stderr
+    assert "fake quantisation never starts" in job.train(qat=settings["qat"]).stderr
 
 
 def test_experts_are_rounded_alike_on_any_layout(job):

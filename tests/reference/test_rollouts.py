@@ -215,7 +215,7 @@ def test_a_reward_model_reads_the_text_with_its_own_tokenizer(job, folders):
 
     assert "Set `trl.value_model`" in job.refusal(**settings_of(job, "ppo", PPO | options))
     job.train(**settings_of(job, "ppo", PPO | options | {"value_model": job.model}, max_steps=1))
-    assert "is no reward model" in job.refusal(**settings_of(job, "grpo", GRPO | {"rewards": [{"model": other}]}))
+    assert "is not a reward model" in job.refusal(**settings_of(job, "grpo", GRPO | {"rewards": [{"model": other}]}))
 
 
 def test_tokens_are_drawn_as_transformers_would_draw_them(job):

@@ -113,7 +113,7 @@ def test_preprocess_reports_on_the_data(job):
         "Truncated": "0",
         "Tokens": "32",
         "Trained tokens": "27",
-        "Rows": "4",
+        "Sequences": "4",
         "Packing efficiency": "80.00%",
         "Steps": "2",
         "3 to 4": "2",

@@ -113,7 +113,7 @@ def test_bad_shards_are_named(job):
     entry = write_shard(file, [1] * 20 + [VOCABULARY] + [1] * 20)
     assert f"token 21 has the id {VOCABULARY}" in job.refusal(**STREAM, pretraining_dataset=[entry])
     assert "is a token shard" in job.refusal(datasets=[{"path": file}])
-    assert "the 101 tokens of one row" in job.refusal(
+    assert "the 101 tokens of one sequence" in job.refusal(
         **STREAM | {"sequence_len": 100, "overrides_of_model_config": {"max_position_embeddings": 100}},
         pretraining_dataset=[entry],
     )
@@ -230,7 +230,7 @@ def test_a_resume_reads_no_finished_file_and_refuses_a_changed_one(job, tokenize
         content = file.read_bytes()
         file.write_bytes(content[:70_000] + bytes(len(content) - 140_000) + content[-70_000:])
     assert_identical_runs(job.train(**settings), unbroken)
-    assert "the order of the rows changed" in job.refusal(**settings, sample_packing=True)
+    assert "the order of the sequences changed" in job.refusal(**settings, sample_packing=True)
     files[2].write_bytes(gzip.compress(json_lines([{"text": "other"}])))
     assert "the training data from part-2.jsonl.gz changed" in job.refusal(**settings)
 

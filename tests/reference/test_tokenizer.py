@@ -59,7 +59,7 @@ def random_texts(count, tokens=(), seed=0):
 def probe(programs):
     def ask(folder, requests):
         lines = "".join(json.dumps(request) + "\n" for request in requests)
-        result = subprocess.run([programs / "text_tokenizer_probe", folder], input=lines.encode(), capture_output=True)
+        result = subprocess.run([programs / "data_tokenizer_probe", folder], input=lines.encode(), capture_output=True)
         assert result.returncode == 0, result.stderr
         return [json.loads(line) for line in result.stdout.splitlines()]
 

@@ -3,8 +3,8 @@
 import shutil
 
 import pytest
+from mock_hub import MODEL, contents
 from parity import FRESH_LORA, assert_identical, from_adapter
-from stand_in_hub import MODEL, contents
 from tiny_models import edit_json, load_model, read_json, read_tensors, write_adapter, write_model
 from tiny_tokenizers import gemma, llama2, llama3, qwen, write_folder
 from tokenizers import Tokenizer

@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from huggingface_hub import ModelCard
+from mock_hub import TOKEN, address, contents
 from parity import FRESH_LORA, TEN_ADAMW_STEPS
-from stand_in_hub import TOKEN, address, contents
 from tiny_models import load_model, write_model
 
 
@@ -174,7 +174,7 @@ def test_a_pushed_checkpoint_replaces_the_earlier_weights_and_keeps_other_files(
 def test_a_failed_upload_leaves_the_result_whole(job, server, step):
     server.faults = {step: [403]}
     run = job.train(hub_model_id="owner/model", code=1)
-    assert "The upload failed" in run.stderr and "is whole" in run.stderr and not server.commits
+    assert "The upload failed" in run.stderr and "is complete" in run.stderr and not server.commits
     assert load_model(run.output) is not None
     assert f"Uploading the model {run.output}" in job.drover("export", run.output, "--push", "owner/model").stderr
     assert server.private and server.commits[0]["model.safetensors"] == contents(run.output)["model.safetensors"]
@@ -192,7 +192,7 @@ def test_what_would_fail_is_refused_before_training(job, server, monkeypatch):
     [
         (account("read"), False, "it may only read"),
         (account("read"), True, "the Hub denies it"),
-        (account("write", "guest"), False, 'it belongs to "guest", who is no member of `owner`'),
+        (account("write", "guest"), False, 'it belongs to "guest", who is not a member of `owner`'),
         (account("write", "guest", {"owner": "read"}), False, '"guest" may only read in `owner`'),
         (account("fineGrained", scopes={"owner": ["repo.content.read"], "b": ["repo.write"]}), False, "it has no perm"),
     ],

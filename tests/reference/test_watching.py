@@ -110,7 +110,7 @@ def test_a_run_leaves_its_report(job, settings):
         "Evaluation loss",
         "Learning rate",
         "Gradient norm",
-        "Tokens a second",
+        "Tokens per second",
         "the plan",
         "Samples kept",
     ):

@@ -36,6 +36,9 @@ FAMILIES = {
     "gemma3": GEMMA | {"model_type": "gemma3_text", "sliding_window_pattern": 2},
     "nanochat": ROTARY | {"model_type": "nanochat", "final_logit_softcapping": 3.0},
     "phi3": ROTARY | {"model_type": "phi3", "pad_token_id": 1, "partial_rotary_factor": 0.6},
+    "lfm2": {key: value for key, value in ROTARY.items() if key != "rms_norm_eps"}
+    | {"model_type": "lfm2", "norm_eps": 1e-3, "num_hidden_layers": 3, "full_attn_idxs": [1], "conv_L_cache": 4}
+    | {"conv_bias": True, "block_multiple_of": 11, "tie_word_embeddings": False},
     "llama": ROTARY | {"model_type": "llama", "tie_word_embeddings": True},
     "llama_biased": ROTARY | {"model_type": "llama", "attention_bias": True, "mlp_bias": True, "head_dim": 16},
     "mistral": ROTARY | {"model_type": "mistral", "sliding_window": 5},

@@ -10,7 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr int max_depth = 128;
@@ -162,4 +162,4 @@ Json cell_as_json(const arrow::Array& array, int64_t index, size_t& bytes) {
   return CellReader(bytes).read(array, index, 1);
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -14,7 +14,7 @@
 
 #include "data/arrow/cells.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 using Batch = std::shared_ptr<arrow::RecordBatch>;
@@ -213,4 +213,4 @@ const ArrowModule* drover_arrow_module() {
   return &module;
 }
 
-}  // namespace drover
+}  // namespace drover::data

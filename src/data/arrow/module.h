@@ -10,7 +10,7 @@
 
 #include "base/json_fwd.h"
 
-namespace drover {
+namespace drover::data {
 
 class TableFile {
  public:
@@ -51,4 +51,4 @@ class ArrowModule {
 
 extern "C" [[gnu::visibility("default")]] const ArrowModule* drover_arrow_module();
 
-}  // namespace drover
+}  // namespace drover::data

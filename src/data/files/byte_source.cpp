@@ -10,7 +10,7 @@
 #include <cerrno>
 #include <utility>
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr size_t block_size = 1 << 16;
@@ -194,4 +194,4 @@ std::unique_ptr<ByteSource> as_utf8(std::unique_ptr<ByteSource> source, const ch
   return std::make_unique<ConvertedSource>(std::move(source), encoding, name);
 }
 
-}  // namespace drover
+}  // namespace drover::data

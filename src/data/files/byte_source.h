@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 
-namespace drover {
+namespace drover::data {
 
 // Failures throw InputError.
 class ByteSource {
@@ -23,4 +23,4 @@ std::unique_ptr<ByteSource> open_unpacked(const fs::path& path, const std::strin
 // The text of `source`, which is in `encoding` as iconv names it, in UTF-8.
 std::unique_ptr<ByteSource> as_utf8(std::unique_ptr<ByteSource> source, const char* encoding, const std::string& name);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -8,24 +8,24 @@
 #include "data/files/catalog.h"
 #include "data/files/text_input.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 using config::Value;
 
-const Value& member(const Value& mapping, std::string_view key) {
-  static const Value absent;
-  const auto found = std::ranges::find(mapping.items, key, &Value::key);
+const config::Value& member(const config::Value& mapping, std::string_view key) {
+  static const config::Value absent;
+  const auto found = std::ranges::find(mapping.items, key, &config::Value::key);
   return found == mapping.items.end() ? absent : *found;
 }
 
-std::vector<Value> as_list(const Value& value) {
-  if (value.kind == Value::Kind::list) return value.items;
-  return value.is_empty() ? std::vector<Value>() : std::vector{value};
+std::vector<config::Value> as_list(const config::Value& value) {
+  if (value.kind == config::Value::Kind::list) return value.items;
+  return value.is_empty() ? std::vector<config::Value>() : std::vector{value};
 }
 
 // Only the lines of `configs` are parsed: the rest may be long, or be YAML that just Python reads.
-Value read_configs(const Catalog& catalog) {
+config::Value read_configs(const Catalog& catalog) {
   const std::string card = with_unix_line_ends(without_bom(read_file(catalog.fetch("README.md"))));
   const size_t opening = card.find_first_not_of(" \n");
   if (opening == std::string::npos || card.compare(opening, 3, "---") != 0) return {};
@@ -41,9 +41,10 @@ Value read_configs(const Catalog& catalog) {
   return member(config::read_yaml(std::string_view(card).substr(begin, end - begin), place, findings), "configs");
 }
 
-const Value& choose_subset(const Value& subsets, const Catalog& catalog, const DatasetConfig& dataset) {
+const config::Value& choose_subset(const config::Value& subsets, const Catalog& catalog,
+                                   const config::DatasetConfig& dataset) {
   std::vector<std::string> names;
-  for (const Value& subset : subsets.items) {
+  for (const config::Value& subset : subsets.items) {
     names.push_back(member(subset, "config_name").text);
     const bool is_default = names.back() == "default" || config::parse_truth(member(subset, "default").text) == true ||
                             subsets.items.size() == 1;
@@ -62,18 +63,18 @@ const Value& choose_subset(const Value& subsets, const Catalog& catalog, const D
 
 }  // namespace
 
-std::optional<CardSubset> find_card_subset(const Catalog& catalog, const DatasetConfig& dataset) {
-  const Value subsets = catalog.has("README.md") ? read_configs(catalog) : Value();
+std::optional<CardSubset> find_card_subset(const Catalog& catalog, const config::DatasetConfig& dataset) {
+  const config::Value subsets = catalog.has("README.md") ? read_configs(catalog) : config::Value();
   if (subsets.items.empty()) return std::nullopt;
-  const Value& chosen = choose_subset(subsets, catalog, dataset);
+  const config::Value& chosen = choose_subset(subsets, catalog, dataset);
   CardSubset subset{member(chosen, "data_dir").text};
-  for (const Value& entry : as_list(member(chosen, "data_files"))) {
-    const bool has_split = entry.kind == Value::Kind::mapping;
-    for (const Value& pattern : as_list(has_split ? member(entry, "path") : entry)) {
+  for (const config::Value& entry : as_list(member(chosen, "data_files"))) {
+    const bool has_split = entry.kind == config::Value::Kind::mapping;
+    for (const config::Value& pattern : as_list(has_split ? member(entry, "path") : entry)) {
       subset.patterns[has_split ? member(entry, "split").text : "train"].push_back(pattern.text);
     }
   }
   return subset;
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -13,7 +13,7 @@
 #include "data/files/data_file.h"
 #include "data/files/notes.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr std::string_view naming_remedy = "Name the files to read in `data_files`";
@@ -38,11 +38,11 @@ bool is_paperwork(const fs::path& name) {
          std::ranges::count(settings, name.filename()) > 0;
 }
 
-FileNames data_among(const FileNames& names, const Catalog& catalog, const DatasetConfig& dataset) {
+FileNames data_among(const FileNames& names, const Catalog& catalog, const config::DatasetConfig& dataset) {
   FileNames data, others;
   for (const std::string& name : names) {
     const bool is_data =
-        dataset.type == DatasetType::tokens ? name.ends_with(".bin") : type_by_extension(name).has_value();
+        dataset.type == config::DatasetType::tokens ? name.ends_with(".bin") : type_by_extension(name).has_value();
     if (!is_paperwork(name)) (is_data ? data : others).push_back(name);
   }
   if (!data.empty() && !others.empty()) {
@@ -53,7 +53,7 @@ FileNames data_among(const FileNames& names, const Catalog& catalog, const Datas
 }
 
 // Such as a file beside the archive that it came from.
-void refuse_twins(const FileNames& names, const Catalog& catalog, const DatasetConfig& dataset) {
+void refuse_twins(const FileNames& names, const Catalog& catalog, const config::DatasetConfig& dataset) {
   std::map<fs::path, std::string> by_stem;
   for (const std::string& name : names) {
     fs::path stem = name;
@@ -95,19 +95,19 @@ void keep_top_files(FileNames& names, const std::string& prefix, const Catalog& 
 
 // A repository may hold the same records in two formats, or notes beside them.
 void keep_commonest_type(FileNames& names, const Catalog& catalog) {
-  std::map<std::optional<DatasetFileType>, int64_t> counts;
+  std::map<std::optional<config::DatasetFileType>, int64_t> counts;
   for (const std::string& name : names) ++counts[type_by_extension(name)];
   if (counts.size() < 2) return;
-  using enum DatasetFileType;
-  const DatasetFileType best = std::ranges::max({parquet, arrow, json, csv, tsv, text, automatic}, {},
-                                                [&](DatasetFileType type) { return counts[type]; });
+  using enum config::DatasetFileType;
+  const config::DatasetFileType best = std::ranges::max({parquet, arrow, json, csv, tsv, text, automatic}, {},
+                                                        [&](config::DatasetFileType type) { return counts[type]; });
   const auto is_other = [&](const std::string& name) { return type_by_extension(name) != best; };
-  log_note_once(fmt::format("{}: only files of the commonest format are read, and not such as {:?}", catalog.label,
-                            *std::ranges::find_if(names, is_other)));
+  log_note_once(fmt::format("{}: only files of the most common format are read, so not files such as {:?}",
+                            catalog.label, *std::ranges::find_if(names, is_other)));
   std::erase_if(names, is_other);
 }
 
-Splits splits_by_path(const Catalog& catalog, const std::string& prefix, const DatasetConfig& dataset) {
+Splits splits_by_path(const Catalog& catalog, const std::string& prefix, const config::DatasetConfig& dataset) {
   FileNames names;
   for (const std::string& name : catalog.names) {
     if (name.starts_with(prefix)) names.push_back(name);
@@ -177,7 +177,7 @@ Splits saved_splits(const Catalog& catalog, const std::string& prefix) {
 }
 
 Splits card_splits(const Catalog& catalog, const std::string& prefix, const CardSubset& subset,
-                   const DatasetConfig& dataset) {
+                   const config::DatasetConfig& dataset) {
   Splits splits;
   for (const auto& [split, patterns] : subset.patterns) {
     FileNames& files = splits.files[split];
@@ -193,7 +193,7 @@ std::vector<std::string> names_of(const std::map<std::string, FileNames>& splits
   return {names.begin(), names.end()};
 }
 
-std::string default_split(const Splits& splits, const DatasetConfig& dataset) {
+std::string default_split(const Splits& splits, const config::DatasetConfig& dataset) {
   if (splits.files.size() == 1 && (splits.unassigned.empty() || dataset.is_for_evaluation))
     return splits.files.begin()->first;
   if (!dataset.is_for_evaluation) return "train";
@@ -236,7 +236,7 @@ FileNames Catalog::matching(const std::string& pattern) const {
   return found;
 }
 
-Splits find_splits(const Catalog& catalog, const DatasetConfig& dataset) {
+Splits find_splits(const Catalog& catalog, const config::DatasetConfig& dataset) {
   const std::string prefix = as_prefix(dataset.data_dir.value_or(""));
   // As in `datasets`, a `data_dir` of the user's own sets the card aside.
   const std::optional<CardSubset> subset =
@@ -256,7 +256,7 @@ Splits find_splits(const Catalog& catalog, const DatasetConfig& dataset) {
   return splits;
 }
 
-Splits find_converted_splits(const Catalog& catalog, const DatasetConfig& dataset) {
+Splits find_converted_splits(const Catalog& catalog, const config::DatasetConfig& dataset) {
   std::map<std::string, FileNames> subsets;
   for (const std::string& name : catalog.matching("*/*/*.parquet"))
     subsets[name.substr(0, name.find('/'))].push_back(name);
@@ -275,13 +275,14 @@ Splits find_converted_splits(const Catalog& catalog, const DatasetConfig& datase
 }
 
 FileNames files_of_split(const Splits& splits, const std::string& wanted, const Catalog& catalog,
-                         const DatasetConfig& dataset) {
+                         const config::DatasetConfig& dataset) {
   const std::string folder = (fs::path(catalog.label) / dataset.data_dir.value_or("")).string();
   if (splits.files.empty()) {
     throw InputError(
         dataset.place,
-        fmt::format("{:?} has no {}", dataset.data_dir ? folder : catalog.label,
-                    dataset.type == DatasetType::tokens ? ".bin file" : "JSON, text, CSV, TSV, Parquet or Arrow file"),
+        fmt::format(
+            "{:?} has no {}", dataset.data_dir ? folder : catalog.label,
+            dataset.type == config::DatasetType::tokens ? ".bin file" : "JSON, text, CSV, TSV, Parquet or Arrow file"),
         naming_remedy);
   }
   const std::string split = wanted.empty() ? default_split(splits, dataset) : wanted;
@@ -305,10 +306,10 @@ FileNames files_of_split(const Splits& splits, const std::string& wanted, const 
                               catalog.label));
   }
   if (!splits.unassigned.empty()) {
-    log_note_once(fmt::format("{}: the names of {} tell no split, so they are not read", catalog.label,
+    log_note_once(fmt::format("{}: the names of {} indicate no split, so they are not read", catalog.label,
                               some_names(splits.unassigned)));
   }
   return found->second;
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -9,7 +9,7 @@
 #include "base/files.h"
 #include "config/config.h"
 
-namespace drover {
+namespace drover::data {
 
 using FileNames = std::vector<std::string>;
 
@@ -33,11 +33,11 @@ struct Splits {
 
 // As the `datasets` library finds them: from what `save_to_disk` wrote, or from the card's `configs`, or else from
 // words such as `train` and `test` in the files' paths. Reads the dataset's `name` and `data_dir`.
-Splits find_splits(const Catalog& catalog, const DatasetConfig& dataset);
+Splits find_splits(const Catalog& catalog, const config::DatasetConfig& dataset);
 
 // `wanted` is a split's name, or empty for the default. Throws InputError if there is no such split.
 FileNames files_of_split(const Splits& splits, const std::string& wanted, const Catalog& catalog,
-                         const DatasetConfig& dataset);
+                         const config::DatasetConfig& dataset);
 
 // One subset of a dataset, as its card gives it.
 struct CardSubset {
@@ -46,13 +46,13 @@ struct CardSubset {
 };
 
 // The subset that the dataset's `name` asks for, or else the default. Unset if there is no card, or it lists none.
-std::optional<CardSubset> find_card_subset(const Catalog& catalog, const DatasetConfig& dataset);
+std::optional<CardSubset> find_card_subset(const Catalog& catalog, const config::DatasetConfig& dataset);
 
 // The revision at which the Hub keeps its own conversion of a dataset, as SUBSET/SPLIT/0000.parquet.
 constexpr std::string_view parquet_revision = "refs/convert/parquet";
-Splits find_converted_splits(const Catalog& catalog, const DatasetConfig& dataset);
+Splits find_converted_splits(const Catalog& catalog, const config::DatasetConfig& dataset);
 
 // For messages: the first of them, in quotes.
 std::string some_names(const std::vector<std::string>& names);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -13,7 +13,7 @@
 #include "data/files/notes.h"
 #include "data/files/reader.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr size_t searched_bytes = 1 << 18;
@@ -26,8 +26,8 @@ constexpr std::array prompt_and_reply_fields = {
     "prompt",          "question",          "query", "completion", "response", "chosen", "rejected",
     "chosen_response", "rejected_response", "label", "kto_tag"};
 
-Names usable_fields(const DatasetConfig& dataset) {
-  const CustomPrompt& prompt = dataset.custom;
+Names usable_fields(const config::DatasetConfig& dataset) {
+  const config::CustomPrompt& prompt = dataset.custom;
   Names names = {dataset.field,       dataset.field_messages.value_or("messages"),
                  "conversations",     dataset.field_tools,
                  prompt.field_system, prompt.field_instruction,
@@ -112,7 +112,7 @@ void check_header(const CsvHeader& header, const Place& place) {
 
 }  // namespace
 
-CsvHeader read_csv_header(TextInput& input, char separator, const DatasetConfig& dataset) {
+CsvHeader read_csv_header(TextInput& input, char separator, const config::DatasetConfig& dataset) {
   const Names usable = usable_fields(dataset);
   const std::string_view text = input.peek(searched_bytes).substr(0, searched_bytes);
   std::string separators = separator + std::string(",;\t|");
@@ -143,10 +143,10 @@ CsvHeader read_csv_header(TextInput& input, char separator, const DatasetConfig&
   require_utf8(lines[chosen], input.place());
   check_header(header, input.place());
   if (chosen > 0) {
-    log_note_once(fmt::format("{}: this is the header, and the lines above it are passed over", input.place().str()));
+    log_note_once(fmt::format("{}: this is the header, and the lines above it are skipped", input.place().str()));
   }
   input.consume(lines[chosen].size());
   return header;
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -7,7 +7,7 @@
 #include "config/config.h"
 #include "data/files/text_input.h"
 
-namespace drover {
+namespace drover::data {
 
 struct CsvHeader {
   char separator = ',';
@@ -19,6 +19,6 @@ struct CsvHeader {
 };
 
 // Consumes the header, and the titles above it. `separator` is taken where the header shows none.
-CsvHeader read_csv_header(TextInput& input, char separator, const DatasetConfig& dataset);
+CsvHeader read_csv_header(TextInput& input, char separator, const config::DatasetConfig& dataset);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -11,7 +11,7 @@
 #include "data/files/notes.h"
 #include "data/files/reader.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr std::string_view quoting_remedy =
@@ -34,7 +34,7 @@ std::string spelling_of(const CsvRow& row, char separator) {
 
 class CsvReader final : public TextualReader {
  public:
-  CsvReader(TextInput input, char separator, const DatasetConfig& dataset)
+  CsvReader(TextInput input, char separator, const config::DatasetConfig& dataset)
       : TextualReader(std::move(input)), header_(read_csv_header(input_, separator, dataset)) {}
 
   std::optional<Record> next() override {
@@ -74,7 +74,7 @@ class CsvReader final : public TextualReader {
   void pass_if_blank(const CsvRows::Misfit& misfit) {
     if (misfit.text.find_first_not_of(std::string(" \t") + header_.separator) != std::string::npos) {
       throw InputError(input_.place(),
-                       fmt::format("the row has {} cell{} apart by {:?}, and the header {}", misfit.cells,
+                       fmt::format("the row has {} cell{} separated by {:?}, but the header has {}", misfit.cells,
                                    misfit.cells == 1 ? "" : "s", header_.separator, header_.cells.size()),
                        quoting_remedy);
     }
@@ -99,7 +99,7 @@ class CsvReader final : public TextualReader {
       return text.size() == heading.size() && config::lower_case(text) == config::lower_case(heading);
     };
     if (std::ranges::equal(row, header_.cells, is_heading)) {
-      log_note_once(fmt::format("{}: rows that repeat the header are passed over", place.file));
+      log_note_once(fmt::format("{}: rows that repeat the header are skipped", place.file));
       return std::nullopt;
     }
     Record record{Json::object(), place, spelling.size()};
@@ -120,8 +120,8 @@ class CsvReader final : public TextualReader {
 
 }  // namespace
 
-std::unique_ptr<RecordReader> read_csv_records(TextInput input, char separator, const DatasetConfig& dataset) {
+std::unique_ptr<RecordReader> read_csv_records(TextInput input, char separator, const config::DatasetConfig& dataset) {
   return std::make_unique<CsvReader>(std::move(input), separator, dataset);
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -6,7 +6,7 @@
 #include "base/digest.h"
 #include "config/value.h"
 
-namespace drover {
+namespace drover::data {
 
 std::string DataFile::content_key() const { return download ? hash : Digest().add_file(name).hex(); }
 
@@ -23,9 +23,9 @@ std::string DataFile::quick_key() const {
   return digest.hex();
 }
 
-std::optional<DatasetFileType> type_by_extension(const fs::path& name) {
-  using enum DatasetFileType;
-  constexpr auto types = std::to_array<std::pair<std::string_view, DatasetFileType>>({
+std::optional<config::DatasetFileType> type_by_extension(const fs::path& name) {
+  using enum config::DatasetFileType;
+  constexpr auto types = std::to_array<std::pair<std::string_view, config::DatasetFileType>>({
       {".json", json},
       {".jsonl", json},
       {".ndjson", json},
@@ -52,4 +52,4 @@ std::optional<DatasetFileType> type_by_extension(const fs::path& name) {
   return found != types.end() ? std::optional(found->second) : std::nullopt;
 }
 
-}  // namespace drover
+}  // namespace drover::data

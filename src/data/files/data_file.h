@@ -7,12 +7,12 @@
 #include "base/files.h"
 #include "config/config.h"
 
-namespace drover {
+namespace drover::data {
 
 struct DataFile {
   std::string name;  // Its path; on the Hub, the dataset's id and its path there.
   int64_t bytes = 0;
-  DatasetFileType stated_type = DatasetFileType::automatic;
+  config::DatasetFileType stated_type = config::DatasetFileType::automatic;
   // Both are set only for a file on the Hub.
   std::function<fs::path()> download;
   std::string hash;
@@ -26,6 +26,6 @@ struct DataFile {
 
 // What a name's extension says, before any `.gz` or `.zst`. Unset if it is not that of data, and `automatic` if the
 // format has no reader or is not one of records.
-std::optional<DatasetFileType> type_by_extension(const fs::path& name);
+std::optional<config::DatasetFileType> type_by_extension(const fs::path& name);
 
-}  // namespace drover
+}  // namespace drover::data

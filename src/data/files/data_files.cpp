@@ -6,28 +6,29 @@
 
 #include "data/files/notes.h"
 
-namespace drover {
+namespace drover::data {
 
-std::vector<DatasetPart> find_data_files(const DatasetConfig& dataset) {
+std::vector<DatasetPart> find_data_files(const config::DatasetConfig& dataset) {
   const auto is_address = [](const std::string& path) { return path.find("://") != std::string::npos; };
   if (is_address(dataset.path) || std::ranges::any_of(dataset.data_files, is_address)) {
     throw InputError(dataset.place, "data at a URL is not supported",
                      "Download the file and give its path, or give a dataset's id on the Hub");
   }
   std::vector<DatasetPart> parts;
-  for (const SplitPart& slice : parse_split(dataset.split.value_or("")).value_or(std::vector<SplitPart>(1))) {
+  for (const config::SplitPart& slice :
+       config::parse_split(dataset.split.value_or("")).value_or(std::vector<config::SplitPart>(1))) {
     parts.push_back({.slice = slice});
   }
   (is_on_hub(dataset) ? add_hub_files : add_local_files)(dataset, parts);
   for (DatasetPart& part : parts) {
     for (DataFile& file : part.files) {
-      if (dataset.ds_type != DatasetFileType::automatic) file.stated_type = dataset.ds_type;
+      if (dataset.ds_type != config::DatasetFileType::automatic) file.stated_type = dataset.ds_type;
     }
   }
   return parts;
 }
 
-void assign_named_files(const std::vector<DataFile>& files, const DatasetConfig& dataset,
+void assign_named_files(const std::vector<DataFile>& files, const config::DatasetConfig& dataset,
                         std::vector<DatasetPart>& parts) {
   const std::string split = parts.front().slice.name;
   for (DatasetPart& part : parts) {
@@ -38,7 +39,8 @@ void assign_named_files(const std::vector<DataFile>& files, const DatasetConfig&
     part.files = files;
   }
   if (!split.empty() && split != "train") {
-    log_note_once(fmt::format("{}: the files that are named are taken for the split {:?}", dataset.place.str(), split));
+    log_note_once(
+        fmt::format("{}: the files that are named are treated as the split {:?}", dataset.place.str(), split));
   }
   if (dataset.name) log_note_once(fmt::format("{}: `name` has no effect on files that are named", dataset.place.str()));
 }
@@ -56,4 +58,4 @@ std::string describe_files(const std::vector<DatasetPart>& parts) {
   return count == 1 ? first : fmt::format("{} and {} more", first, count - 1);
 }
 
-}  // namespace drover
+}  // namespace drover::data

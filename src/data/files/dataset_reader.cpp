@@ -7,15 +7,15 @@
 
 #include "base/random.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr int64_t endless = std::numeric_limits<int64_t>::max();
 
 bool is_sliced(const DatasetPart& part) { return part.slice.from || part.slice.to; }
 
-std::pair<int64_t, int64_t> bounds_of(const DatasetPart& part, const DatasetConfig& dataset) {
-  const SplitPart& slice = part.slice;
+std::pair<int64_t, int64_t> bounds_of(const DatasetPart& part, const config::DatasetConfig& dataset) {
+  const config::SplitPart& slice = part.slice;
   int64_t count = 0;
   for (const DataFile& file : part.files) count += slice.needs_count() ? open_records(file, dataset)->pass(endless) : 0;
   return {slice.from ? slice.from->index(count) : 0, slice.to ? slice.to->index(count) : endless};
@@ -23,7 +23,7 @@ std::pair<int64_t, int64_t> bounds_of(const DatasetPart& part, const DatasetConf
 
 }  // namespace
 
-DatasetReader::DatasetReader(const DatasetConfig& dataset, const std::vector<DatasetPart>& parts)
+DatasetReader::DatasetReader(const config::DatasetConfig& dataset, const std::vector<DatasetPart>& parts)
     : dataset_(dataset), parts_(parts), bounds_(parts.size()) {}
 
 void DatasetReader::shuffle_files(uint64_t seed, uint64_t pass) {
@@ -111,7 +111,7 @@ double DatasetReader::share_read() const {
   return std::max(of_most, (static_cast<double>(at_.part) + in_part) / static_cast<double>(parts_.size()));
 }
 
-Record first_record(const DatasetConfig& dataset, std::vector<DatasetPart> parts) {
+Record first_record(const config::DatasetConfig& dataset, std::vector<DatasetPart> parts) {
   for (DatasetPart& part : parts) {
     if (part.slice.needs_count()) part.slice = {};
   }
@@ -120,7 +120,7 @@ Record first_record(const DatasetConfig& dataset, std::vector<DatasetPart> parts
   return std::move(*first);
 }
 
-InputError no_records(const DatasetConfig& dataset, const std::vector<DatasetPart>& parts) {
+InputError no_records(const config::DatasetConfig& dataset, const std::vector<DatasetPart>& parts) {
   if (dataset.skip == 0 && std::ranges::none_of(parts, is_sliced)) {
     return {{describe_files(parts)}, "holds no records", "Add data, or remove the dataset from the config"};
   }
@@ -136,4 +136,4 @@ bool is_among(const std::string& file, const std::vector<std::string>& names) {
   });
 }
 
-}  // namespace drover
+}  // namespace drover::data

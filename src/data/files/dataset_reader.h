@@ -6,7 +6,7 @@
 #include "data/files/data_files.h"
 #include "data/files/reader.h"
 
-namespace drover {
+namespace drover::data {
 
 struct DatasetPosition {
   int64_t part = 0;
@@ -21,7 +21,7 @@ struct DatasetPosition {
 class DatasetReader {
  public:
   // Keeps the references.
-  DatasetReader(const DatasetConfig& dataset, const std::vector<DatasetPart>& parts);
+  DatasetReader(const config::DatasetConfig& dataset, const std::vector<DatasetPart>& parts);
 
   // Both come before any record is read. Files stay in order where records are chosen by their number.
   void shuffle_files(uint64_t seed, uint64_t pass);
@@ -39,7 +39,7 @@ class DatasetReader {
   int64_t pass_in_part(int64_t count);
   void close_file();
 
-  const DatasetConfig& dataset_;
+  const config::DatasetConfig& dataset_;
   const std::vector<DatasetPart>& parts_;
   std::vector<int64_t> order_;  // Of the files, if there is one part and they are shuffled.
   std::vector<std::string> mended_;
@@ -50,12 +50,12 @@ class DatasetReader {
 
 // A record that tells the dataset's type: the first that `skip` and its slices leave, unless finding that would take a
 // count of them all. Throws InputError if there is none.
-Record first_record(const DatasetConfig& dataset, std::vector<DatasetPart> parts);
+Record first_record(const config::DatasetConfig& dataset, std::vector<DatasetPart> parts);
 
 // The error for a dataset that gives no record.
-InputError no_records(const DatasetConfig& dataset, const std::vector<DatasetPart>& parts);
+InputError no_records(const config::DatasetConfig& dataset, const std::vector<DatasetPart>& parts);
 
 // Whether `file` is one of `names`, however its path is spelt.
 bool is_among(const std::string& file, const std::vector<std::string>& names);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 std::string stamp_of(const std::string& file) {
@@ -37,4 +37,4 @@ void FileWatch::check() const {
   }
 }
 
-}  // namespace drover
+}  // namespace drover::data

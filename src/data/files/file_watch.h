@@ -5,7 +5,7 @@
 
 #include "data/files/data_files.h"
 
-namespace drover {
+namespace drover::data {
 
 class FileWatch {
  public:
@@ -20,4 +20,4 @@ class FileWatch {
   std::vector<std::pair<std::string, std::string>> stamps_;  // With each local file's name.
 };
 
-}  // namespace drover
+}  // namespace drover::data

@@ -8,12 +8,12 @@
 #include "data/files/notes.h"
 #include "hub/repository.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 class HubDataset {
  public:
-  HubDataset(const DatasetConfig& dataset, const std::string& revision)
+  HubDataset(const config::DatasetConfig& dataset, const std::string& revision)
       : repository_(std::make_shared<hub::Repository>(hub::RepositoryKind::dataset, dataset.path, revision,
                                                       dataset.place, hub::read_environment())),
         catalog_{.label = dataset.path, .is_local = false} {
@@ -50,7 +50,7 @@ class HubDataset {
   Catalog catalog_;
 };
 
-FileNames named_files(const Catalog& catalog, const DatasetConfig& dataset) {
+FileNames named_files(const Catalog& catalog, const config::DatasetConfig& dataset) {
   FileNames names;
   for (const std::string& written : dataset.data_files) {
     const std::string pattern = fs::path(dataset.data_dir.value_or("")) / written;
@@ -64,7 +64,7 @@ FileNames named_files(const Catalog& catalog, const DatasetConfig& dataset) {
   return names;
 }
 
-void refuse_partial(const FileNames& names, const DatasetConfig& dataset) {
+void refuse_partial(const FileNames& names, const config::DatasetConfig& dataset) {
   if (std::ranges::none_of(names, [](const std::string& name) { return matches_pattern("*/partial-*/*", name); }))
     return;
   throw InputError(dataset.place, fmt::format("the Hub has converted only the start of `{}` to Parquet", dataset.path),
@@ -76,7 +76,7 @@ bool has_script(const Catalog& catalog) { return catalog.has(fs::path(catalog.la
 
 }  // namespace
 
-void add_hub_files(const DatasetConfig& dataset, std::vector<DatasetPart>& parts) {
+void add_hub_files(const config::DatasetConfig& dataset, std::vector<DatasetPart>& parts) {
   std::string revision = dataset.revision.value_or("main");
   if (!hub::is_revision(revision)) {
     throw InputError(dataset.place, fmt::format("{:?} cannot be a revision", revision), "Give a branch, tag or commit");
@@ -103,4 +103,4 @@ void add_hub_files(const DatasetConfig& dataset, std::vector<DatasetPart>& parts
   }
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -6,7 +6,7 @@
 #include "data/files/json_text.h"
 #include "data/files/reader.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr int end_of_file = -1;
@@ -113,7 +113,7 @@ class JsonReader final : public TextualReader {
       // The second test stops a cut-off line from swallowing the rest of the file.
       if (byte == end_of_file || (byte == '{' && previous == '}')) {
         throw InputError(start, "the record is cut off, or lacks a bracket or a comma",
-                         "Mend or remove the record that starts on this line");
+                         "Fix or remove the record that starts on this line");
       }
       if (const size_t quote = size; byte == '"' && !closes_string(next_byte)) {
         input_.consume(quote);
@@ -148,4 +148,4 @@ std::unique_ptr<RecordReader> read_json_records(TextInput input) {
   return std::make_unique<JsonReader>(std::move(input));
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -10,7 +10,7 @@
 
 #include "base/json.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 namespace ondemand = simdjson::ondemand;
@@ -123,7 +123,7 @@ Json parse_json(std::string_view text, const Place& place, std::string_view subj
     throw InputError(place,
                      is_scalar ? fmt::format("{} is not a JSON object or array", subject)
                                : fmt::format("{} is not valid JSON ({})", subject, fault_of(error.error())),
-                     "Mend or remove the record that starts on this line");
+                     "Fix or remove the record that starts on this line");
   }
 }
 
@@ -147,4 +147,4 @@ Json with_plain_numbers(Json value, const Place& place) {
   throw InputError(place, fmt::format("the number {:.60} does not fit in 64 bits", text), "Put it in double quotes");
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/json_fwd.h"
 
-namespace drover {
+namespace drover::data {
 
 constexpr size_t max_json_depth = 128;  // Templates and copies recurse.
 
@@ -25,4 +25,4 @@ std::optional<std::string> scalar_text(const Json& value);
 // `value` as a template should see it: with the numbers that Python would have read.
 Json with_plain_numbers(Json value, const Place& place);
 
-}  // namespace drover
+}  // namespace drover::data

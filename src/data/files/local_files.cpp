@@ -12,7 +12,7 @@
 #include "data/files/notes.h"
 #include "hub/repository.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 // What `folder` holds, without hidden files, by name.
@@ -91,15 +91,15 @@ std::vector<fs::path> expand(const fs::path& folder, const std::string& pattern,
 }
 
 // `path: json` and its kin name the type of `data_files`, as in the `datasets` library.
-std::optional<DatasetFileType> type_named_by_path(const DatasetConfig& dataset) {
+std::optional<config::DatasetFileType> type_named_by_path(const config::DatasetConfig& dataset) {
   if (std::error_code ignored; fs::exists(dataset.path, ignored)) return std::nullopt;
-  if (dataset.path == "text") return DatasetFileType::text;
+  if (dataset.path == "text") return config::DatasetFileType::text;
   const bool is_type =
       dataset.path == "json" || dataset.path == "csv" || dataset.path == "parquet" || dataset.path == "arrow";
   return is_type ? type_by_extension("data." + dataset.path) : std::nullopt;
 }
 
-std::vector<fs::path> named_paths(const DatasetConfig& dataset, const fs::path& folder) {
+std::vector<fs::path> named_paths(const config::DatasetConfig& dataset, const fs::path& folder) {
   std::vector<fs::path> paths;
   for (const std::string& pattern : dataset.data_files) {
     // Axolotl's configs also give a folder together with paths from the working folder.
@@ -112,7 +112,8 @@ std::vector<fs::path> named_paths(const DatasetConfig& dataset, const fs::path& 
   return paths;
 }
 
-std::vector<DataFile> as_data_files(const std::vector<fs::path>& paths, DatasetFileType type, const Place& place) {
+std::vector<DataFile> as_data_files(const std::vector<fs::path>& paths, config::DatasetFileType type,
+                                    const Place& place) {
   std::vector<DataFile> files;
   for (const fs::path& path : paths) {
     // Data is read twice, for the cache's key and for its records, which a pipe does not allow.
@@ -125,7 +126,7 @@ std::vector<DataFile> as_data_files(const std::vector<fs::path>& paths, DatasetF
   return files;
 }
 
-void add_folder(const DatasetConfig& dataset, const fs::path& folder, DatasetFileType type,
+void add_folder(const config::DatasetConfig& dataset, const fs::path& folder, config::DatasetFileType type,
                 std::vector<DatasetPart>& parts) {
   const Catalog catalog{folder, files_below(folder), [&](const std::string& name) { return folder / name; }};
   const Splits splits = find_splits(catalog, dataset);
@@ -139,7 +140,7 @@ void add_folder(const DatasetConfig& dataset, const fs::path& folder, DatasetFil
 
 }  // namespace
 
-bool is_on_hub(const DatasetConfig& dataset) {
+bool is_on_hub(const config::DatasetConfig& dataset) {
   std::error_code ignored;
   const fs::path path = dataset.path;
   if (fs::exists(path, ignored) || type_named_by_path(dataset) || !hub::is_repository_id(dataset.path)) return false;
@@ -148,10 +149,10 @@ bool is_on_hub(const DatasetConfig& dataset) {
   return dataset.revision || (!is_like_a_file && !(path.has_parent_path() && near_miss(path)));
 }
 
-void add_local_files(const DatasetConfig& dataset, std::vector<DatasetPart>& parts) {
+void add_local_files(const config::DatasetConfig& dataset, std::vector<DatasetPart>& parts) {
   if (dataset.revision) log_note_once(fmt::format("{}: `revision` has no effect on local files", dataset.place.str()));
-  const std::optional<DatasetFileType> named_type = type_named_by_path(dataset);
-  const DatasetFileType type = named_type.value_or(DatasetFileType::automatic);
+  const std::optional<config::DatasetFileType> named_type = type_named_by_path(dataset);
+  const config::DatasetFileType type = named_type.value_or(config::DatasetFileType::automatic);
   const auto assign = [&](const std::vector<fs::path>& paths) {
     assign_named_files(as_data_files(paths, type, dataset.place), dataset, parts);
   };
@@ -160,7 +161,7 @@ void add_local_files(const DatasetConfig& dataset, std::vector<DatasetPart>& par
     if (!dataset.data_files.empty()) return assign(named_paths(dataset, dataset.data_dir.value_or("")));
     if (!dataset.data_dir)
       throw InputError(dataset.place, fmt::format("`path: {}` names no files", dataset.path), "Add `data_files`");
-    DatasetConfig whole = dataset;
+    config::DatasetConfig whole = dataset;
     whole.data_dir.reset();
     return add_folder(whole, *dataset.data_dir, type, parts);
   }
@@ -176,4 +177,4 @@ void add_local_files(const DatasetConfig& dataset, std::vector<DatasetPart>& par
                    fmt::format("Remove `{}`, or set `path` to the folder", key));
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -7,7 +7,7 @@
 
 #include "base/log.h"
 
-namespace drover {
+namespace drover::data {
 
 inline void log_note_once(const std::string& message) {
   static std::mutex mutex;
@@ -15,4 +15,4 @@ inline void log_note_once(const std::string& message) {
   if (const std::scoped_lock lock(mutex); logged.insert(message).second) log_note(message);
 }
 
-}  // namespace drover
+}  // namespace drover::data

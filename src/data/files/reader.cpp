@@ -9,7 +9,7 @@
 
 #include "data/files/token_shard.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr std::string_view unpack_remedy = "Unpack it, or pack each file with gzip or zstd";
@@ -33,9 +33,10 @@ constexpr auto other_formats = std::to_array<OtherFormat>({
     {"Git LFS pointer", 0, "version https://git-lfs", "Run `git lfs pull` to get the data"},
 });
 
-std::optional<DatasetFileType> table_type(std::string_view head) {
-  if (head.starts_with("PAR1\x15")) return DatasetFileType::parquet;
-  if (head.starts_with({"ARROW1\0\0", 8}) || head.starts_with("\xFF\xFF\xFF\xFF")) return DatasetFileType::arrow;
+std::optional<config::DatasetFileType> table_type(std::string_view head) {
+  if (head.starts_with("PAR1\x15")) return config::DatasetFileType::parquet;
+  if (head.starts_with({"ARROW1\0\0", 8}) || head.starts_with("\xFF\xFF\xFF\xFF"))
+    return config::DatasetFileType::arrow;
   return std::nullopt;
 }
 
@@ -69,19 +70,20 @@ int64_t RecordReader::pass(int64_t count) {
   return passed;
 }
 
-std::unique_ptr<RecordReader> open_records(const DataFile& file, const DatasetConfig& dataset) {
-  using enum DatasetFileType;
+std::unique_ptr<RecordReader> open_records(const DataFile& file, const config::DatasetConfig& dataset) {
+  using enum config::DatasetFileType;
   const fs::path path = file.fetch();
   const RandomAccessFile stored(path);
   std::string magic(std::min<uint64_t>(stored.size(), 8), '\0');
   stored.read(0, magic.data(), magic.size());
-  if (const std::optional<DatasetFileType> type = table_type(magic)) return read_table_records(path, file.name, *type);
+  if (const std::optional<config::DatasetFileType> type = table_type(magic))
+    return read_table_records(path, file.name, *type);
 
-  constexpr size_t head_size = 4096;
+  constexpr size_t head_dim = 4096;
   TextInput input(path, file.name);
-  const std::string_view head = input.peek(head_size).substr(0, head_size);
+  const std::string_view head = input.peek(head_dim).substr(0, head_dim);
   refuse_other_formats(head, file.name);
-  DatasetFileType type = file.stated_type;
+  config::DatasetFileType type = file.stated_type;
   if (type == automatic) type = opens_like_json(head) ? json : type_by_extension(file.name).value_or(text);
   if (type == parquet || type == arrow) return read_table_records(path, file.name, type);
   if (type == json) return read_json_records(std::move(input));
@@ -89,4 +91,4 @@ std::unique_ptr<RecordReader> open_records(const DataFile& file, const DatasetCo
   return read_text_records(std::move(input), dataset.field);
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -9,7 +9,7 @@
 #include "data/files/record.h"
 #include "data/files/text_input.h"
 
-namespace drover {
+namespace drover::data {
 
 class ArrowModule;
 
@@ -27,7 +27,7 @@ class RecordReader {
 };
 
 // Throws InputError, by name, for formats that have no reader. `dataset` must outlive the reader.
-std::unique_ptr<RecordReader> open_records(const DataFile& file, const DatasetConfig& dataset);
+std::unique_ptr<RecordReader> open_records(const DataFile& file, const config::DatasetConfig& dataset);
 
 // The readers that it chooses from.
 class TextualReader : public RecordReader {
@@ -47,11 +47,12 @@ std::unique_ptr<RecordReader> read_json_records(TextInput input);
 // One document, in the field `field`.
 std::unique_ptr<RecordReader> read_text_records(TextInput input, std::string field);
 // `separator` is taken where the header shows none.
-std::unique_ptr<RecordReader> read_csv_records(TextInput input, char separator, const DatasetConfig& dataset);
+std::unique_ptr<RecordReader> read_csv_records(TextInput input, char separator, const config::DatasetConfig& dataset);
 // `type` is parquet or arrow. A record's line is the number of its row.
-std::unique_ptr<RecordReader> read_table_records(const fs::path& path, const std::string& name, DatasetFileType type);
+std::unique_ptr<RecordReader> read_table_records(const fs::path& path, const std::string& name,
+                                                 config::DatasetFileType type);
 
 // Loads it on the first call.
 const ArrowModule& arrow_module();
 
-}  // namespace drover
+}  // namespace drover::data

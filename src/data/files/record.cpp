@@ -7,7 +7,7 @@
 #include "config/value.h"
 #include "data/files/json_text.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 std::string excerpt(std::string_view text) {
@@ -94,4 +94,4 @@ std::string describe(const Json& value) {
   return scalar_text(value).value_or("null");
 }
 
-}  // namespace drover
+}  // namespace drover::data

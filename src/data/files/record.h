@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/json.h"
 
-namespace drover {
+namespace drover::data {
 
 constexpr size_t max_record_bytes = size_t{64} << 20;
 InputError record_too_large(const Place& start, std::string_view remedy);
@@ -59,4 +59,4 @@ class Fields {
 // A value in a message: the start of a scalar, or the kind of anything else.
 std::string describe(const Json& value);
 
-}  // namespace drover
+}  // namespace drover::data

@@ -6,13 +6,13 @@
 #include "data/arrow/module.h"
 #include "data/files/reader.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 class TableReader final : public RecordReader {
  public:
-  TableReader(const fs::path& path, std::string name, DatasetFileType type)
-      : name_(std::move(name)), is_parquet_(type == DatasetFileType::parquet) {
+  TableReader(const fs::path& path, std::string name, config::DatasetFileType type)
+      : name_(std::move(name)), is_parquet_(type == config::DatasetFileType::parquet) {
     const ArrowModule& arrow = arrow_module();
     table_ = guarded(0, [&] { return is_parquet_ ? arrow.open_parquet(path) : arrow.open_arrow(path); });
   }
@@ -72,8 +72,9 @@ const ArrowModule& arrow_module() {
   return *module;
 }
 
-std::unique_ptr<RecordReader> read_table_records(const fs::path& path, const std::string& name, DatasetFileType type) {
+std::unique_ptr<RecordReader> read_table_records(const fs::path& path, const std::string& name,
+                                                 config::DatasetFileType type) {
   return std::make_unique<TableReader>(path, name, type);
 }
 
-}  // namespace drover
+}  // namespace drover::data

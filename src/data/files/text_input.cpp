@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 // UTF-32's marks come first, since one starts like UTF-16's.
@@ -30,12 +30,12 @@ TextInput::TextInput(const fs::path& path, std::string name)
 }
 
 void TextInput::fill(size_t size) {
-  constexpr size_t block_size = 1 << 16;
+  constexpr size_t read_size = 1 << 16;
   block_.erase(0, std::exchange(used_, 0));
   while (block_.size() < size) {
     const size_t kept = block_.size();
-    block_.resize(kept + block_size);
-    block_.resize(kept + source_->read(block_.data() + kept, block_size));
+    block_.resize(kept + read_size);
+    block_.resize(kept + source_->read(block_.data() + kept, read_size));
     if (block_.size() == kept) return;
   }
 }
@@ -75,4 +75,4 @@ std::string with_unix_line_ends(std::string_view text) {
   return result;
 }
 
-}  // namespace drover
+}  // namespace drover::data

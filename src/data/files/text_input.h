@@ -3,7 +3,7 @@
 
 #include "data/files/byte_source.h"
 
-namespace drover {
+namespace drover::data {
 
 // Where a reader stands between two records.
 struct ReadPosition {
@@ -42,4 +42,4 @@ class TextInput {
 // CRLF and CR become LF, as when Python reads text.
 std::string with_unix_line_ends(std::string_view text);
 
-}  // namespace drover
+}  // namespace drover::data

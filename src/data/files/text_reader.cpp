@@ -5,7 +5,7 @@
 #include "data/files/json_text.h"
 #include "data/files/reader.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 constexpr size_t part_size = size_t{4} << 20;
@@ -59,4 +59,4 @@ std::unique_ptr<RecordReader> read_text_records(TextInput input, std::string fie
   return std::make_unique<TextReader>(std::move(input), std::move(field));
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -7,7 +7,7 @@
 #include <bit>
 #include <cstring>
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -83,4 +83,4 @@ void write_token_shard(const fs::path& path, std::span<const int32_t> ids, int64
   file.commit();
 }
 
-}  // namespace drover
+}  // namespace drover::data

@@ -7,7 +7,7 @@
 
 #include "base/mapped_file.h"
 
-namespace drover {
+namespace drover::data {
 
 bool opens_like_token_shard(std::string_view head);
 
@@ -30,4 +30,4 @@ class TokenShard {
 // The ids take 16 bits if `vocabulary` allows it, and otherwise 32. There are fewer than 2^31.
 void write_token_shard(const fs::path& path, std::span<const int32_t> ids, int64_t vocabulary);
 
-}  // namespace drover
+}  // namespace drover::data

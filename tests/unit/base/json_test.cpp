@@ -41,12 +41,12 @@ TEST_F(JsonFile, NestingIsLimited) {
   EXPECT_TRUE(read(nested(63)).contains("a"));
   EXPECT_TRUE(read(R"({"a": "\")" + std::string(100, '[') + "\"}").contains("a"));
   EXPECT_THAT(error_of(nested(64)),
-              EndsWith("config.json:2: its JSON nests deeper than 64. Mend the file, or download it again."));
+              EndsWith("config.json:2: its JSON nests deeper than 64. Fix the file, or download it again."));
 }
 
 TEST_F(JsonFile, SizeIsLimited) {
   EXPECT_EQ(testing::input_error([] { return read_json_object("/dev/zero"); }),
-            "/dev/zero: is too large to be a file of settings: the limit is 64 MiB. Mend the file, or download it "
+            "/dev/zero: is too large to be a file of settings: the limit is 64 MiB. Fix the file, or download it "
             "again.");
 }
 

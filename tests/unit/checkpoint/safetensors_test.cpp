@@ -2,10 +2,10 @@
 #include <ATen/ops/full.h>
 #include <gmock/gmock.h>
 
-#include "checkpoint/tensor_io.h"
+#include "checkpoint/files/tensor_io.h"
 #include "support/scratch.h"
 
-namespace drover {
+namespace drover::checkpoint {
 namespace {
 
 using ::testing::HasSubstr;
@@ -82,4 +82,4 @@ TEST(Safetensors, LargeModelsAreWrittenInShardsAndReadBack) {
 }
 
 }  // namespace
-}  // namespace drover
+}  // namespace drover::checkpoint

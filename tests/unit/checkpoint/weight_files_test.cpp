@@ -1,10 +1,10 @@
 // Headers and indexes that are made to do harm.
 #include <gmock/gmock.h>
 
-#include "checkpoint/safetensors.h"
+#include "checkpoint/files/safetensors.h"
 #include "support/scratch.h"
 
-namespace drover {
+namespace drover::checkpoint {
 namespace {
 
 using ::testing::EndsWith;
@@ -28,7 +28,7 @@ class WeightFiles : public ::testing::Test {
 
 TEST_F(WeightFiles, NestingIsLimited) {
   write("model.safetensors", R"({"__metadata__": )" + std::string(64, '[') + std::string(64, ']') + "}");
-  EXPECT_THAT(error(), EndsWith("safetensors: its JSON nests deeper than 64. Mend the file, or download it again."));
+  EXPECT_THAT(error(), EndsWith("safetensors: its JSON nests deeper than 64. Fix the file, or download it again."));
 }
 
 TEST_F(WeightFiles, AZeroHidesNoOverflow) {
@@ -58,4 +58,4 @@ TEST_F(WeightFiles, ALinkToItselfIsBadInput) {
 }
 
 }  // namespace
-}  // namespace drover
+}  // namespace drover::checkpoint

@@ -77,7 +77,8 @@ TEST(Advice, FalseIsRefusedWhereItWouldChangeSomething) {
        {"enable_thinking", "append_eos", "disable_dropout", "completion_only_loss", "shuffle_dataset"})
     EXPECT_THAT(refusal(fmt::format("{}: false", name)), HasSubstr("is not a known key"));
   for (const char* name : {"packing", "do_eval", "split_thinking"})
-    EXPECT_THAT(load(fmt::format("{}: false", name)).notes, ElementsAre(HasSubstr("asks for nothing")));
+    EXPECT_THAT(load(fmt::format("{}: false", name)).notes,
+                ElementsAre(HasSubstr("is ignored because it is empty or off")));
 }
 
 TEST(Advice, EachOtherNameIsNoKeyAndLeadsToOneThatIsApplied) {

@@ -35,11 +35,11 @@ TEST(Alignment, BetaHasOneHome) {
 }
 
 TEST(Alignment, RolloutsHaveTheDefaultsOfTheirObjective) {
-  const TrlConfig grpo = load(rollouts("grpo", "epsilon: 0.1, scale_rewards: false")).config.trl;
+  const config::TrlConfig grpo = load(rollouts("grpo", "epsilon: 0.1, scale_rewards: false")).config.trl;
   EXPECT_EQ(std::tuple(*grpo.num_generations, *grpo.temperature, *grpo.num_iterations), std::tuple(8, 1.0, 1));
   EXPECT_EQ(grpo.epsilon_high, 0.1);
-  EXPECT_EQ(grpo.scale_rewards, RewardScaling::none);
-  const TrlConfig ppo = load(rollouts("ppo", "cliprange: 0.3, response_length: 9")).config.trl;
+  EXPECT_EQ(grpo.scale_rewards, config::RewardScaling::none);
+  const config::TrlConfig ppo = load(rollouts("ppo", "cliprange: 0.3, response_length: 9")).config.trl;
   EXPECT_EQ(std::tuple(*ppo.num_generations, *ppo.temperature, *ppo.num_iterations), std::tuple(1, 0.7, 4));
   EXPECT_EQ(std::tuple(ppo.epsilon, ppo.max_completion_length), std::tuple(0.3, 9));
 }
@@ -54,7 +54,7 @@ TEST(Alignment, RewardsAreRead) {
   EXPECT_EQ(rewards[0].weight, -0.5);
   EXPECT_THAT(rewards[1].command, ElementsAre("python", with_home_expanded("~/score.py")));
   EXPECT_EQ(rewards[1].timeout, 120);
-  EXPECT_EQ(rewards[2].kind, RewardConfig::Kind::last_number);
+  EXPECT_EQ(rewards[2].kind, config::RewardConfig::Kind::last_number);
   EXPECT_EQ(rewards[2].place.line, 7);
 }
 
@@ -70,21 +70,22 @@ TEST(Alignment, TheResolvedSettingsRepeatTheRun) {
            "global_batch_size: 4\n" + rollouts("ppo", "ptx_coef: 0.1, ptx_datasets: [{path: b, type: completion}]"),
            "rl: ppo\ntrl: {rewards: [{command: [a, '1'], timeout: 5}, {exact_match: b, weight: 0}, {regex: '\\d'}]}",
        }) {
-    const std::string resolved = config_to_yaml(load(text).config);
+    const std::string resolved = config::config_to_yaml(load(text).config);
     const auto [again, notes] = load_file(resolved);
-    EXPECT_EQ(config_to_yaml(again), resolved) << text;
+    EXPECT_EQ(config::config_to_yaml(again), resolved) << text;
     EXPECT_THAT(notes, IsEmpty()) << text;
   }
-  EXPECT_EQ(load("rl: dpo\ndpo_loss_type: ipo").config.rl, RlKind::ipo);
-  EXPECT_THAT(config_to_yaml(load("rl: dpo").config), Not(HasSubstr("temperature")));
+  EXPECT_EQ(load("rl: dpo\ndpo_loss_type: ipo").config.rl, config::RlKind::ipo);
+  EXPECT_THAT(config::config_to_yaml(load("rl: dpo").config), Not(HasSubstr("temperature")));
 }
 
 TEST(Alignment, OtherRunsGainNoKeys) {
-  const std::string plain = config_to_yaml(load("datasets: [{path: a}]").config);
+  const std::string plain = config::config_to_yaml(load("datasets: [{path: a}]").config);
   for (const char* word : {"rl:", "reward", "kto", "simpo", "cpo", "dpo", "chosen"}) {
     EXPECT_THAT(plain, Not(HasSubstr(word)));
   }
-  EXPECT_EQ(config_to_yaml(load("datasets: [{path: a}]\nsimpo_gamma: 1\ntrl: {beta: 1, top_k: 5}").config), plain);
+  EXPECT_EQ(config::config_to_yaml(load("datasets: [{path: a}]\nsimpo_gamma: 1\ntrl: {beta: 1, top_k: 5}").config),
+            plain);
 }
 
 TEST(Alignment, KeysWithoutEffectAreNoted) {
@@ -121,7 +122,7 @@ TEST(Alignment, WhatCannotBeDoneIsRefusedByName) {
            {rollouts("grpo", "reward_funcs: [a.b]"), "under `trl.rewards`, as `- command:"},
            {rollouts("grpo", "num_generations: 1"), "2 or more"},
            {rollouts("grpo", "temperature: 0"), "`temperature` cannot be `0`"},
-           {rollouts("grpo") + "global_batch_size: 12", "no multiple of `trl.num_generations`, 8"},
+           {rollouts("grpo") + "global_batch_size: 12", "not a multiple of `trl.num_generations`, 8"},
            {rollouts("ppo", "num_mini_batches: 5") + "global_batch_size: 4", "`trl.num_mini_batches` is 5"},
            {rollouts("ppo", "ptx_coef: 0.1"), "has no text to train on"},
            {rollouts("ppo", "ptx_datasets: [{path: a}]"), "has no share of the loss"},

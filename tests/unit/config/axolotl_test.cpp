@@ -22,19 +22,19 @@ TEST(Axolotl, AnOlderSpellingResolvesAsTheNewerDoes) {
             "gradient_checkpointing: true\nzero_stage: 3"},
            {"tiled_mlp: true\nuse_swanlab: true\nplugins: [axolotl.integrations.kernels.KernelsPlugin]", ""},
        }) {
-    EXPECT_EQ(config_to_yaml(load(older).config), config_to_yaml(load(newer).config)) << older;
+    EXPECT_EQ(config::config_to_yaml(load(older).config), config::config_to_yaml(load(newer).config)) << older;
   }
 }
 
 TEST(Axolotl, TheResolvedSettingsRepeatTheRun) {
-  const Config config = load(
-                            "max_steps: 5\nchat_template: tokenizer_default_fallback_chatml\nuse_pose: true\n"
-                            "pose_split_on_token_ids: [3, 4]\ntest_datasets: [{path: b, type: 'alpaca:chat'}]\n"
-                            "pretraining_dataset: [{path: a, split: 'train[:9]', weight: 0.5}]")
-                            .config;
-  const std::string resolved = config_to_yaml(config);
-  const Config again = load_file(resolved).config;
-  EXPECT_EQ(config_to_yaml(again), resolved);
+  const config::Config config = load(
+                                    "max_steps: 5\nchat_template: tokenizer_default_fallback_chatml\nuse_pose: true\n"
+                                    "pose_split_on_token_ids: [3, 4]\ntest_datasets: [{path: b, type: 'alpaca:chat'}]\n"
+                                    "pretraining_dataset: [{path: a, split: 'train[:9]', weight: 0.5}]")
+                                    .config;
+  const std::string resolved = config::config_to_yaml(config);
+  const config::Config again = load_file(resolved).config;
+  EXPECT_EQ(config::config_to_yaml(again), resolved);
   EXPECT_EQ(again.pose_split_on_token_ids, (std::vector<int64_t>{3, 4}));
   EXPECT_THAT(*again.test_datasets.at(0).custom.no_input_format,
               ::testing::EndsWith("request.\nUSER: {instruction}\nASSISTANT:"));
@@ -51,7 +51,7 @@ TEST(Axolotl, WhatCannotBeDoneIsRefusedByName) {
            {stream + "[{path: a, type: tokens, skip: 1}]", "`skip` applies only with a `type` other than `tokens`"},
            {"datasets: [{path: a, type: tokens}]", "`type: tokens` is only streamed"},
            {"use_pose: true\nsequence_len: 40000", "`pose_max_context_len` is 32768"},
-           {"batch_size: 3\nmicro_batch_size: 2", "no multiple of `micro_batch_size`"},
+           {"batch_size: 3\nmicro_batch_size: 2", "not a multiple of `micro_batch_size`"},
            {"chat_template: chatml\nchat_template_jinja: x", "does not go with `chat_template_jinja`"},
            {"chat_template: gemma\ndatasets: [{path: a, chat_template: chatml}]", "differs from `gemma`"},
            {"datasets: [{path: a, data_files: {train: b}}]", "`data_files` cannot name splits"},
@@ -62,7 +62,7 @@ TEST(Axolotl, WhatCannotBeDoneIsRefusedByName) {
     EXPECT_THAT(refusal(text), HasSubstr(message));
   }
   for (const char* split : {"[:5]", "train[5]", "train[:101%]", "train[1:2:3]", "train[:x]", "train+", "a/b"}) {
-    EXPECT_FALSE(parse_split(split)) << split;
+    EXPECT_FALSE(config::parse_split(split)) << split;
   }
 }
 

@@ -17,12 +17,13 @@ using ::testing::IsEmpty;
 using ::testing::Not;
 
 TEST(Keys, TheTypeDecidesHowAValueIsRead) {
-  const Config config = load(
-                            "learning_rate: 1e-5\nsave_strategy: no\nlora_dropout:\noutput_dir: no\n"
-                            "revision_of_model: 1e5\nsequence_len: '2_048'\nmax_steps: 1e3\nsample_packing: Yes\n"
-                            "tokens: [007, true, '']\nseed: 18446744073709551615\nbf16: off\nmin_sample_len: null\n",
-                            {"--tokens", "[007, true]"})
-                            .config;
+  const config::Config config =
+      load(
+          "learning_rate: 1e-5\nsave_strategy: no\nlora_dropout:\noutput_dir: no\n"
+          "revision_of_model: 1e5\nsequence_len: '2_048'\nmax_steps: 1e3\nsample_packing: Yes\n"
+          "tokens: [007, true, '']\nseed: 18446744073709551615\nbf16: off\nmin_sample_len: null\n",
+          {"--tokens", "[007, true]"})
+          .config;
   EXPECT_EQ(config.learning_rate, 0.00001);
   EXPECT_FALSE(config.lora_dropout);
   EXPECT_EQ(config.output_dir, "no");
@@ -32,7 +33,7 @@ TEST(Keys, TheTypeDecidesHowAValueIsRead) {
   EXPECT_TRUE(config.sample_packing);
   EXPECT_EQ(config.tokens, (Texts{"007", "true"}));
   EXPECT_EQ(config.seed, UINT64_MAX);
-  EXPECT_EQ(config.bf16, Toggle::off);
+  EXPECT_EQ(config.bf16, config::Toggle::off);
   EXPECT_EQ(config.min_sample_len, 2);
   EXPECT_FALSE(config.is_set("min_sample_len"));
   EXPECT_EQ(config.place_of("learning_rate").line, 2);
@@ -41,7 +42,7 @@ TEST(Keys, TheTypeDecidesHowAValueIsRead) {
 }
 
 TEST(Keys, FreeMappingsBecomeJson) {
-  const Config config =
+  const config::Config config =
       load("model_config: {z: 1e-5, a: 010, b: '2', c: no, d: [2.0, ~, é], e: {}}", {"--overrides-of-model-config.f=3"})
           .config;
   EXPECT_EQ(config.overrides_of_model_config.text,
@@ -72,28 +73,28 @@ datasets:
     type: {field_instruction: q, format: "{instruction}", system_format: ""}
 )");
   EXPECT_THAT(notes, IsEmpty());
-  EXPECT_EQ(config.bf16, Toggle::on);
+  EXPECT_EQ(config.bf16, config::Toggle::on);
   EXPECT_EQ(config.learning_rate_end, 0.125);
   EXPECT_TRUE(config.lora_target_linear);
   EXPECT_FALSE(config.lora_target_modules.pattern);
   EXPECT_EQ(config.evals_per_epoch, 1);
   ASSERT_EQ(config.datasets.size(), 3);
   EXPECT_EQ(config.datasets[0].field, "body");
-  EXPECT_EQ(config.datasets[0].ds_type, DatasetFileType::json);
-  const DatasetConfig& chat = config.datasets[1];
+  EXPECT_EQ(config.datasets[0].ds_type, config::DatasetFileType::json);
+  const config::DatasetConfig& chat = config.datasets[1];
   EXPECT_EQ(chat.place.line, 16);
   EXPECT_EQ(chat.message_property_mappings.at("role"), "from");
   EXPECT_EQ(chat.message_property_mappings.at("content"), "value");
   EXPECT_EQ(chat.roles.at("user"), Texts{"human"});
-  EXPECT_EQ(chat.train_on_eos, TrainOnEos::last);
-  EXPECT_EQ(config.datasets[2].type, DatasetType::custom);
+  EXPECT_EQ(chat.train_on_eos, config::TrainOnEos::last);
+  EXPECT_EQ(config.datasets[2].type, config::DatasetType::custom);
   EXPECT_EQ(config.datasets[2].custom.field_instruction, "q");
   EXPECT_EQ(config.datasets[2].custom.system_format, "");
 }
 
 TEST(Keys, BatchKeysAreResolved) {
   const auto sizes = [](const std::string& text) {
-    const Config config = load(text).config;
+    const config::Config config = load(text).config;
     return std::vector{config.micro_batch_size, config.gradient_accumulation_steps, config.global_batch_size};
   };
   EXPECT_THAT(sizes(""), ElementsAre(1, 1, 1));
@@ -103,10 +104,10 @@ TEST(Keys, BatchKeysAreResolved) {
 }
 
 TEST(Keys, AdapterAndEvaluationKeysAreResolved) {
-  EXPECT_EQ(load("lora_model_dir: out").config.adapter, AdapterKind::lora);
+  EXPECT_EQ(load("lora_model_dir: out").config.adapter, config::AdapterKind::lora);
   EXPECT_FALSE(load("lora_r: 8").config.lora_r);
   EXPECT_EQ(load("adapter: lora\nlora_target_modules: .*_proj").config.lora_target_modules.pattern, ".*_proj");
-  const Config both = load("adapter: lora\nlora_target_modules: [lm_head]\nlora_target_linear: true").config;
+  const config::Config both = load("adapter: lora\nlora_target_modules: [lm_head]\nlora_target_linear: true").config;
   EXPECT_TRUE(both.lora_target_linear);
   EXPECT_EQ(both.lora_target_modules.suffixes, Texts{"lm_head"});
   EXPECT_FALSE(load("val_set_size: 8\neval_strategy: no").config.evaluate_in_training);
@@ -119,37 +120,37 @@ TEST(Keys, AmountsHaveUnitsInAnyCase) {
                                                                                 {"6g", 6LL << 30},
                                                                                 {"6GB", 6'000'000'000},
                                                                                 {"2000001", 2'000'001}}) {
-    const Config config = load("memory_limit: " + text).config;
+    const config::Config config = load("memory_limit: " + text).config;
     EXPECT_EQ(config.memory_limit, bytes) << text;
-    EXPECT_EQ(load_file(config_to_yaml(config)).config.memory_limit, bytes) << text;
+    EXPECT_EQ(load_file(config::config_to_yaml(config)).config.memory_limit, bytes) << text;
   }
   for (const auto& [text, seconds] : std::vector<std::pair<std::string, double>>{
            {"7H", 25200}, {"180min", 10800}, {"1h 30m", 5400}, {"0.25s", 0.25}, {"2 days", 172800}}) {
-    const Config config = load("training_time: " + text).config;
+    const config::Config config = load("training_time: " + text).config;
     EXPECT_EQ(config.training_time, seconds) << text;
-    EXPECT_EQ(load_file(config_to_yaml(config)).config.training_time, seconds) << text;
+    EXPECT_EQ(load_file(config::config_to_yaml(config)).config.training_time, seconds) << text;
   }
 }
 
 TEST(Keys, AnOpenMicroBatchStaysOpenInTheResolvedSettings) {
-  const Config open = load("global_batch_size: 8").config;
-  EXPECT_TRUE(load_file(config_to_yaml(open)).config.micro_batch_is_open);
+  const config::Config open = load("global_batch_size: 8").config;
+  EXPECT_TRUE(load_file(config::config_to_yaml(open)).config.micro_batch_is_open);
   EXPECT_FALSE(load("global_batch_size: 8\nmicro_batch_size: 1").config.micro_batch_is_open);
   EXPECT_FALSE(load("gradient_accumulation_steps: 8").config.micro_batch_is_open);
 }
 
 TEST(Keys, AxolotlsOffloadedCheckpointingSetsBoth) {
-  const Config config = load("gradient_checkpointing: offload").config;
-  EXPECT_EQ(config.gradient_checkpointing, Toggle::on);
-  EXPECT_EQ(config.activation_offloading, Toggle::on);
+  const config::Config config = load("gradient_checkpointing: offload").config;
+  EXPECT_EQ(config.gradient_checkpointing, config::Toggle::on);
+  EXPECT_EQ(config.activation_offloading, config::Toggle::on);
 }
 
 TEST(Keys, FsdpAndDeepSpeedMapOntoStagesAndOffloading) {
   const auto sharding = [](const std::string& text) {
-    const Config config = load_file(config_to_yaml(load(text).config)).config;
+    const config::Config config = load_file(config::config_to_yaml(load(text).config)).config;
     return fmt::format("{}{}{}{}", config.zero_stage.value_or(-1), config.shard_within_hosts ? " hybrid" : "",
-                       config.offload_optimizer == Toggle::on ? " optimizer" : "",
-                       config.offload_params == Toggle::on ? " params" : "");
+                       config.offload_optimizer == config::Toggle::on ? " optimizer" : "",
+                       config.offload_params == config::Toggle::on ? " params" : "");
   };
   const ScratchFolder folder;
   const std::string file = folder.write("zero3.json", R"({"zero_optimization": {"stage": 1, "overlap_comm": true},
@@ -195,7 +196,7 @@ TEST(Keys, NotedKeysGetOneLine) {
            {"save_strategy: no\nsave_steps: 5", "`save_steps` has no effect with `save_strategy: no`"},
            {"loss_watchdog_patience: 5", "without `loss_watchdog_threshold`"},
            {"chat_template_kwargs: {enable_thinking: 'False'}", ":2: `False` in quotes is text"},
-           {"some_future_feature: false", "is not a known key, and asks for nothing"},
+           {"some_future_feature: false", "is not a known key, and is ignored because it is empty or off"},
        }) {
     EXPECT_THAT(load(text).notes, ElementsAre(HasSubstr(message))) << text;
   }
@@ -231,9 +232,9 @@ TEST(Keys, BadSettingsAreRefusedWithPlaceAndRemedy) {
            {"max_steps: 2.5", "Write a whole number"},
            {"max_steps: 1e30", "Write a smaller number"},
            {"seed: -1", "at least 0"},
-           {"val_set_size: 1.5", "a share below 1, or a whole number"},
+           {"val_set_size: 1.5", "a fraction below 1, or a whole number"},
            {"sample_packing: maybe", "Write true or false"},
-           {"special_tokens: {pad_token: [PAD]}", "cannot be a list. Write one text, in quotes"},
+           {"special_tokens: {pad_token: [PAD]}", "cannot be a list. Write one string, in quotes"},
            {"tokens: [a, '']", "has an empty entry"},
            {"lr_scheduler: cosin", "Did you mean `cosine`?"},
            {"optimizer: lion_8bit", "`optimizer: lion_8bit` is not supported by this version. Use `adamw`"},
@@ -311,7 +312,7 @@ TEST(Keys, BadSettingsAreRefusedWithPlaceAndRemedy) {
            {"lr_scheduler: constant\nlearning_rate_end: 0.1", "applies only with an `lr_scheduler` that decays"},
            {"learning_rate: 0.1\nlearning_rate_end: 0.2", "is above `learning_rate`"},
            {"chat_template: jinja", "has no template"},
-           {"micro_batch_size: 1e12\ngradient_accumulation_steps: 1e12", "too many rows"},
+           {"micro_batch_size: 1e12\ngradient_accumulation_steps: 1e12", "too many sequences"},
        }) {
     EXPECT_THAT(refusal(text), AllOf(HasSubstr(message), Not(HasSubstr("problems")))) << text;
   }
@@ -337,7 +338,7 @@ TEST(Keys, AccessTokensAreNeverPrinted) {
 }
 
 TEST(Resolved, LoadsAgainToTheSameSettings) {
-  const Config config = load(R"(output_dir: "no"
+  const config::Config config = load(R"(output_dir: "no"
 revision_of_model: "1e5"
 chat_template_jinja: "{% if a %}\n\t\"é\\ \u0085\u2028 #: ' 😀{% endif %}\n"
 tokens: ["null", " a", "- b", "~", "<<", "[x]", ".5", "é"]
@@ -357,16 +358,16 @@ datasets:
   - {path: b, type: chat_template, message_field_role: from, roles: {user: [human]}}
 test_datasets: [{path: c, type: completion, append_eos: false}]
 )")
-                            .config;
-  for (const std::string& text : {config_to_yaml(config), config_to_json(config)}) {
+                                    .config;
+  for (const std::string& text : {config::config_to_yaml(config), config::config_to_json(config)}) {
     const auto [again, notes] = load_file(text);
     EXPECT_THAT(notes, IsEmpty());
-    EXPECT_EQ(config_to_json(again), config_to_json(config));
+    EXPECT_EQ(config::config_to_json(again), config::config_to_json(config));
     EXPECT_EQ(again.tokens, config.tokens);
     EXPECT_EQ(again.chat_template_jinja, config.chat_template_jinja);
     EXPECT_EQ(again.chat_template_kwargs.text, config.chat_template_kwargs.text);
     EXPECT_EQ(again.learning_rate, 0.30000000000000004);
-    EXPECT_EQ(again.lr_scheduler_kwargs.decay_type, DecayKind::one_minus_sqrt);
+    EXPECT_EQ(again.lr_scheduler_kwargs.decay_type, config::DecayKind::one_minus_sqrt);
     EXPECT_EQ(again.lora_target_modules.pattern, ".*proj");
     EXPECT_FALSE(again.evaluate_in_training);
     EXPECT_EQ(again.datasets.at(0).custom.system_format, "");
@@ -374,8 +375,9 @@ test_datasets: [{path: c, type: completion, append_eos: false}]
     EXPECT_FALSE(again.test_datasets.at(0).append_eos);
   }
   // Readers of YAML 1.1 would take a bare `no` for false, and `1e-30` for text.
-  EXPECT_THAT(config_to_yaml(config), AllOf(HasSubstr("output_dir: \"no\"\n"), HasSubstr("adam_epsilon: 1.0e-30\n")));
-  EXPECT_THAT(load_file(config_to_yaml(load("").config)).notes, IsEmpty());
+  EXPECT_THAT(config::config_to_yaml(config),
+              AllOf(HasSubstr("output_dir: \"no\"\n"), HasSubstr("adam_epsilon: 1.0e-30\n")));
+  EXPECT_THAT(load_file(config::config_to_yaml(load("").config)).notes, IsEmpty());
 }
 
 TEST(Table, EachUnappliedKeyIsNotedOrRefusedByName) {
@@ -397,8 +399,8 @@ TEST(Table, EachUnappliedKeyIsNotedOrRefusedByName) {
 
 TEST(Table, NamesEachKeyOnceAndDocumentsIt) {
   config::Draft draft;
-  DatasetConfig dataset;
-  const std::string page = config_reference();
+  config::DatasetConfig dataset;
+  const std::string page = config::config_reference();
   for (const config::Table& table : {config::config_keys(draft), config::dataset_keys(dataset)}) {
     for (const config::Key& key : table) {
       for (const std::string& name : config::split(key.names)) {
@@ -409,7 +411,7 @@ TEST(Table, NamesEachKeyOnceAndDocumentsIt) {
   }
   EXPECT_THAT(page, AllOf(HasSubstr("| `sequence_len` | whole number, at least 2 | `512` |"),
                           HasSubstr("| `datasets.N.type.field_output` | text | `output` |")));
-  EXPECT_THAT(config_help(), HasSubstr("  max_grad_norm (number, at least 0; default 1)\n"));
+  EXPECT_THAT(config::config_help(), HasSubstr("  max_grad_norm (number, at least 0; default 1)\n"));
 }
 
 }  // namespace

@@ -11,13 +11,13 @@ namespace drover::testing {
 using Flags = std::vector<std::string>;
 using Texts = std::vector<std::string>;
 
-inline LoadedConfig load_file(const std::string& text, const Flags& flags = {}) {
+inline config::LoadedConfig load_file(const std::string& text, const Flags& flags = {}) {
   const ScratchFolder folder;
-  return load_config(folder.write("run.yaml", text), flags);
+  return config::load_config(folder.write("run.yaml", text), flags);
 }
 
 // `text` starts on line 2, after `base_model`.
-inline LoadedConfig load(const std::string& text, const Flags& flags = {}) {
+inline config::LoadedConfig load(const std::string& text, const Flags& flags = {}) {
   return load_file("base_model: m\n" + text, flags);
 }
 

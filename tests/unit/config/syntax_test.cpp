@@ -18,14 +18,14 @@ TEST(Yaml, EncodingsAndLineEndsDoNotMatter) {
            "{\n\t\"base_model\": \"é😀\",\n\t\"chat_template_jinja\": \"a\\nb\\n\"\n}\n",
            utf16(u"\uFEFFbase_model: é😀\r\nchat_template_jinja: |\r\n  a\r\n  b\r\n"),
        }) {
-    const Config config = load_file(text).config;
+    const config::Config config = load_file(text).config;
     EXPECT_EQ(config.base_model, "é😀") << text;
     EXPECT_EQ(config.chat_template_jinja, "a\nb\n") << text;
   }
 }
 
 TEST(Yaml, AnchorsAndMergeKeysWork) {
-  const Config config = load(R"(x-text: &text {type: completion, field: body, skip: 1}
+  const config::Config config = load(R"(x-text: &text {type: completion, field: body, skip: 1}
 x-more: &more {skip: 2, max_samples: 9}
 datasets:
   - {path: &file a, <<: [*text, *more]}
@@ -33,7 +33,7 @@ datasets:
     path: *file
     field: own
 )")
-                            .config;
+                                    .config;
   ASSERT_EQ(config.datasets.size(), 2);
   EXPECT_EQ(config.datasets[0].field, "body");
   EXPECT_EQ(config.datasets[0].skip, 1);
@@ -94,13 +94,13 @@ TEST(Yaml, FilesWithoutSettingsAreRefused) {
        }) {
     EXPECT_THAT(input_error([&] { load_file(text); }), HasSubstr(message));
   }
-  EXPECT_THAT(input_error([] { load_config("no-such.yaml", {}); }), HasSubstr("no-such.yaml: cannot be read"));
-  EXPECT_THAT(input_error([] { load_config("/dev/zero", {}); }),
+  EXPECT_THAT(input_error([] { config::load_config("no-such.yaml", {}); }), HasSubstr("no-such.yaml: cannot be read"));
+  EXPECT_THAT(input_error([] { config::load_config("/dev/zero", {}); }),
               HasSubstr("/dev/zero: is too large to be a config: the limit is 4 MiB. Give the YAML file"));
 }
 
 TEST(Flags, WinOverTheFile) {
-  const Config config =
+  const config::Config config =
       load("learning_rate: 1\nwarmup_steps: 4\nbfloat16: true\ndatasets: [{path: a, skip: 3, text_column: x}]",
            {"--learning-rate", "1e-4", "--weight_decay=0.5", "--sample-packing", "--no-fused-kernels", "--no-bf16",
             "--warmup-steps=", "--datasets.0.path", "b", "--datasets.0.field=y", "--datasets.1", "{path: c}",
@@ -111,7 +111,7 @@ TEST(Flags, WinOverTheFile) {
   EXPECT_EQ(config.weight_decay, 0.5);
   EXPECT_TRUE(config.sample_packing);
   EXPECT_FALSE(config.fused_kernels);
-  EXPECT_EQ(config.bf16, Toggle::off);
+  EXPECT_EQ(config.bf16, config::Toggle::off);
   EXPECT_FALSE(config.warmup_steps);
   EXPECT_EQ(config.seed, 2);
   ASSERT_EQ(config.datasets.size(), 2);
@@ -122,10 +122,11 @@ TEST(Flags, WinOverTheFile) {
 }
 
 TEST(Flags, AreAWholeConfigAndKeepTextAsText) {
-  const Config config = load_config(std::nullopt, {"--base-model", "m", "--special-tokens.pad-token", "[PAD]",
-                                                   "--chat-template-jinja", "{{ a }}: #b", "--adapter=lora",
-                                                   "--lora-target-modules", "[q, v]", "--output-dir=a=b"})
-                            .config;
+  const config::Config config =
+      config::load_config(std::nullopt,
+                          {"--base-model", "m", "--special-tokens.pad-token", "[PAD]", "--chat-template-jinja",
+                           "{{ a }}: #b", "--adapter=lora", "--lora-target-modules", "[q, v]", "--output-dir=a=b"})
+          .config;
   EXPECT_EQ(config.special_tokens.named.at("pad_token"), "[PAD]");
   EXPECT_EQ(config.chat_template_jinja, "{{ a }}: #b");
   EXPECT_EQ(config.lora_target_modules.suffixes, (Texts{"q", "v"}));

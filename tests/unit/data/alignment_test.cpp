@@ -10,10 +10,10 @@
 #include "data/micro_batch.h"
 #include "data/prepare.h"
 #include "data/scored_text.h"
-#include "data/training_rows.h"
+#include "data/training_sequences.h"
 #include "support/scratch.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 using ::testing::ElementsAre;
@@ -43,7 +43,7 @@ class AlignmentData : public ::testing::Test {
     const std::string yaml =
         fmt::format("base_model: m\ndataset_prepared_path: {}\ndatasets: [{{path: {}, {}}}]\n{}",
                     folder.path().string(), folder.write("data.jsonl", records).string(), keys, settings);
-    config = load_config(folder.write("run.yaml", yaml), {}).config;
+    config = config::load_config(folder.write("run.yaml", yaml), {}).config;
     return prepare_data({config, &*codec, 100});
   }
 
@@ -68,7 +68,7 @@ class AlignmentData : public ::testing::Test {
   }
 
   testing::ScratchFolder folder;
-  Config config;
+  config::Config config;
   std::optional<TextCodec> codec;
 };
 
@@ -156,14 +156,15 @@ TEST_F(AlignmentData, PairsArePackedWholeAndRunAsTwoDocuments) {
     const PreparedData data =
         prepare(fmt::format("{}sequence_len: 12\nsample_packing: true\nsample_packing_sequentially: {}", dpo, order),
                 small + small + "{'prompt': 'QQQQQQQQ', 'chosen': 'a', 'rejected': 'b'}\n");
-    EXPECT_THAT(BatchPlan(data.train, config).rows(), ::testing::UnorderedElementsAre(Row{0, 1}, Row{2}));
+    EXPECT_THAT(BatchPlan(data.train, config).sequences(),
+                ::testing::UnorderedElementsAre(Sequence{0, 1}, Sequence{2}));
     const MicroBatch batch =
-        make_micro_batches(data.train, std::vector<Row>{{0, 1}}, 1, config, Purpose::training).at(0);
+        make_micro_batches(data.train, std::vector<Sequence>{{0, 1}}, 1, config, Purpose::training).at(0);
     EXPECT_THAT(batch.document_starts, ElementsAre(0, 3, 6, 9, 12));
     EXPECT_THAT(batch.samples, ElementsAre(0, 0, 1, 1));
     EXPECT_THAT(batch.positions, ElementsAre(0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2));
     EXPECT_THAT(batch.weights, ElementsAre(1, 1, 0, 1, 1, 0, 1, 1, 0, 1, 1, 0));
-    EXPECT_THAT(batch.row_ends, ElementsAre(12));
+    EXPECT_THAT(batch.sequence_ends, ElementsAre(12));
   }
 }
 
@@ -175,7 +176,8 @@ TEST_F(AlignmentData, KtoTakesLabelsOrPairs) {
   const SampleSet samples = prepare(std::string(kto) + "dataset_exact_deduplication: true", records).train;
   EXPECT_THAT(documents(samples), ElementsAre("Q|a$", "Q|a$", "Q|b$", "user:Q;assistant:|a;"));
   for (int64_t index = 0; index < samples.size(); ++index) EXPECT_EQ(samples[index].is_undesirable, index % 2 == 0);
-  EXPECT_THAT(show_samples(samples, DataKind::labelled, nullptr, 1, false), HasSubstr("data.jsonl:1, undesirable"));
+  EXPECT_THAT(show_samples(samples, config::DataKind::labelled, nullptr, 1, false),
+              HasSubstr("data.jsonl:1, undesirable"));
 
   const auto fingerprint = [&](const char* label) {
     const std::string record = fmt::format("{{'prompt': 'Q', 'completion': 'a', 'label': {}}}", label);
@@ -221,7 +223,7 @@ TEST_F(AlignmentData, AStepHasAPromptForEachGroupOfCompletions) {
   const SampleSet prompts = prepare(std::string(grpo) + "global_batch_size: 4\nsample_packing: true", records).train;
   const BatchPlan plan(prompts, config);
   EXPECT_EQ(plan.steps(), 3);
-  EXPECT_THAT(plan.rows_of_step(1), ElementsAre(SizeIs(1), SizeIs(1)));
+  EXPECT_THAT(plan.sequences_of_step(1), ElementsAre(SizeIs(1), SizeIs(1)));
   config.global_batch_size = 3;
   EXPECT_THAT(testing::input_error([&] { return BatchPlan(prompts, config); }),
               HasSubstr("Set `global_batch_size: 4`"));
@@ -246,4 +248,4 @@ TEST_F(AlignmentData, ABadRecordIsNamedWithItsField) {
 }
 
 }  // namespace
-}  // namespace drover
+}  // namespace drover::data

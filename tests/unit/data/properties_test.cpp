@@ -1,5 +1,6 @@
 // What holds for any samples and any settings.
 #include "support/properties.h"
+#include "support/config_of.h"
 
 #include <algorithm>
 #include <numeric>
@@ -8,7 +9,7 @@
 #include "data/micro_batch.h"
 #include "data/packing.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 using Lengths = std::vector<int64_t>;
@@ -38,23 +39,25 @@ SampleSet any_samples(int64_t capacity) {
   return samples;
 }
 
-Config any_config() {
-  return {.sequence_len = any_from(2, 60),
-          .seed = static_cast<uint64_t>(any_from(0, 1000)),
-          .sample_packing = any_truth(),
-          .sample_packing_sequentially = any_truth(),
-          .group_by_length = any_truth(),
-          .use_pose = any_truth(),
-          .pose_max_context_len = any_from(60, 200),
-          .pose_num_chunks = any_from(1, 9),
-          .global_batch_size = any_from(1, 12),
-          .num_epochs = static_cast<double>(any_from(1, 3)),
-          .loss_weighting = any_truth() ? LossWeighting::turn : LossWeighting::token};
+config::Config any_config() {
+  return testing::with_seed(
+      static_cast<uint64_t>(any_from(0, 1000)),
+      testing::config_of(
+          config::DataConfig{.sequence_len = any_from(2, 60),
+                             .sample_packing = any_truth(),
+                             .sample_packing_sequentially = any_truth(),
+                             .group_by_length = any_truth(),
+                             .use_pose = any_truth(),
+                             .pose_max_context_len = any_from(60, 200),
+                             .pose_num_chunks = any_from(1, 9)},
+          config::BatchConfig{.global_batch_size = any_from(1, 12), .num_epochs = static_cast<double>(any_from(1, 3))},
+          config::ObjectiveConfig{.loss_weighting =
+                                      any_truth() ? config::LossWeighting::turn : config::LossWeighting::token}));
 }
 
-Lengths joined(const std::vector<Row>& rows) {
+Lengths joined(const std::vector<Sequence>& sequences) {
   Lengths all;
-  for (const Row& row : rows) all.insert(all.end(), row.begin(), row.end());
+  for (const Sequence& sequence : sequences) all.insert(all.end(), sequence.begin(), sequence.end());
   return all;
 }
 
@@ -65,18 +68,18 @@ bool has_each_once(Lengths indices, int64_t count) {
   return indices == each;
 }
 
-TEST(Properties, PackingPlacesEachSampleOnceAndOverfillsNoRow) {
+TEST(Properties, PackingPlacesEachSampleOnceAndOverfillsNoSequence) {
   expect_property([] {
     const int64_t capacity = any_from(2, 300);
     const Lengths lengths = any_lengths(std::max<int64_t>(2, capacity / any_from(1, 5)));
     for (const Packing packing : {Packing::none, Packing::in_order, Packing::best_fit}) {
-      const std::vector<Row> rows = pack(lengths, capacity, packing);
-      RC_ASSERT(has_each_once(joined(rows), std::ssize(lengths)));
-      RC_ASSERT(packing == Packing::best_fit || std::ranges::is_sorted(joined(rows)));
+      const std::vector<Sequence> sequences = pack(lengths, capacity, packing);
+      RC_ASSERT(has_each_once(joined(sequences), std::ssize(lengths)));
+      RC_ASSERT(packing == Packing::best_fit || std::ranges::is_sorted(joined(sequences)));
       int64_t half_empty = 0;
-      for (const Row& row : rows) {
+      for (const Sequence& sequence : sequences) {
         int64_t tokens = 0;
-        for (const int64_t index : row) tokens += lengths[index];
+        for (const int64_t index : sequence) tokens += lengths[index];
         RC_ASSERT(tokens > 0 && tokens <= capacity);
         half_empty += 2 * tokens <= capacity ? 1 : 0;
       }
@@ -87,18 +90,18 @@ TEST(Properties, PackingPlacesEachSampleOnceAndOverfillsNoRow) {
 
 TEST(Properties, EachEpochHasEachSampleOnceWhateverStepWasAskedForBefore) {
   expect_property([] {
-    const Config config = any_config();
+    const config::Config config = any_config();
     const SampleSet samples = any_samples(config.sequence_len);
     const BatchPlan plan(samples, config), other(samples, config);
     RC_ASSERT(plan.steps() == static_cast<int64_t>(config.num_epochs) * plan.steps_per_epoch());
-    std::vector<Row> epoch;
+    std::vector<Sequence> epoch;
     for (int64_t step = 1; step <= plan.steps(); ++step) {
-      const std::vector<Row> rows = plan.rows_of_step(step);
-      other.rows_of_step(any_from(1, plan.steps()));
-      RC_ASSERT(other.rows_of_step(step) == rows);
-      epoch.insert(epoch.end(), rows.begin(), rows.end());
+      const std::vector<Sequence> sequences = plan.sequences_of_step(step);
+      other.sequences_of_step(any_from(1, plan.steps()));
+      RC_ASSERT(other.sequences_of_step(step) == sequences);
+      epoch.insert(epoch.end(), sequences.begin(), sequences.end());
       if (step % plan.steps_per_epoch() != 0) {
-        RC_ASSERT(std::ssize(rows) == config.global_batch_size);
+        RC_ASSERT(std::ssize(sequences) == config.global_batch_size);
         continue;
       }
       RC_ASSERT(has_each_once(joined(epoch), samples.size()));
@@ -109,12 +112,13 @@ TEST(Properties, EachEpochHasEachSampleOnceWhateverStepWasAskedForBefore) {
 
 TEST(Properties, MicroBatchesOfAnySizeHoldTheSameTokens) {
   expect_property([] {
-    const Config config = any_config();
+    const config::Config config = any_config();
     const SampleSet samples = any_samples(config.sequence_len);
-    const std::vector<Row> rows = BatchPlan(samples, config).rows_of_step(1);
-    const MicroBatch whole = make_micro_batches(samples, rows, std::ssize(rows), config, Purpose::training).at(0);
+    const std::vector<Sequence> sequences = BatchPlan(samples, config).sequences_of_step(1);
+    const MicroBatch whole =
+        make_micro_batches(samples, sequences, std::ssize(sequences), config, Purpose::training).at(0);
     size_t at = 0;
-    for (const MicroBatch& part : make_micro_batches(samples, rows, any_from(1, 5), config, Purpose::training)) {
+    for (const MicroBatch& part : make_micro_batches(samples, sequences, any_from(1, 5), config, Purpose::training)) {
       for (size_t index = 0; index < part.ids.size(); ++index, ++at) {
         RC_ASSERT(part.ids[index] == whole.ids.at(at) && part.targets[index] == whole.targets[at]);
         RC_ASSERT(part.positions[index] == whole.positions[at] && part.weights[index] == whole.weights[at]);
@@ -131,4 +135,4 @@ TEST(Properties, MicroBatchesOfAnySizeHoldTheSameTokens) {
 }
 
 }  // namespace
-}  // namespace drover
+}  // namespace drover::data

@@ -1,17 +1,18 @@
 #include <gmock/gmock.h>
 
 #include "checkpoint/checkpoint_folders.h"
+#include "support/config_of.h"
 #include "support/scratch.h"
 #include "train/cadence.h"
 #include "train/checkpoint_keeper.h"
 
-namespace drover {
+namespace drover::train {
 namespace {
 
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 
-std::vector<int64_t> saves(const Config& config, int64_t steps, int64_t steps_per_epoch) {
+std::vector<int64_t> saves(const config::OutputConfig& config, int64_t steps, int64_t steps_per_epoch) {
   const Cadence cadence(config, steps, steps_per_epoch);
   std::vector<int64_t> saved;
   for (int64_t step = 0; step <= steps; ++step) {
@@ -38,10 +39,10 @@ class KeeperTest : public ::testing::Test {
              .timer_seconds = timer_seconds,
              .write_files = [](const fs::path&) {}}};
   }
-  std::vector<int64_t> kept() const { return checkpoint_steps(folder.path()); }
+  std::vector<int64_t> kept() const { return checkpoint::checkpoint_steps(folder.path()); }
 
   testing::ScratchFolder folder;
-  Config config{.output_dir = folder.path()};
+  config::Config config = testing::config_of(config::OutputConfig{.output_dir = folder.path()});
 };
 
 TEST_F(KeeperTest, TheTimerKeepsOneCheckpointUntilTheEndAndLeavesThoseAskedFor) {
@@ -57,7 +58,7 @@ TEST_F(KeeperTest, TheTimerKeepsOneCheckpointUntilTheEndAndLeavesThoseAskedFor) 
 TEST_F(KeeperTest, TheTimerWaitsItsTimeNeedsRoomAndObeysTheStrategy) {
   keeper(1e6).save_if_overdue({.step = 1});
   keeper(0, int64_t{1} << 62).save_if_overdue({.step = 2});
-  config.save_strategy = SaveStrategy::no;
+  config.save_strategy = config::SaveStrategy::no;
   keeper(0).save_if_overdue({.step = 3});
   EXPECT_THAT(kept(), IsEmpty());
 }
@@ -72,4 +73,4 @@ TEST_F(KeeperTest, TheLimitSparesOtherProgramsFoldersAndLaterSteps) {
 }
 
 }  // namespace
-}  // namespace drover
+}  // namespace drover::train

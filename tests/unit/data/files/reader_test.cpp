@@ -5,7 +5,7 @@
 
 #include "support/scratch.h"
 
-namespace drover {
+namespace drover::data {
 namespace {
 
 using namespace std::string_literals;
@@ -17,7 +17,7 @@ using Texts = std::vector<std::string>;
 class Reading : public ::testing::Test {
  protected:
   // "file:line=text" for each record.
-  Texts read(DatasetConfig dataset) const {
+  Texts read(config::DatasetConfig dataset) const {
     if (dataset.path != "json") dataset.path = folder.path() / dataset.path;
     const std::vector<DatasetPart> parts = find_data_files(dataset);
     DatasetReader reader(dataset, parts);
@@ -33,7 +33,7 @@ class Reading : public ::testing::Test {
     return read({.path = name});
   }
 
-  std::string refusal(const DatasetConfig& dataset) const {
+  std::string refusal(const config::DatasetConfig& dataset) const {
     return testing::input_error([&] { read(dataset); });
   }
 
@@ -85,10 +85,12 @@ TEST_F(Reading, ATextFileIsOneDocument) {
 
 TEST_F(Reading, AStatedKindWinsOverNameAndContent) {
   const fs::path file = folder.write("a.jsonl", R"({"text": "x"})");
-  EXPECT_THAT(read({.path = "a.jsonl", .ds_type = DatasetFileType::text}), ElementsAre(R"(a.jsonl:1={"text": "x"})"));
+  EXPECT_THAT(read({.path = "a.jsonl", .ds_type = config::DatasetFileType::text}),
+              ElementsAre(R"(a.jsonl:1={"text": "x"})"));
   EXPECT_THAT(read({.path = "json", .data_files = {file}}), ElementsAre("a.jsonl:1=x"));
   folder.write("a.txt", "prose");
-  EXPECT_THAT(refusal({.path = "a.txt", .ds_type = DatasetFileType::json}), HasSubstr("a.txt:1: expected a record"));
+  EXPECT_THAT(refusal({.path = "a.txt", .ds_type = config::DatasetFileType::json}),
+              HasSubstr("a.txt:1: expected a record"));
 }
 
 TEST_F(Reading, FindsFilesInFoldersAndByPattern) {
@@ -151,4 +153,4 @@ TEST_F(Reading, ABadFileIsNamedWithItsCause) {
 }
 
 }  // namespace
-}  // namespace drover
+}  // namespace drover::data

@@ -1,0 +1,1 @@
+drover_library(PUBLIC drover_backend_memory drover_backend_ops PRIVATE drover_backend_kernels_cpu)

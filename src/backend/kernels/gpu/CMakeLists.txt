@@ -1,0 +1,2 @@
+add_library(drover_backend_kernels_gpu INTERFACE)
+target_link_libraries(drover_backend_kernels_gpu INTERFACE drover_base LibTorch)

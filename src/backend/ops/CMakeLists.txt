@@ -1,0 +1,1 @@
+drover_library(PUBLIC drover_backend_device drover_config PRIVATE drover_backend_kernels_cpu)

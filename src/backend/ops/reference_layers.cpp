@@ -1,0 +1,173 @@
+// The reference kernels of dropout, norms, rotary positions and activations. They compute in fp32.
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/gelu_backward.h>
+#include <ATen/ops/silu.h>
+#include <ATen/ops/silu_backward.h>
+
+#include "backend/kernels/dropout.h"
+#include "backend/ops/operations.h"
+#include "backend/ops/upload.h"
+
+namespace drover::ops {
+namespace {
+
+using kernels::Activation;
+
+constexpr int64_t low_32_bits = 0xFFFFFFFF;
+
+at::Tensor fp32(const at::Tensor& x) { return x.to(at::kFloat); }
+
+void write(const at::Tensor& out, const at::Tensor& value, bool accumulate) {
+  out.copy_(accumulate ? value + out : value);
+}
+
+// kernels::dropout_mix on the low 32 bits of int64 elements.
+at::Tensor dropout_mix(const at::Tensor& input) {
+  const auto fold = [](const at::Tensor& x, int64_t shift) { return x.bitwise_xor(x.bitwise_right_shift(shift)); };
+  at::Tensor value = input.bitwise_and(low_32_bits);
+  value = (fold(value, 16) * int64_t{kernels::dropout_multiplier_1}).bitwise_and(low_32_bits);
+  value = (fold(value, 15) * int64_t{kernels::dropout_multiplier_2}).bitwise_and(low_32_bits);
+  return fold(value, 15);
+}
+
+struct Normalised {
+  at::Tensor values;         // [tokens, groups, width]
+  at::Tensor inverse_scale;  // [tokens, groups, 1]
+};
+
+Normalised normalise(const at::Tensor& x, const Norm& norm) {
+  at::Tensor groups = fp32(x).unflatten(1, {-1, norm.weight.size(0)});
+  if (norm.subtract_mean) groups = groups - groups.mean(-1, true);
+  const at::Tensor inverse_scale = (groups.square().mean(-1, true) + norm.epsilon).rsqrt();
+  return {groups * inverse_scale, inverse_scale};
+}
+
+const char* gelu_form(Activation function) { return function == Activation::gelu_tanh ? "tanh" : "none"; }
+
+at::Tensor activate(const at::Tensor& x, Activation function) {
+  if (function == Activation::silu) return at::silu(x);
+  if (function == Activation::relu_squared) return x.relu().square();
+  return function == Activation::relu ? x.relu() : at::gelu(x, gelu_form(function));
+}
+
+at::Tensor activate_backward(const at::Tensor& out_grad, const at::Tensor& x, Activation function) {
+  if (function == Activation::silu) return at::silu_backward(out_grad, x);
+  if (function == Activation::relu_squared) return x.relu().mul_(out_grad).mul_(2);
+  return function == Activation::relu ? out_grad * (x > 0) : at::gelu_backward(out_grad, x, gelu_form(function));
+}
+
+}  // namespace
+
+at::Tensor dropout_factors(const Dropout& dropout, int64_t heads, int64_t first_column, int64_t columns) {
+  const at::Tensor tokens = dropout.token_keys.to(at::kLong).bitwise_xor(int64_t{dropout.site});
+  const at::Tensor rows = dropout_mix(
+      dropout_mix(tokens) + at::arange(dropout.first_head, dropout.first_head + heads, tokens.options()).unsqueeze(1));
+  const at::Tensor steps =
+      at::arange(first_column, first_column + columns, tokens.options()) * int64_t{kernels::dropout_column_step};
+  const at::Tensor draws = dropout_mix(rows.unsqueeze(2) + steps).bitwise_right_shift(8);
+  return fp32(draws >= int64_t{kernels::dropout_threshold(dropout.probability)}) * (1 / (1 - dropout.probability));
+}
+
+void Operations::dropout_add(const at::Tensor& x, const at::Tensor& residual, const Dropout& dropout,
+                             const at::Tensor& out) const {
+  at::Tensor value = fp32(x);
+  if (dropout.probability > 0) value = value * dropout_factors(dropout, 1, dropout.first_column, x.size(1)).squeeze(0);
+  out.copy_(residual.defined() ? value + residual : value);
+}
+
+void Operations::add_column_sums(const at::Tensor& x, const at::Tensor& sums) const {
+  sums.add_(x.sum(0, false, at::kFloat));
+}
+
+void Operations::norm_forward(const at::Tensor& x, const Norm& norm, const at::Tensor& out) const {
+  const at::Tensor result = normalise(x, norm).values * norm.weight;
+  if (norm.bias.defined()) result.add_(norm.bias);
+  out.copy_(result.flatten(1));
+}
+
+void Operations::norm_backward(const at::Tensor& x, const Norm& norm, const at::Tensor& out_grad,
+                               const at::Tensor& x_grad, bool accumulate, const at::Tensor& weight_grad,
+                               const at::Tensor& bias_grad) const {
+  const auto [values, inverse_scale] = normalise(x, norm);
+  const at::Tensor incoming = fp32(out_grad).unflatten(1, {-1, norm.weight.size(0)});
+  if (weight_grad.defined()) weight_grad.add_((incoming * values).sum(at::IntArrayRef{0, 1}));
+  if (bias_grad.defined()) bias_grad.add_(incoming.sum(at::IntArrayRef{0, 1}));
+
+  const at::Tensor values_grad = incoming * norm.weight;
+  const at::Tensor result = values_grad - values * (values_grad * values).mean(-1, true);
+  if (norm.subtract_mean) result.sub_(values_grad.mean(-1, true));
+  write(x_grad, (result * inverse_scale).flatten(1), accumulate);
+}
+
+RopeTable Operations::rope_table(const RopeInputs& inputs) const {
+  at::Tensor frequencies = inputs.frequencies;
+  if (frequencies.size(0) > 1) {
+    std::vector<int64_t> is_long(inputs.positions.size(0));
+    for (const Range& tokens : inputs.long_tokens) std::fill_n(is_long.begin() + tokens.first, tokens.count, 1);
+    frequencies = gather_rows(frequencies, upload(is_long, frequencies.device()));
+  }
+  const at::Tensor angles = inputs.positions.to(at::kFloat).unsqueeze(1).mul(frequencies);
+  return {angles.cos().mul_(inputs.magnitude), angles.sin().mul_(inputs.magnitude)};
+}
+
+void Operations::rotary(const at::Tensor& x, int64_t head_dim, const at::Tensor& cos, const at::Tensor& sin,
+                        bool inverse) const {
+  const at::Tensor turned = x.unflatten(1, {-1, head_dim}).narrow(2, 0, 2 * cos.size(1));
+  const std::vector<at::Tensor> halves = fp32(turned).chunk(2, 2);
+  const at::Tensor along = cos.unsqueeze(1);
+  const at::Tensor across = (inverse ? -sin : sin).unsqueeze(1);
+  turned.copy_(at::cat({halves[0] * along - halves[1] * across, halves[1] * along + halves[0] * across}, 2));
+}
+
+void Operations::add_norm_forward(const at::Tensor& update, const at::Tensor& residual, const Dropout& dropout,
+                                  const at::Tensor& sum, const Norm& norm, const at::Tensor& out) const {
+  dropout_add(update, residual, dropout, sum);
+  norm_forward(sum, norm, out);
+}
+
+void Operations::norm_rotary_forward(const at::Tensor& x, const Norm& norm, const RopeTable& rope,
+                                     const at::Tensor& out) const {
+  norm_forward(x, norm, out);
+  rotary(out, norm.weight.size(0), rope.cos, rope.sin, false);
+}
+
+void Operations::norm_rotary_backward(const at::Tensor& x, const Norm& norm, const RopeTable& rope,
+                                      const at::Tensor& gradient, const at::Tensor& weight_grad,
+                                      const at::Tensor& bias_grad) const {
+  rotary(gradient, norm.weight.size(0), rope.cos, rope.sin, true);
+  norm_backward(x, norm, gradient, gradient, false, weight_grad, bias_grad);
+}
+
+void Operations::activation_forward(const at::Tensor& x, Activation function, bool gated, const at::Tensor& out) const {
+  const std::vector<at::Tensor> parts = fp32(x).chunk(gated ? 2 : 1, 1);
+  out.copy_(gated ? activate(parts[0], function) * parts[1] : activate(parts[0], function));
+}
+
+void Operations::activation_backward(const at::Tensor& x, Activation function, bool gated, const at::Tensor& out_grad,
+                                     const at::Tensor& x_grad) const {
+  const std::vector<at::Tensor> parts = fp32(x).chunk(gated ? 2 : 1, 1);
+  const at::Tensor incoming = fp32(out_grad);
+  x_grad.copy_(gated ? at::cat({activate_backward(incoming * parts[1], parts[0], function),
+                                incoming * activate(parts[0], function)},
+                               1)
+                     : activate_backward(incoming, parts[0], function));
+}
+
+void Operations::weighted_activation_forward(const at::Tensor& x, Activation function, const at::Tensor& weights,
+                                             const at::Tensor& out) const {
+  const std::vector<at::Tensor> parts = fp32(x).chunk(2, 1);
+  out.copy_(activate(parts[0], function) * parts[1] * weights);
+}
+
+void Operations::weighted_activation_backward(const at::Tensor& x, Activation function, const at::Tensor& weights,
+                                              const at::Tensor& out_grad, const at::Tensor& weights_grad) const {
+  const int64_t width = out_grad.size(1);
+  weights_grad.copy_(
+      activate(fp32(x.slice(1, 0, width)), function).mul_(x.slice(1, width)).mul_(out_grad).sum(1, true));
+  Operations::activation_backward(x, function, true, out_grad * weights, x);
+}
+
+}  // namespace drover::ops

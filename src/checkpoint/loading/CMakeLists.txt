@@ -1,0 +1,1 @@
+drover_library(PUBLIC drover_checkpoint_files drover_model_families drover_hub PRIVATE OpenMP::OpenMP_CXX)

@@ -1,0 +1,301 @@
+#include "checkpoint/loading/model_source.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "checkpoint/loading/classifiers.h"
+#include "checkpoint/loading/vocabulary.h"
+#include "model/decoder.h"
+#include "model/experts/settings.h"
+#include "model/layers/attention.h"
+#include "params/lisa.h"
+#include "params/optimizer_state.h"
+
+namespace drover::checkpoint {
+namespace {
+
+std::optional<model::Settings> read_generation_settings(const fs::path& folder) {
+  const fs::path path = folder / "generation_config.json";
+  return fs::exists(path) ? std::optional(model::Settings(path)) : std::nullopt;
+}
+
+std::optional<fs::path> fetch_adapter(const config::Config& config) {
+  if (!config.lora_model_dir) return {};
+  return hub::ModelFiles(*config.lora_model_dir, "main", config.place_of("lora_model_dir"))
+      .fetch(hub::ModelPart::adapter);
+}
+
+std::string combined_overrides(const config::BaseModelConfig& config, const std::optional<fs::path>& adapter) {
+  if (!adapter || !fs::exists(*adapter / adapter_overrides_file_name)) return config.overrides_of_model_config.text;
+  Json overrides = read_json_object(*adapter / adapter_overrides_file_name);
+  const Json configured = Json::parse(config.overrides_of_model_config.text);
+  if (configured.contains("rope_parameters")) overrides.erase("rope_scaling");  // It would win.
+  overrides.update(configured);
+  return overrides.dump();
+}
+
+Place place_of_overrides(const config::Config& config, const std::optional<fs::path>& adapter) {
+  constexpr const char* key = "overrides_of_model_config";
+  return !adapter || config.is_set(key) ? config.place_of(key) : Place{*adapter / adapter_overrides_file_name};
+}
+
+std::vector<model::RopeSpec> rope_of(const model::ModelSpec& spec) {
+  std::vector<model::RopeSpec> all;
+  for (const model::AttentionSpec* attention : spec.layers<model::AttentionSpec>()) {
+    if (attention->rope) all.push_back(*attention->rope);
+  }
+  return all;
+}
+
+// PoSE's context joins `overrides`, so that an export and an adapter both carry it.
+model::ModelConfig read_model(const config::Config& config, const fs::path& folder, const Place& place,
+                              std::string& overrides) {
+  model::ModelConfig model = model::read_model_config(folder, overrides, place);
+  const model::ModelSpec& base = model.spec;
+  if (!config.use_pose || config.pose_max_context_len <= base.max_positions) return model;
+  if (base.has_learned_positions()) {
+    throw InputError(config.place_of("use_pose"),
+                     fmt::format("the model has learned {} positions, and `pose_max_context_len` is {}",
+                                 base.max_positions, config.pose_max_context_len),
+                     "Lower it, or use a model with rotary positions");
+  }
+  Json raised = Json::parse(overrides);
+  raised["max_position_embeddings"] = config.pose_max_context_len;
+  overrides = raised.dump();
+  model::ModelConfig longer = model::read_model_config(folder, overrides, place);
+  if (rope_of(longer.spec) != rope_of(base)) {
+    throw InputError(config.place_of("use_pose"),
+                     "raising `max_position_embeddings` would change the model's rotary scaling",
+                     "State its `factor` and `original_max_position_embeddings` in `overrides_of_model_config`");
+  }
+  return longer;
+}
+
+// Within these limits, no count of bytes in the plan overflows.
+void check_sizes(const params::ParameterTable& table, const fs::path& folder) {
+  constexpr int64_t widest = int64_t{1} << 24;
+  constexpr double most_parameters = 1e15;
+  const Place place{(folder / "config.json").string()};
+  const char* const remedy = "Check its sizes, and those in `overrides_of_model_config`";
+  double parameters = 0;
+  for (const params::Parameter& parameter : table.parameters()) {
+    if (parameter.is_block_linear() && std::ranges::max(parameter.shape) > widest) {
+      throw InputError(place,
+                       fmt::format("`{}` would have the shape {}, and a side may be at most {}", parameter.name,
+                                   parameter.shape, widest),
+                       remedy);
+    }
+    parameters += static_cast<double>(parameter.shape[0]) * static_cast<double>(parameter.row_size());
+  }
+  if (parameters > most_parameters) throw InputError(place, "the model would have over 10^15 parameters", remedy);
+}
+
+std::set<std::string> trained_names(const params::LoraSettings& lora, params::ParameterTable table) {
+  params::apply_lora(lora, table);
+  std::set<std::string> names;
+  for (const params::Parameter& parameter : table.parameters()) {
+    if (parameter.trainable) names.insert(parameter.name);
+  }
+  return names;
+}
+
+// An adapter's shape is its own. The config may change its dropout, and must not contradict the rest.
+params::LoraSettings continue_adapter(const config::Config& config, const fs::path& folder,
+                                      const params::ParameterTable& table) {
+  params::LoraSettings stored = read_adapter_config(folder).lora;
+  params::save_scalar_head(table, stored);
+  stored.dropout = config.lora_dropout.value_or(stored.dropout);
+  const auto require = [&](const char* key, bool agrees) {
+    if (agrees) return;
+    throw InputError(config.place_of(key), fmt::format("`{}` differs from the adapter in {}", key, folder.string()),
+                     "Remove the key, or make it agree with that adapter's adapter_config.json");
+  };
+  require("lora_r", config.lora_r.value_or(stored.rank) == stored.rank);
+  require("lora_alpha", config.lora_alpha.value_or(stored.alpha) == stored.alpha);
+  require("peft", stored.loftq || !config.loftq);
+
+  const params::LoraSettings asked = params::lora_settings_from(config, table);
+  params::LoraSettings changed = stored;
+  params::narrow_targets(config, table, changed);
+  require("unfrozen_parameters", trained_names(changed, table) == trained_names(stored, table));
+  if (config.lora_target_linear || config.lora_target_modules.pattern || !config.lora_target_modules.suffixes.empty()) {
+    changed.targets = asked.targets;
+    params::narrow_targets(config, table, changed);
+    require(config.lora_target_linear ? "lora_target_linear" : "lora_target_modules",
+            trained_names(changed, table) == trained_names(stored, table));
+  }
+  if (!config.lora_modules_to_save.empty()) {
+    changed.modules_to_save = asked.modules_to_save;
+    require("lora_modules_to_save", trained_names(changed, table) == trained_names(stored, table));
+  }
+  return stored;
+}
+
+bool template_mentions(const fs::path& folder, const std::string& token) {
+  try {
+    const std::optional<data::TemplateSource> own = data::read_chat_template(folder);
+    return own && own->text.find(token) != std::string::npos;
+  } catch (const InputError&) {
+    return false;  // The run has another in its place.
+  }
+}
+
+// Of a resized embedding that the adapter holds, or 0.
+int64_t token_rows_of(const std::optional<fs::path>& adapter, const model::ModelSpec& model) {
+  if (std::error_code absent; !adapter || !fs::exists(*adapter / adapter_weights_file_name, absent)) return 0;
+  return token_rows_in(open_safetensors(*adapter / adapter_weights_file_name), model);
+}
+
+}  // namespace
+
+ModelSource::ModelSource(const config::Config& config, Text text, Rows rows)
+    : config_(config),
+      files_(config.base_model, config.revision_of_model, config.place_of("base_model")),
+      folder_(files_.fetch(hub::ModelPart::config)),
+      adapter_folder_(fetch_adapter(config)),
+      overrides_(combined_overrides(config, adapter_folder_)),
+      model_(read_model(config, folder_, place_of_overrides(config, adapter_folder_), overrides_)),
+      stored_vocabulary_(model_.spec.vocab_size),
+      generation_(read_generation_settings(folder_)),
+      tokenizer_folder_(text == Text::wanted ? find_tokenizer() : fs::path()),
+      codec_(text == Text::wanted ? data::load_text_codec(config, tokenizer_folder_, spec().family) : std::nullopt),
+      table_(build_table(rows)) {}
+
+// An adapter that was trained with added tokens or its own template carries them in its folder.
+fs::path ModelSource::find_tokenizer() {
+  if (config_.tokenizer_config) {
+    return hub::ModelFiles(*config_.tokenizer_config, "main", config_.place_of("tokenizer_config"))
+        .fetch(hub::ModelPart::tokenizer);
+  }
+  if (adapter_folder_ && fs::exists(*adapter_folder_ / "tokenizer.json")) return *adapter_folder_;
+  return files_.fetch(hub::ModelPart::tokenizer);
+}
+
+params::ParameterTable ModelSource::build_table(Rows rows) {
+  int64_t tokens_of_base = codec_ ? codec_->tokenizer.size() : 0;
+  if (codec_ && tokenizer_folder_ != folder_)
+    tokens_of_base = inherit_from_base(files_, spec().family, codec_->tokenizer);
+  if (const int64_t held = token_rows_of(adapter_folder_, spec()); held > 0 && held != stored_vocabulary_) {
+    model_.spec.vocab_size = held;
+    log_note(fmt::format("the embedding goes from {} to {} rows, as in the adapter", stored_vocabulary_, held));
+  }
+  const bool pads = config_.resize_token_embeddings_to_32x;
+  const int64_t multiple = pads ? 32 : 1;
+  const int64_t needed = codec_ ? divide_rounding_up(codec_->tokenizer.size(), multiple) * multiple : 0;
+  if (needed > spec().vocab_size &&
+      (pads || rows == Rows::for_all_tokens || codec_->tokenizer.size() > tokens_of_base ||
+       needs_more_rows(config_, codec_->tokenizer, spec()))) {
+    model_.spec.vocab_size = needed;
+    log_note(fmt::format("the embedding grows from {} to {} rows to hold the tokenizer's tokens", stored_vocabulary_,
+                         model_.spec.vocab_size));
+  }
+  model::apply_expert_settings(config_, model_.spec);
+  model_.spec.qat = model::Qat(config_.qat);
+  choose_head(config_, has_trained_scalar_head(), model_);
+  params::ParameterTable table = model::declare_parameters(model_.spec);
+  check_sizes(table, folder_);
+  if (adapter_folder_) {
+    lora_ = continue_adapter(config_, *adapter_folder_, table);
+  } else if (config_.adapter == config::AdapterKind::lora) {
+    lora_ = params::lora_settings_from(config_, table);
+    for (const std::string& pattern : params::narrow_targets(config_, table, *lora_)) {
+      log_note(
+          fmt::format("`unfrozen_parameters`: `{}` has no effect, since it matches none of the adapter's layers. "
+                      "`lora_modules_to_save` trains others in full",
+                      pattern));
+    }
+  }
+  if (lora_) params::apply_lora(*lora_, table);
+  params::quantise_frozen_linears(config_, lora_.has_value(), table);
+  if (!lora_ && !config_.unfrozen_parameters.empty()) {
+    params::freeze_all_but(config_.unfrozen_parameters, config_.place_of("unfrozen_parameters"), table);
+  }
+  params::check_lisa(config_, table);
+  model::check_qat(config_, table);
+  const auto is_muons = [&](const params::Parameter& parameter) {
+    return parameter.trainable && params::takes_muon(config_.optimizer, parameter);
+  };
+  if (config_.optimizer == config::OptimizerKind::muon && std::ranges::none_of(table.parameters(), is_muons))
+    log_note("no matrix of a block is trained, so AdamW takes all and Muon's settings have no effect");
+  return table;
+}
+
+int64_t ModelSource::first_new_token() const {
+  if (!codec_ || !(config_.is_set("tokens") || config_.is_set("special_tokens"))) return stored_vocabulary_;
+  return std::min(stored_vocabulary_, data::Tokenizer(tokenizer_folder_, spec().family).size());
+}
+
+std::vector<data::TokenId> ModelSource::base_stop_tokens() const {
+  model::Settings base = generation_.value_or(model_.settings);
+  if (!base.has("eos_token_id")) base = model_.settings;
+  const std::vector<int64_t> ids = base.integers("eos_token_id");
+  return {ids.begin(), ids.end()};
+}
+
+std::vector<data::TokenId> ModelSource::foreign_stop_tokens() const {
+  const bool has_base_tokenizer = tokenizer_folder_ == folder_;
+  if (!codec_ || (has_base_tokenizer && !config_.chat_template && !config_.chat_template_jinja)) return {};
+  std::vector<data::TokenId> known = base_stop_tokens();
+  const std::optional<data::TokenId> end_of_text = codec_->tokenizer.named_id("eos_token");
+  if (end_of_text && has_base_tokenizer && !config_.special_tokens.named.contains("eos_token"))
+    known.push_back(*end_of_text);
+  std::vector<data::TokenId> tokens = codec_->end_of_turn_ids;
+  std::erase_if(tokens, [&](data::TokenId token) {
+    return std::ranges::count(known, token) > 0 || template_mentions(folder_, codec_->tokenizer.token_of(token));
+  });
+  return tokens;
+}
+
+std::vector<data::TokenId> ModelSource::stop_tokens() const {
+  std::vector<data::TokenId> tokens;
+  const auto add = [&](data::TokenId token) {
+    if (std::ranges::count(tokens, token) == 0) tokens.push_back(token);
+  };
+  std::ranges::for_each(base_stop_tokens(), add);
+  if (codec_) {
+    if (const auto end_of_text = codec_->tokenizer.named_id("eos_token")) add(*end_of_text);
+    std::ranges::for_each(codec_->end_of_turn_ids, add);
+  }
+  return tokens;
+}
+
+bool ModelSource::has_trained_scalar_head() const {
+  if (describes_classifier(model_.settings)) return true;
+  if (!adapter_folder_) return false;
+  return std::ranges::any_of(read_adapter_config(*adapter_folder_).lora.modules_to_save, [&](const std::string& name) {
+    return name == scalar_head_name || name == spec().names.step_head;
+  });
+}
+
+std::optional<data::TokenId> ModelSource::unscored_token() const {
+  if (describes_classifier(model_.settings)) {
+    const std::vector<int64_t> stored = model::Settings(model_.settings).integers("pad_token_id");
+    if (!stored.empty() && !config_.special_tokens.named.contains("pad_token"))
+      return static_cast<data::TokenId>(stored.front());
+  }
+  if (!codec_) return std::nullopt;
+  const std::optional<data::TokenId> padding = codec_->tokenizer.named_id("pad_token");
+  return padding ? padding : codec_->tokenizer.named_id("eos_token");
+}
+
+WeightSources ModelSource::open_weights() {
+  WeightSources sources;
+  sources.tensors.resize(table_.size());
+  if (!config_.reinit_weights) {
+    add_base_weights(files_.fetch(hub::ModelPart::weights), spec(), stored_vocabulary_, table_, sources);
+  }
+  if (adapter_folder_) add_adapter_weights(*adapter_folder_, spec(), stored_vocabulary_, table_, sources);
+  const params::ParameterId head = table_.at(spec().names.head + ".weight");
+  if (spec().scalar_head && has_trained_scalar_head() && !config_.reinit_weights && !sources.tensors[head]) {
+    throw InputError({folder_.string()}, fmt::format("the weights lack `{}`", table_[head].name),
+                     "Check that config.json describes these weights");
+  }
+  return sources;
+}
+
+}  // namespace drover::checkpoint

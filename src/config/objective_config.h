@@ -1,0 +1,117 @@
+// The settings of what is optimised: the loss of SFT, or an alignment method.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/data_config.h"
+#include "config/device_config.h"
+
+namespace drover::config {
+
+enum class LossWeighting { token, turn };
+
+enum class RlKind { none, dpo, ipo, simpo, orpo, kto, grpo, ppo };
+
+// An entry of `trl.rewards`.
+struct RewardConfig {
+  Place place;
+  enum class Kind { regex, exact_match, last_number, model, command } kind = Kind::regex;
+  std::string text;  // The pattern, the field or the model.
+  std::vector<std::string> command;
+  double weight = 1;
+  std::optional<double> timeout = 60;  // Seconds for one answer of a command; always set.
+};
+
+enum class RewardScaling { group, batch, none };
+
+enum class GrpoLoss { dapo, grpo, bnpo, dr_grpo };
+
+enum class KlEstimator { k1, k3 };
+
+// The keys under `trl`. Loading sets the optional ones that the objective uses, unless their comment says otherwise.
+struct TrlConfig {
+  std::optional<double> beta;  // Of every `rl`, also where it was written as `rl_beta`.
+  bool disable_dropout = true;
+
+  // Rollouts
+  std::vector<RewardConfig> rewards;
+  std::optional<int64_t> num_generations;
+  int64_t max_completion_length = 256;
+  std::optional<double> temperature;
+  int64_t top_k = 0;
+  double top_p = 1;
+  std::optional<int64_t> rollout_batch_size;  // Unset: the plan chooses.
+  Toggle merge_lora = Toggle::automatic;
+  bool log_completions = false;
+  int64_t num_completions_to_print = 4;
+  double epsilon = 0.2;
+  std::optional<double> epsilon_high;
+  std::optional<int64_t> num_iterations;  // Also spelt `num_ppo_epochs`.
+
+  // GRPO
+  RewardScaling scale_rewards = RewardScaling::group;
+  GrpoLoss loss_type = GrpoLoss::dapo;
+  bool mask_truncated_completions = false;
+  bool use_bias_correction_kl = true;
+
+  // PPO
+  int64_t num_mini_batches = 1;
+  double cliprange_value = 0.2;
+  double vf_coef = 0.1;
+  double gamma = 1;
+  double lam = 0.95;
+  bool whiten_rewards = false;
+  KlEstimator kl_estimator = KlEstimator::k1;
+  double missing_eos_penalty = 0;
+  std::optional<std::string> value_model;     // Unset: the first reward model, or else the policy.
+  std::optional<double> value_learning_rate;  // Unset: learning_rate.
+  std::vector<DatasetConfig> ptx_datasets;
+  double ptx_coef = 0;
+  std::optional<int64_t> ptx_batch_size;  // Unset: a minibatch's rows.
+};
+
+// What a run's records are.
+enum class DataKind { texts, pairs, labelled, prompts };
+
+struct ObjectiveConfig {
+  double label_smoothing_factor = 0;
+  double z_loss = 0;
+  LossWeighting loss_weighting = LossWeighting::token;
+  std::optional<double> loss_watchdog_threshold;
+  int64_t loss_watchdog_patience = 3;
+  bool use_eaft = false;
+  double eaft_alpha = 1;
+  int64_t eaft_k = 20;
+
+  // Alignment
+  RlKind rl = RlKind::none;
+  double kto_desirable_weight = 1;
+  double kto_undesirable_weight = 1;
+  double simpo_gamma = 0.5;
+  double cpo_alpha = 1;
+  double dpo_label_smoothing = 0;
+  bool reward_model = false;
+  bool process_reward_model = false;
+  double center_rewards_coefficient = 0;
+  TrlConfig trl;
+
+  bool scores_text() const { return reward_model || process_reward_model; }
+  bool has_rollouts() const { return rl == RlKind::grpo || rl == RlKind::ppo; }
+  DataKind data_kind() const {
+    if (has_rollouts()) return DataKind::prompts;
+    if (rl == RlKind::kto) return DataKind::labelled;
+    return rl != RlKind::none || reward_model ? DataKind::pairs : DataKind::texts;
+  }
+  int64_t minibatches_per_step() const { return rl == RlKind::ppo ? trl.num_mini_batches : 1; }
+  // Whether prompt tokens may be targets, whatever their labels.
+  bool trains_on_prompts() const { return rl == RlKind::orpo; }
+  // Whether neighbouring documents have the same prompt, and would get the same numbers for it.
+  bool shares_prompts() const {
+    return has_rollouts() ? trl.num_generations > 1 : data_kind() == DataKind::pairs && trl.disable_dropout;
+  }
+};
+
+}  // namespace drover::config

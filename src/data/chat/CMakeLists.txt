@@ -1,0 +1,1 @@
+drover_library(PUBLIC drover_data_tokenizer PRIVATE drover_data_jinja)

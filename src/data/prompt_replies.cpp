@@ -1,0 +1,54 @@
+#include "data/prompt_replies.h"
+
+#include <algorithm>
+
+#include "data/field_account.h"
+#include "data/template_habits.h"
+
+namespace drover::data {
+namespace {
+
+// The template writes every special token itself.
+std::vector<TokenId> encode_chat(const PromptRepliesEncoder& encoder, const Json& messages, bool opens_reply,
+                                 const Place& place, PromptReplies& exchange) {
+  const ChatTemplate& chat = exchange.chat ? *exchange.chat : encoder.codec.required_chat(place);
+  const RenderedChat rendered = chat.render(messages, exchange.tools, opens_reply, place);
+  if (std::ranges::count(exchange.remarks, Remark::left_out) == 0 &&
+      leaves_out(chat, messages, exchange.tools, rendered, encoder.dataset))
+    exchange.remarks.push_back(Remark::left_out);
+  if (exchange.record != nullptr)
+    mark_shown_fields(chat, messages, exchange.tools, opens_reply, rendered, *exchange.record);
+  return encoder.codec.tokenizer.encode(rendered.text, false).ids;
+}
+
+}  // namespace
+
+Json one_turn(std::string_view role, std::string_view content) {
+  return Json::array({Json{{"role", role}, {"content", content}}});
+}
+
+std::vector<TokenId> PromptRepliesEncoder::prompt(PromptReplies& exchange, const Place& place) const {
+  if (!exchange.is_chat()) return codec.tokenizer.encode(exchange.prompt.get_ref<const std::string&>(), true).ids;
+  if (exchange.prompt.empty()) return {};
+  return encode_chat(*this, exchange.prompt, true, place, exchange);
+}
+
+std::vector<TokenId> PromptRepliesEncoder::with_reply(PromptReplies& exchange, const Json& reply,
+                                                      const Place& place) const {
+  if (exchange.is_chat()) {
+    Json messages = exchange.prompt;
+    messages.insert(messages.end(), reply.begin(), reply.end());
+    return encode_chat(*this, messages, false, place, exchange);
+  }
+  const auto eos = codec.tokenizer.named_tokens().find("eos_token");
+  if (eos == codec.tokenizer.named_tokens().end()) {
+    throw InputError(place, "a reply in plain text ends with the EOS token, and the tokenizer has none",
+                     "Set `eos_token` under `special_tokens`");
+  }
+  const auto& answer = reply.get_ref<const std::string&>();
+  std::string text = exchange.prompt.get<std::string>() + answer;
+  if (answer.empty() || !text.ends_with(eos->second)) text += eos->second;
+  return codec.tokenizer.encode(text, true).ids;
+}
+
+}  // namespace drover::data

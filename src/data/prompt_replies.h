@@ -1,0 +1,42 @@
+// A prompt with the replies that a record gives to it, and their tokens as TRL's trainers make them.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "data/files/record.h"
+#include "data/tally.h"
+#include "data/text_codec.h"
+
+namespace drover::data {
+
+// The prompt and the replies are all text, or all lists of messages.
+struct PromptReplies {
+  Json prompt;
+  Json tools;                   // Null without any.
+  std::vector<Json> replies;    // None, one, or the chosen and then the rejected.
+  bool is_undesirable = false;  // Of a single reply.
+  std::vector<Remark> remarks;
+  // Where it comes from a record: that, and its template if it is a chat.
+  const Record* record = nullptr;
+  std::shared_ptr<const ChatTemplate> chat;
+
+  bool is_chat() const { return prompt.is_array(); }
+};
+
+// A list of one message.
+Json one_turn(std::string_view role, std::string_view content);
+
+// Both add a remark to `exchange` if the template leaves something out.
+struct PromptRepliesEncoder {
+  const TextCodec& codec;
+  const config::DatasetConfig& dataset;
+
+  // Up to where a reply starts.
+  std::vector<TokenId> prompt(PromptReplies& exchange, const Place& place) const;
+  // The prompt and `reply` as one document. Plain text ends with one EOS.
+  std::vector<TokenId> with_reply(PromptReplies& exchange, const Json& reply, const Place& place) const;
+};
+
+}  // namespace drover::data

@@ -1,1 +1,0 @@
-drover_library(doctor PUBLIC drover_train)

@@ -1,1 +1,0 @@
-drover_library(families PUBLIC drover_base)

@@ -1,2 +1,0 @@
-add_library(drover_kernels_gpu INTERFACE)
-target_link_libraries(drover_kernels_gpu INTERFACE drover_base LibTorch)

@@ -1,1 +1,0 @@
-drover_library(layers PUBLIC drover_ops)

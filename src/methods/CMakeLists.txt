@@ -1,1 +1,0 @@
-drover_library(methods PUBLIC drover_generate drover_report drover_run)

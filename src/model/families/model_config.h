@@ -1,0 +1,18 @@
+// A model folder's config.json, with the user's overrides, and what it describes.
+#pragma once
+
+#include "model/families/settings.h"
+#include "model/spec.h"
+
+namespace drover::model {
+
+struct ModelConfig {
+  Settings settings;  // Kept whole, since an export changes only what changed.
+  ModelSpec spec;
+};
+
+// `overrides` is the text of a JSON object, written at `overrides_place`. Its keys replace the file's; one that the
+// family does not have is refused.
+ModelConfig read_model_config(const fs::path& folder, const std::string& overrides, const Place& overrides_place);
+
+}  // namespace drover::model

@@ -1,0 +1,35 @@
+// Qwen3-MoE: Qwen 3 with experts in all blocks, or in some.
+#include "model/families/family.h"
+
+namespace drover::model {
+
+ModelSpec describe_qwen3_moe(Settings& config) {
+  Transformer parts = read_llama_like(config, {.vocab_size = 151936,
+                                               .hidden_size = 2048,
+                                               .intermediate_size = 6144,
+                                               .blocks = 24,
+                                               .max_positions = 32768,
+                                               .kv_heads = 4});
+  parts.add_qk_norms();
+  parts.attention.qkv_bias = parts.attention.output_bias = config.flag("attention_bias", false);
+  parts.attention.window = config.flag("use_sliding_window", false) ? read_window(config) : 0;
+
+  const int64_t step = config.size("decoder_sparse_step", 1);
+  const std::vector<int64_t> dense = config.integers("mlp_only_layers");
+  // The Hub's files have the first spelling, and transformers writes the second.
+  const bool has_first = config.has("num_experts"), has_second = config.has("num_local_experts");
+  if (has_first && has_second && config.size("num_experts") != config.size("num_local_experts")) {
+    throw config.error("num_experts", "differs from `num_local_experts`", "Make them the same");
+  }
+  ExpertsSpec experts = read_experts(config, has_second ? "num_local_experts" : "num_experts", 128, 8);
+  experts.intermediate_size = config.size("moe_intermediate_size", 768);
+  experts.activation = parts.mlp.activation;
+  experts.normalises_top_k = config.flag("norm_topk_prob", false);
+
+  return parts.stack([&](int64_t index) {
+    const bool is_sparse = (index + 1) % step == 0 && std::ranges::count(dense, index) == 0;
+    return parts.block(parts.attention, is_sparse ? LayerSpec(experts) : parts.mlp);
+  });
+}
+
+}  // namespace drover::model

@@ -1,0 +1,33 @@
+// Causal self-attention with its projections: multi-head, grouped-query or multi-query.
+#pragma once
+
+#include "model/layers/layer.h"
+#include "model/layers/norm.h"
+#include "model/layers/rope.h"
+
+namespace drover::model {
+
+struct AttentionSpec {
+  params::Heads heads;
+  float scale = 1;     // Of the scores.
+  int64_t window = 0;  // The keys that a query sees, its own included; 0 for all.
+  float soft_cap = 0;  // Scores become soft_cap x tanh(score / soft_cap); 0 for none.
+  float dropout = 0;
+  std::shared_ptr<const RopeSpec> rope;  // Null without RoPE.
+  std::optional<NormSpec> q_norm;        // Of each head, before RoPE. Set both or neither.
+  std::optional<NormSpec> k_norm;
+  bool qkv_bias = false;
+  bool output_bias = false;
+  float output_scale = 1;
+  std::optional<params::Initialiser> output_initialiser;  // Unset: the model's.
+  // One name is one fused matrix.
+  std::vector<std::string> qkv_names = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"};
+  std::string output_name = "self_attn.o_proj";
+  bool heads_grouped_in_files = false;  // Falcon's fused matrix has each KV head behind its own query heads.
+
+  std::unique_ptr<Layer> build(const Scope& scope) const;
+  Capabilities capabilities() const;
+  bool operator==(const AttentionSpec&) const = default;
+};
+
+}  // namespace drover::model

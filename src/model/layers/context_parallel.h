@@ -1,0 +1,16 @@
+// Ulysses context parallelism. Each rank has some tokens with all heads. An all-to-all gives it all tokens with some
+// heads, it runs the ordinary kernel, and a second all-to-all undoes the first. So documents, sliding windows and
+// dropout need nothing new. With one rank, these are the operations themselves.
+#pragma once
+
+#include "model/layers/forward_context.h"
+
+namespace drover::model {
+
+// Returns the log-sum-exp, in a form that only attend_backward reads.
+at::Tensor attend(const ForwardContext& context, const ops::Attention& attention, const at::Tensor& out);
+
+void attend_backward(const ForwardContext& context, const ops::Attention& attention, const at::Tensor& out,
+                     const at::Tensor& log_sum_exp, const at::Tensor& out_grad, const ops::QueryKeyValue& gradients);
+
+}  // namespace drover::model

@@ -1,0 +1,30 @@
+#include "model/spec.h"
+
+namespace drover::model {
+
+Capabilities ModelSpec::capabilities() const {
+  Capabilities all = Capabilities::token_wise();
+  for (const BlockSpec& block : blocks) {
+    for (const SublayerSpec& sublayer : block.sublayers) {
+      const Capabilities own = sublayer.layer.capabilities();
+      all.shared_prefixes = all.shared_prefixes && own.shared_prefixes;
+      all.context_parallel = all.context_parallel && own.context_parallel;
+      all.cache_expires_at = std::max(all.cache_expires_at, own.cache_expires_at);
+    }
+  }
+  return all;
+}
+
+std::vector<NamedTensorSpec> ModelSpec::named_tensors() const {
+  std::vector<NamedTensorSpec> all = {{.name = hidden_states, .columns = hidden_size}};
+  for (const BlockSpec& block : blocks) {
+    for (const SublayerSpec& sublayer : block.sublayers) {
+      for (NamedTensorSpec& tensor : sublayer.layer.named_tensors()) {
+        if (std::ranges::count(all, tensor.name, &NamedTensorSpec::name) == 0) all.push_back(std::move(tensor));
+      }
+    }
+  }
+  return all;
+}
+
+}  // namespace drover::model

@@ -1,1 +1,0 @@
-drover_library(objectives PUBLIC drover_engine)

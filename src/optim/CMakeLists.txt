@@ -1,1 +1,0 @@
-drover_library(optim PUBLIC drover_ops)

@@ -1,0 +1,76 @@
+// Every tensor of a model, as its layers declared them. Storage, loading, export, adapters and the optimizer all work
+// from this table.
+#pragma once
+
+#include <map>
+
+#include "params/parameter.h"
+
+namespace drover::params {
+
+// What the LoRA matrices of a table share.
+struct LoraScaling {
+  float scale = 0;
+  float dropout = 0;
+};
+
+// A table describes the whole model, or with `local_shard` one rank's part of it.
+// A unit is what is fetched, sharded and scheduled as one: the embedding, then each block, and last the head with the
+// final norm. Matrices that are multiplied as one are neighbours among the matrices, and their biases among the
+// vectors. The order of the parameters fixes the order of the gradient norm's sum, and checkpoints record a digest in
+// that order.
+class ParameterTable {
+ public:
+  explicit ParameterTable(int64_t units) : units_(units) {}
+
+  ParameterId add(Parameter parameter);
+
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+  int64_t size() const { return std::ssize(parameters_); }
+  const Parameter& operator[](ParameterId id) const { return parameters_[id]; }
+  std::optional<ParameterId> find(const std::string& name) const;  // By either name.
+  ParameterId at(const std::string& name) const { return ids_.at(name); }
+
+  int64_t units() const { return units_; }
+  int64_t head_unit() const { return units_ - 1; }
+  Range block_units() const { return {1, units_ - 2}; }
+  int64_t first_trainable_unit() const;  // units() if there is none.
+  int64_t count_elements(bool trainable_only) const;
+  // Whether the head is the embedding, which is then parameter 0.
+  bool has_tied_head() const { return !parameters_.front().tied_name.empty(); }
+  const LoraScaling& lora() const { return lora_; }
+
+  // Of the whole model, also in a rank's table.
+  const std::vector<Dimension>& split_dimensions() const { return split_dimensions_; }  // Each once.
+  int64_t experts() const { return experts_; }                                          // In a block, or 0.
+  double linear_weights_per_token() const { return linear_weights_per_token_; }
+
+  void set_trainable(ParameterId id, bool trainable) {
+    parameters_[id].trainable = trainable && !parameters_[id].policy.is_buffer;
+  }
+  void set_shared(ParameterId id) { parameters_[id].is_shared = true; }
+  void set_rounded(ParameterId id) { parameters_[id].is_rounded = true; }
+  void quantise(ParameterId id, kernels::Quantisation kind) { parameters_[id].quantisation = kind; }
+  void set_initialiser(ParameterId id, const Initialiser& initialiser) { parameters_[id].initialiser = initialiser; }
+  void place(ParameterId id, std::vector<int64_t> shape, Placement placement);
+  void untie_head();
+  // For a linear layer, the token embedding or the head. The last two must not be tied.
+  void add_lora(ParameterId target, int64_t rank, const LoraScaling& scaling);
+
+ private:
+  std::vector<Parameter> parameters_;
+  std::map<std::string, ParameterId> ids_;
+  int64_t units_;
+  LoraScaling lora_;
+  std::vector<Dimension> split_dimensions_;
+  int64_t experts_ = 0;
+  double linear_weights_per_token_ = 0;
+};
+
+std::string lora_a_name(const std::string& module);
+std::string lora_b_name(const std::string& module);
+// An embedding's A is held as [vocab_size, rank], so that a token has a row, and its B is [hidden_size, rank].
+std::string lora_embedding_a_name(const std::string& module);
+std::string lora_embedding_b_name(const std::string& module);
+
+}  // namespace drover::params

@@ -1,2 +1,0 @@
-drover_library(report PUBLIC drover_base PRIVATE drover_hub)
-configure_file(drover_wandb.py ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/drover_wandb.py COPYONLY)

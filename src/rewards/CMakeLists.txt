@@ -1,1 +1,0 @@
-drover_library(rewards PUBLIC drover_data PRIVATE PkgConfig::oniguruma)

@@ -1,1 +1,0 @@
-drover_library(run PUBLIC drover_checkpoint drover_objectives drover_optim drover_report drover_rewards)

@@ -1,1 +1,0 @@
-drover_library(store PUBLIC drover_comm)

@@ -1,1 +1,0 @@
-drover_library(text PUBLIC drover_text_tokenizer PRIVATE drover_text_jinja)

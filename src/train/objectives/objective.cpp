@@ -1,0 +1,35 @@
+#include "train/objectives/objective.h"
+
+#include "train/setup/identity.h"
+
+namespace drover::train {
+
+Objective::Objective(const ObjectiveInputs& inputs)
+    : config_(inputs.run.source->config()),
+      model_(*inputs.run.source, inputs.job,
+             inputs.sequences != nullptr ? LoadedModel::Use::training : LoadedModel::Use::inference, inputs.fit,
+             inputs.resumed) {
+  if (inputs.sequences != nullptr) learner_.emplace(model_);
+}
+
+void Objective::identify(checkpoint::RunIdentity& identity) const {
+  identity.parts[frozen_weights_part] = model_.initial_weights().fingerprint(true);
+}
+
+StepMetrics Objective::metrics_of(const RankBatches& own, const Learner::Gradient& gradient, const Means& means) const {
+  return {.loss = loss_of(means) + gradient.balancing_loss,
+          .grad_norm = gradient.norm,
+          .tokens = own.tokens,
+          .trained_tokens = own.targets,
+          .flops = own.training_flops,
+          .routers = gradient.routers,
+          .extra_metrics = extra_metrics_of(means)};
+}
+
+std::unique_ptr<Objective> make_objective(const ObjectiveInputs& inputs) {
+  const config::Config& config = inputs.run.source->config();
+  if (config.has_rollouts()) return (config.rl == config::RlKind::grpo ? make_grpo : make_ppo)(inputs);
+  return (config.data_kind() == config::DataKind::texts ? make_sft : make_preference_learning)(inputs);
+}
+
+}  // namespace drover::train

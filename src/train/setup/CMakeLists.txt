@@ -1,0 +1,1 @@
+drover_library(PUBLIC drover_checkpoint drover_plan drover_train_rewards)

@@ -1,0 +1,157 @@
+#include "train/setup/data_checks.h"
+
+#include <fmt/format.h>
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "backend/backend.h"
+#include "base/log.h"
+#include "checkpoint/loading/vocabulary.h"
+#include "data/scored_text.h"
+#include "train/rewards/rules.h"
+
+namespace drover::train {
+namespace {
+
+// Returns whether `length` is too long, which for rotary positions is only a warning.
+bool check_length(const model::ModelSpec& model, int64_t length, std::string_view subject, const Place& place) {
+  if (length <= model.max_positions) return false;
+  const InputError excess(
+      place, fmt::format("{} {} tokens, but the model has only {} positions", subject, length, model.max_positions),
+      fmt::format("Set `sequence_len: {}`{}", model.max_positions,
+                  model.has_learned_positions() ? "" : ", unless the model is meant to learn a longer context"));
+  if (model.has_learned_positions()) throw InputError(excess);
+  log_warning(excess.what());
+  return true;
+}
+
+std::vector<const data::SampleSet*> all_samples(const data::PreparedData& data) {
+  std::vector<const data::SampleSet*> sets = {&data.train};
+  for (const data::EvaluationSet& set : data.evaluation) sets.push_back(&set.samples);
+  return sets;
+}
+
+std::optional<data::Sample> find_longest(const data::PreparedData& data) {
+  std::optional<data::Sample> longest;
+  for (const data::SampleSet* samples : all_samples(data)) {
+    for (int64_t index = 0; index < samples->size(); ++index) {
+      if (!longest || samples->length(index) > std::ssize(longest->ids)) longest = (*samples)[index];
+    }
+  }
+  return longest;
+}
+
+void check_positions(const model::ModelSpec& model, const config::Config& config, const data::PreparedData& data) {
+  if (config.streams() &&
+      check_length(model, config.sequence_len, "a streamed sequence may have", config.place_of("sequence_len")))
+    return;
+  for (const data::SampleSet* samples : all_samples(data)) {
+    for (int64_t index = 0; index < samples->size(); ++index) {
+      if (samples->longest_document(index) <= model.max_positions) continue;
+      check_length(model, samples->longest_document(index), "the sample has", (*samples)[index].place);
+      return;
+    }
+  }
+}
+
+void check_prompts(const PreparedRun& run) {
+  const config::Config& config = run.source->config();
+  if (run.source->codec() == nullptr)
+    throw InputError(config.place_of("rl"), "rollouts need a tokenizer, and the model has none",
+                     "Set `tokenizer_config`");
+  for (const data::SampleSet* prompts : all_samples(run.data)) check_reward_fields(config.trl.rewards, *prompts);
+  std::vector<const checkpoint::ModelSource*> readers = {&*run.source};
+  for (const AuxiliaryModel& auxiliary : run.auxiliary_models) {
+    if (auxiliary.is_trained()) readers.push_back(&*auxiliary.source);
+  }
+  const int64_t prompt = longest_sample(run.data);
+  for (const checkpoint::ModelSource* reader : readers) {
+    const model::ModelSpec& model = reader->spec();
+    if (!model.has_learned_positions() || config.trl.max_completion_length <= model.max_positions - prompt) continue;
+    throw InputError(config.place_of("trl.max_completion_length"),
+                     fmt::format("a prompt has {} tokens and its completion up to {}, and {} has {} positions", prompt,
+                                 config.trl.max_completion_length, reader->config().base_model, model.max_positions),
+                     "Lower `trl.max_completion_length`, or `sequence_len`, which limits the prompts");
+  }
+}
+
+// Its tokenizer may be finer than the policy's, and a record may be far longer than what the policy was given of it.
+int64_t reward_text_tokens(const PreparedRun& run, const checkpoint::ModelSource& reward) {
+  const config::Config& config = run.source->config();
+  int64_t prompt = config.sequence_len;
+  if (const std::optional<data::Sample> longest = find_longest(run.data)) {
+    try {
+      prompt = std::min(prompt,
+                        2 * std::ssize(data::encode_for_scoring(*reward.codec(), longest->record, "", longest->place)));
+    } catch (const InputError&) {
+      if (reward.codec()->chat) throw;
+      throw InputError(reward.config().place_of("base_model"),
+                       "the prompts are chats, and this reward model has no chat template",
+                       "Put the one that it was trained with into its folder, as chat_template.jinja");
+    }
+  }
+  const int64_t tokens = prompt + 2 * std::min<int64_t>(config.trl.max_completion_length, int64_t{1} << 30);
+  return !reward.spec().has_learned_positions() ? tokens : std::min(tokens, reward.spec().max_positions);
+}
+
+// The rows of the embedding that a run's samples and its checkpoint call for.
+int64_t rows_called_for(const PreparedRun& run, const checkpoint::Checkpoint* resumed) {
+  int64_t rows = resumed != nullptr ? checkpoint::token_rows_in(resumed->open_weights(), run.source->spec()) : 0;
+  std::vector<const data::SampleSet*> sets = all_samples(run.data);
+  if (run.mixed_in) sets.push_back(&run.mixed_in->samples);
+  for (const data::SampleSet* samples : sets) {
+    for (int64_t index = 0; index < samples->size(); ++index)
+      rows = std::max<int64_t>(rows, samples->highest_id(index) + 1);
+  }
+  return rows;
+}
+
+}  // namespace
+
+int64_t longest_sample(const data::PreparedData& data) {
+  const std::optional<data::Sample> longest = find_longest(data);
+  return longest ? std::ssize(longest->ids) : 0;
+}
+
+data::DataContext data_context(const checkpoint::ModelSource& source) {
+  const int64_t tokens = source.codec() != nullptr ? source.codec()->tokenizer.size() : 0;
+  return {source.config(), source.codec(), std::max(source.spec().vocab_size, tokens)};
+}
+
+data::PreparedData prepare_data_for(const checkpoint::ModelSource& source) {
+  backend::apply_thread_count(source.config());
+  data::PreparedData data = data::prepare_data(data_context(source));
+  check_positions(source.spec(), source.config(), data);
+  ::malloc_trim(0);  // What parsing left free would otherwise stay resident beside the tensors.
+  return data;
+}
+
+PreparedRun::PreparedRun(const config::Config& config, const comm::Job& job, data::Purpose purpose, Data wanted,
+                         const checkpoint::Checkpoint* resumed) {
+  job.now_doing("preparing the data");
+  job.one_rank_first([&] {
+    const checkpoint::ModelSource::Text text =
+        wanted == Data::wanted ? checkpoint::ModelSource::Text::wanted : checkpoint::ModelSource::Text::left_out;
+    auxiliary_models = find_auxiliary_models(source.emplace(config, text), purpose == data::Purpose::training, text);
+    for (const config::RewardConfig& reward : config.trl.rewards) {
+      if (reward.kind == config::RewardConfig::Kind::regex) make_reward_rule(reward);  // Only to check its pattern.
+    }
+    if (wanted == Data::wanted) {
+      data = prepare_data_for(*source);
+      if (config.has_rollouts()) check_prompts(*this);
+      if (purpose == data::Purpose::training) mixed_in = prepare_mixed_in(data_context(*source));
+      if (mixed_in) check_positions(source->spec(), mixed_in->config, {mixed_in->samples});
+      const int64_t rows = source->spec().vocab_size;
+      if (rows < data_context(*source).vocabulary && rows < rows_called_for(*this, resumed)) {
+        source.emplace(config, text, checkpoint::ModelSource::Rows::for_all_tokens);
+        auxiliary_models = find_auxiliary_models(*source, purpose == data::Purpose::training, text);
+      }
+    }
+    for (AuxiliaryModel& auxiliary : auxiliary_models) {
+      if (auxiliary.role == ModelRole::reward) auxiliary.text_tokens = reward_text_tokens(*this, *auxiliary.source);
+    }
+  });
+}
+
+}  // namespace drover::train
