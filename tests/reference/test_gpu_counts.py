@@ -42,7 +42,7 @@ def launches(events):
     return sum(count for event, count in events.items() if event.startswith("launch"))
 
 
-@pytest.mark.parametrize(("model", "expected"), [("qwen3 with LoRA", 78), ("gpt2", 49), ("experts with LoRA", 160)])
+@pytest.mark.parametrize(("model", "expected"), [("qwen3 with LoRA", 77), ("gpt2", 48), ("experts with LoRA", 159)])
 def test_a_block_takes_the_launches_that_the_manual_gives(job, mock, model, expected):
     two, three = (count_step(job, mock, model, blocks) for blocks in (2, 3))
     assert launches(three) - launches(two) == expected, three - two

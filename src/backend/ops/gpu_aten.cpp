@@ -117,6 +117,10 @@ void AtenGpuOperations::attention_forward(const Attention& attention, const at::
   attention_kernels_.best_for(attention).attention_forward(attention, out, log_sum_exp);
 }
 
+at::Tensor AtenGpuOperations::attention_output(const Attention& attention, const at::Tensor& log_sum_exp) const {
+  return attention_kernels_.best_for(attention).attention_output(attention, log_sum_exp);
+}
+
 void AtenGpuOperations::attention_backward(const Attention& attention, const at::Tensor& out,
                                            const at::Tensor& log_sum_exp, const at::Tensor& out_grad,
                                            const QueryKeyValue& gradients) const {

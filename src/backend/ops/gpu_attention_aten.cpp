@@ -20,19 +20,27 @@ namespace {
 // [tokens, heads, head_dim]
 at::Tensor by_head(const at::Tensor& x, const Attention& attention) { return x.unflatten(1, {-1, attention.head_dim}); }
 
-// All documents in one call. It takes grouped queries as they are, and only bf16 and fp16.
-class Flash final : public Operations {
+// A kernel that allocates its result.
+class Allocating : public Operations {
  public:
-  void attention_forward(const Attention& attention, const at::Tensor& out,
-                         const at::Tensor& log_sum_exp) const override {
+  at::Tensor attention_output(const Attention& attention, const at::Tensor& log_sum_exp) const override = 0;
+  void attention_forward(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp) const final {
+    out.copy_(attention_output(attention, log_sum_exp));
+  }
+};
+
+// All documents in one call. It takes grouped queries as they are, and only bf16 and fp16.
+class Flash final : public Allocating {
+ public:
+  at::Tensor attention_output(const Attention& attention, const at::Tensor& log_sum_exp) const override {
     const Layout layout(attention);
     const auto results = at::_flash_attention_forward(by_head(attention.q, attention), by_head(attention.k, attention),
                                                       by_head(attention.v, attention), layout.starts, layout.starts,
                                                       layout.longest, layout.longest,
                                                       /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false,
                                                       attention.scale, layout.keys_before, layout.keys_after);
-    by_head(out, attention).copy_(std::get<0>(results));
     log_sum_exp.copy_(std::get<1>(results).t());
+    return std::get<0>(results).flatten(1).contiguous();
   }
 
   void attention_backward(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp,
@@ -130,17 +138,17 @@ class MemoryEfficient final : public Operations {
   }
 };
 
-class Cudnn final : public Operations {
+class Cudnn final : public Allocating {
  public:
-  void attention_forward(const Attention& attention, const at::Tensor& out,
-                         const at::Tensor& log_sum_exp) const override {
+  // cuDNN lays its result out as the queries are, so that this needs no copy.
+  at::Tensor attention_output(const Attention& attention, const at::Tensor& log_sum_exp) const override {
     const Batched batched{attention};
     const auto results = at::_scaled_dot_product_cudnn_attention(
         batched(attention.q), batched(attention.k), batched(attention.v), {}, /*compute_log_sumexp=*/true,
         /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false, attention.scale);
-    batched(out).copy_(std::get<0>(results));
     const at::Tensor sums = batched(log_sum_exp, 1);
     sums.copy_(std::get<1>(results).view(sums.sizes()));
+    return std::get<0>(results).transpose(1, 2).contiguous().view(attention.q.sizes());
   }
 
   void attention_backward(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp,

@@ -25,6 +25,7 @@ class AtenGpuOperations : public Operations {
                                const at::Tensor& gradient) const override;
   void attention_forward(const Attention& attention, const at::Tensor& out,
                          const at::Tensor& log_sum_exp) const override;
+  at::Tensor attention_output(const Attention& attention, const at::Tensor& log_sum_exp) const override;
   void attention_backward(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp,
                           const at::Tensor& out_grad, const QueryKeyValue& gradients) const override;
   void add_sum_of_squares(const at::Tensor& x, double share, const at::Tensor& total) const override;

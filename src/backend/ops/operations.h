@@ -205,6 +205,8 @@ class Operations {
   // `log_sum_exp` is fp32 [tokens, heads].
   virtual void attention_forward(const Attention& attention, const at::Tensor& out,
                                  const at::Tensor& log_sum_exp) const;
+  // The same into a new matrix, which saves a copy where a kernel allocates its own result.
+  virtual at::Tensor attention_output(const Attention& attention, const at::Tensor& log_sum_exp) const;
   virtual void attention_backward(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp,
                                   const at::Tensor& out_grad, const QueryKeyValue& gradients) const;
   // For generation: `k` and `v` are a cache, of which each query sees its `past`.

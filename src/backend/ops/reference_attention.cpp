@@ -103,6 +103,12 @@ void Operations::attention_forward(const Attention& attention, const at::Tensor&
   }
 }
 
+at::Tensor Operations::attention_output(const Attention& attention, const at::Tensor& log_sum_exp) const {
+  at::Tensor out = attention.q.new_empty(attention.q.sizes());
+  attention_forward(attention, out, log_sum_exp);
+  return out;
+}
+
 CachedKeys::CachedKeys(std::vector<kernels::PastKeys> keys, at::Device device) : on_host(std::move(keys)) {
   std::vector<int32_t> words;
   for (const kernels::PastKeys& each : on_host)

@@ -129,6 +129,11 @@ class Traced final : public Operations {
     inner_->attention_forward(attention, out, log_sum_exp);
   }
 
+  at::Tensor attention_output(const Attention& attention, const at::Tensor& log_sum_exp) const override {
+    const Span span("attention_forward", usual_kernel_);
+    return inner_->attention_output(attention, log_sum_exp);
+  }
+
   void attention_backward(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp,
                           const at::Tensor& out_grad, const QueryKeyValue& gradients) const override {
     const Span span(__func__, usual_kernel_);

@@ -61,10 +61,6 @@ class Attention final : public Layer {
   }
 
  private:
-  struct Attended {
-    at::Tensor out, log_sum_exp;
-  };
-
   std::optional<Norm> head_norm(const Scope& scope, const std::optional<NormSpec>& norm) const {
     return norm ? std::optional(Norm(scope, *norm, spec_.heads.dim)) : std::nullopt;
   }
@@ -116,22 +112,20 @@ class Attention final : public Layer {
   Attended attend_all(const ForwardContext& context, const at::Tensor& qkv) const {
     const SharedPrefixes& prefixes = context.prefixes;
     if (prefixes.are_used()) {
-      const at::Tensor all = context.empty(prefixes.expand, q_size_);
-      const at::Tensor log_sum_exp =
-          attend(context, operands(context, context.ops.gather_rows(qkv, prefixes.expand)), all);
+      const auto [all, log_sum_exp] = attend(context, operands(context, context.ops.gather_rows(qkv, prefixes.expand)));
       return {context.ops.gather_rows(all, prefixes.distinct), log_sum_exp};
     }
-    const at::Tensor out = context.empty(qkv, q_size_);
     if (context.cache != nullptr) {
       const at::Tensor& kv_cache = context.cache->append(this, qkv.slice(1, q_size_));
       if (context.cache->continues()) {
         const ops::QueryKeyValue seen{qkv.slice(1, 0, q_size_), kv_cache.slice(1, 0, kv_size_),
                                       kv_cache.slice(1, kv_size_)};
+        const at::Tensor out = context.empty(qkv, q_size_);
         context.ops.attend_to_cache(operands(context, seen), context.cache->past(), out);
         return {out};
       }
     }
-    return {out, attend(context, operands(context, qkv), out)};
+    return attend(context, operands(context, qkv));
   }
 
   // A shared token's output is used only where it first stands, but its key and value serve every document.

@@ -128,22 +128,23 @@ class UlyssesAllToAll {
 
 }  // namespace
 
-at::Tensor attend(const ForwardContext& context, const ops::Attention& attention, const at::Tensor& out) {
+Attended attend(const ForwardContext& context, const ops::Attention& attention) {
+  const at::Tensor& q = attention.q;
   if (context.ranks.context.size() == 1) {
-    at::Tensor log_sum_exp = out.new_empty({out.size(0), out.size(1) / attention.head_dim}, at::kFloat);
-    context.ops.attention_forward(attention, out, log_sum_exp);
-    return log_sum_exp;
+    const at::Tensor log_sum_exp = q.new_empty({q.size(0), q.size(1) / attention.head_dim}, at::kFloat);
+    return {context.ops.attention_output(attention, log_sum_exp), log_sum_exp};
   }
+  const at::Tensor out = q.new_empty(q.sizes());
   const UlyssesAllToAll all_to_all(context, attention);
   const ops::QueryKeyValue operands = all_to_all.operands_by_heads();
   const at::Tensor attended = all_to_all.empty(Kind::query);
-  at::Tensor log_sum_exp = all_to_all.empty_log_sum_exp();
+  const at::Tensor log_sum_exp = all_to_all.empty_log_sum_exp();
   for (const UlyssesAllToAll::Run& run : all_to_all.runs()) {
     context.ops.attention_forward(all_to_all.attention_of(run, operands), all_to_all.columns(attended, run.query),
                                   all_to_all.log_sum_exp_of(run, log_sum_exp));
   }
   all_to_all.to_tokens(attended, Kind::query, out);
-  return log_sum_exp;
+  return {out, log_sum_exp};
 }
 
 void attend_backward(const ForwardContext& context, const ops::Attention& attention, const at::Tensor& out,

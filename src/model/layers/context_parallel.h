@@ -7,8 +7,12 @@
 
 namespace drover::model {
 
-// Returns the log-sum-exp, in a form that only attend_backward reads.
-at::Tensor attend(const ForwardContext& context, const ops::Attention& attention, const at::Tensor& out);
+struct Attended {
+  at::Tensor out;
+  at::Tensor log_sum_exp;  // In a form that only attend_backward reads.
+};
+
+Attended attend(const ForwardContext& context, const ops::Attention& attention);
 
 void attend_backward(const ForwardContext& context, const ops::Attention& attention, const at::Tensor& out,
                      const at::Tensor& log_sum_exp, const at::Tensor& out_grad, const ops::QueryKeyValue& gradients);
