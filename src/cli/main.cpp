@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdio>
+#include <cstdlib>
 #include <iostream>
 
 #include "api/process.h"
@@ -78,10 +80,23 @@ int run(const std::vector<std::string>& given) {
   return code;
 }
 
+// Unregistering libtorch's operators takes a quarter of a short command's time. Exit handlers run in reverse order, so
+// the statics that are made after this call are still destroyed. The leak checker needs the whole exit.
+void skip_library_teardown() {
+#ifndef __SANITIZE_ADDRESS__
+  const auto leave = [](int code, void*) {
+    std::fflush(nullptr);
+    std::_Exit(code);
+  };
+  ::on_exit(leave, nullptr);
+#endif
+}
+
 }  // namespace
 }  // namespace drover::cli
 
 int main(int count, char** words) {
+  drover::cli::skip_library_teardown();
   std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails with its cause, and is cleaned up.
   drover::tidy_on_stop_signals();
   return drover::api::run_program([&] { return drover::cli::run({words + 1, words + count}); });
