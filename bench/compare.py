@@ -17,8 +17,10 @@ from inputs import (
     GPT2,
     KEEP_PAGES,
     LORA,
+    MAMBA_HYBRID,
     MANY_EXPERTS,
     MIXTRAL,
+    QWEN3_5,
     SMOLLM2,
     cpu_field,
     cpu_has_bf16,
@@ -38,6 +40,9 @@ WORKLOADS: dict[str, dict[str, Any]] = {
     "smollm2-chats": {"base_model": SMOLLM2, "sample_packing": True, "sample_packing_sequentially": True},
     "mixtral-full": {"base_model": MIXTRAL},
     "experts64-full": {"base_model": MANY_EXPERTS},
+    # The peer needs too much memory for larger steps.
+    "qwen3.5-lora": {"base_model": QWEN3_5, "micro_batch_size": 1} | LORA,
+    "mamba-hybrid-lora": {"base_model": MAMBA_HYBRID, "micro_batch_size": 1} | LORA,
 }
 PEER = [sys.executable, str(Path(__file__).with_name("peer.py"))]
 PEERS = {

@@ -28,6 +28,17 @@ MIXTRAL = shape("mixtral", (512, 1792, 8, 8, 2), 32000)  # Mixtral 8x7B at an ei
 # Like Qwen3-30B-A3B at a quarter of its width, with half of its experts.
 MANY_EXPERTS = shape("qwen3_moe", (512, 1536, 8, 8, 2), 32000, head_dim=64, moe_intermediate_size=256)
 MANY_EXPERTS |= {"num_experts": 64, "num_experts_per_tok": 8, "norm_topk_prob": True}
+QWEN3_5 = shape("qwen3_5_text", (1024, 3584, 24, 8, 2), 248320, tie_word_embeddings=True)  # Qwen3.5-0.8B's sizes.
+QWEN3_5 |= {"linear_num_value_heads": 16}
+# Like Granite 4.0 H 350M: Mamba-2 in 28 blocks, and attention in 4.
+MAMBA_HYBRID = shape("granitemoehybrid", (768, 2048, 32, 12, 4), 100352, tie_word_embeddings=True, num_local_experts=0)
+MAMBA_HYBRID |= {
+    "shared_intermediate_size": 2048,
+    "mamba_n_heads": 48,
+    "mamba_d_state": 128,
+    "attention_multiplier": 1 / 64,
+}
+MAMBA_HYBRID["layer_types"] = ["attention" if block % 8 == 7 else "mamba" for block in range(32)]
 
 
 def cpu_field(*names: str) -> str:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from inputs import GPT2, LORA, MIXTRAL, SMOLLM2, local_model, random_rows, shape
-from measure import measure, print_row
+from inputs import GPT2, LORA, MAMBA_HYBRID, MIXTRAL, QWEN3_5, SMOLLM2, local_model, random_rows, shape
+from measure import Measurement, measure, print_row
 
 MIB = 2**20
 STEPS = 2
@@ -24,6 +24,19 @@ LLAMA_500M = shape("llama", (2048, 5504, 9, 16, 4), 32000)
 FALCON = {"model_type": "falcon", "hidden_size": 1088, "num_attention_heads": 17, "num_hidden_layers": 8}
 FALCON |= {"vocab_size": 65024}
 FOUR_BLOCKS = shape("llama", (576, 1536, 4, 9, 3), 8192)
+FOUR_DELTA_NETS = FOUR_BLOCKS | {"model_type": "qwen3_5_text", "full_attention_interval": 5}
+FOUR_DELTA_NETS |= {"linear_num_key_heads": 8, "linear_num_value_heads": 8}
+FOUR_MAMBAS = {
+    "model_type": "mamba2",
+    "hidden_size": 576,
+    "num_hidden_layers": 4,
+    "vocab_size": 8192,
+    "num_heads": 18,
+    "n_groups": 1,
+}
+GEMMA4 = shape("gemma4_text", (768, 3072, 12, 8, 1), 65536, vocab_size_per_layer_input=65536, num_kv_shared_layers=6)
+GEMMA4 |= {"hidden_size_per_layer_input": 128, "head_dim": 128, "global_head_dim": 256}
+GEMMA4["rope_parameters"] = {"full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25}}
 RECOMPUTE = {"gradient_checkpointing": True}
 NO_OFFLOAD = dict.fromkeys(("offload_optimizer", "offload_params", "activation_offloading"), False)
 SAVING = RECOMPUTE | NO_OFFLOAD | {"save_steps": STEPS, "global_batch_size": 4}
@@ -65,6 +78,9 @@ CASES = {
     "Mixtral 214M, 2 ranks, experts": Case(
         MIXTRAL, 1, 1024, {"expert_parallel_size": 2, "global_batch_size": 2}, ranks=2
     ),
+    "Qwen3.5 0.8B": Case(QWEN3_5, 1, 1024),
+    "Mamba-2 hybrid 340M": Case(MAMBA_HYBRID, 1, 1024),
+    "Gemma 4 260M": Case(GEMMA4, 1, 1024),
     "SmolLM2-135M, PPO, 4 ranks, fully sharded": Case(
         SMOLLM2, 1, 48, NO_OFFLOAD | {"dp_shard_size": 4, "global_batch_size": 4, "save_steps": 2}, ranks=4, is_ppo=True
     ),
@@ -110,14 +126,14 @@ def as_ppo(settings: dict[str, Any], drover: Path, folder: Path) -> dict[str, An
     return settings | {"rl": "ppo", "trl": trl, "datasets": pairs}
 
 
-def run(case: Case, options: argparse.Namespace) -> tuple[dict[str, Any], int]:
-    """Gives the plan, and the peak of the largest process, loading and export included."""
+def run(case: Case, options: argparse.Namespace) -> tuple[dict[str, Any], Measurement]:
+    """Gives the plan and the run, whose peak is that of the largest process, loading and export included."""
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
         folder = Path(name)
         settings = as_ppo(prepare(case, folder), options.drover, folder) if case.is_ppo else prepare(case, folder)
-        peak = measure([str(options.drover), "train", f"--nproc={case.ranks}"], settings, folder, TIME_LIMIT).peak_bytes
+        measured = measure([str(options.drover), "train", f"--nproc={case.ranks}"], settings, folder, TIME_LIMIT)
         command = [options.drover, "plan", folder / "config.yaml", "--json"]
-        return json.loads(subprocess.run(command, check=True, capture_output=True).stdout), peak
+        return json.loads(subprocess.run(command, check=True, capture_output=True).stdout), measured
 
 
 def print_heading(*columns: str) -> None:
@@ -131,20 +147,22 @@ def compare_with_plans(options: argparse.Namespace) -> None:
     for name, case in CASES.items():
         if options.only not in name:
             continue
-        plan, peak = run(case, options)
-        planned = plan["peak_memory_bytes"]
+        plan, measured = run(case, options)
+        planned, peak = plan["peak_memory_bytes"], measured.peak_bytes
         sizes = (f"{size / MIB:.0f}" for size in (sum(plan["offloaded"].values()), planned, peak))
         blocks = str(plan["layout"]["recomputed_blocks"])
         print_row(name, f"{case.rows} x {case.tokens}", blocks, *sizes, f"{planned / peak:.3f}")
 
 
-def show_growth(options: argparse.Namespace) -> None:
-    print_heading("Tokens", "Planned (MiB)", "Measured (MiB)", "Growth for each added token (KiB)")
+def show_growth(name: str, model: dict[str, Any], options: argparse.Namespace) -> None:
+    print_heading(f"{name}: tokens", "Planned (MiB)", "Measured (MiB)", "Growth for each added token (KiB)", "Time (s)")
     last = 0
     for tokens in (1024, 2048, 4096, 8192, 16384):
-        plan, peak = run(Case(FOUR_BLOCKS, 1, tokens, {"max_steps": 1}), options)
+        plan, measured = run(Case(model, 1, tokens, {"max_steps": 1}), options)
+        peak = measured.peak_bytes
         growth = f"{(peak - last) / (tokens / 2) / 1024:.0f}" if last else ""
-        print_row(str(tokens), f"{plan['peak_memory_bytes'] / MIB:.0f}", f"{peak / MIB:.0f}", growth)
+        sizes = (f"{size / MIB:.0f}" for size in (plan["peak_memory_bytes"], peak))
+        print_row(str(tokens), *sizes, growth, f"{measured.first_step_seconds:.1f}")
         last = peak
 
 
@@ -152,12 +170,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--drover", type=Path, default="build/release/bin/drover", help="the program")
     parser.add_argument("--folder", default="build", help="where the runs write: on a disk with 25 GiB free")
-    parser.add_argument("--only", default="", help="only the runs with this in their name, or `growth`")
+    parser.add_argument("--only", default="", help="only the runs with this in their name, such as `growth`")
     options = parser.parse_args()
-    if options.only != "growth":
+    if "growth" not in options.only:
         compare_with_plans(options)
-    if options.only in ("", "growth"):
-        show_growth(options)
+    for name, model in (
+        ("Attention", FOUR_BLOCKS),
+        ("Recurrent DeltaNet", FOUR_DELTA_NETS),
+        ("Recurrent Mamba-2", FOUR_MAMBAS),
+    ):
+        if options.only in f"growth: {name}":
+            show_growth(name, model, options)
 
 
 if __name__ == "__main__":

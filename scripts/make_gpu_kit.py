@@ -23,6 +23,7 @@ SOURCES = (
     "tests/reference/alignment.py",
     "tests/reference/nf4.py",
     "tests/reference/parity.py",
+    "tests/reference/tiny_families.py",
     "tests/reference/tiny_models.py",
 )
 OWN_FILES = ("bin/drover", "lib/drover/libdrover_arrow.so", "lib/drover/drover_wandb.py")  # They change with the code.

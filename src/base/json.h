@@ -8,7 +8,8 @@
 
 namespace drover {
 
-// Reads a file that holds one JSON object. Throws InputError with the line of a syntax error.
+// Reads a file that holds one JSON object. Throws InputError with the line of a syntax error. Python's `Infinity`
+// becomes {"__float__": "Infinity"}, which `write_json_file` writes as the bare word again.
 Json read_json_object(const fs::path& path);
 
 // On one line, whatever bytes its texts hold.

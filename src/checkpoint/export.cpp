@@ -11,6 +11,7 @@
 #include "checkpoint/loading/classifiers.h"
 #include "checkpoint/loading/file_mapping.h"
 #include "checkpoint/staging.h"
+#include "model/families/multimodal.h"
 #include "model/families/other_readers.h"
 
 namespace drover::checkpoint {
@@ -21,6 +22,10 @@ constexpr const char* staging_name = "export";
 void declare_type(FloatType type, Json& settings) {
   if (settings.contains("torch_dtype")) settings["torch_dtype"] = torch_name(type);
   if (settings.contains("dtype") || !settings.contains("torch_dtype")) settings["dtype"] = torch_name(type);
+  Json& text = model::text_section(settings);
+  for (const char* key : {"torch_dtype", "dtype"}) {
+    if (text.contains(key)) text[key] = torch_name(type);
+  }
 }
 
 // Takes over the ids of the tokens that the user's `special_tokens` changed.
@@ -35,14 +40,20 @@ Json model_settings(const ModelSource& source, FloatType type) {
   Json settings = source.model_settings().json();
   declare_type(type, settings);
   model::forget_own_code(settings);
-  if (Json::parse(source.overrides()).contains("rope_parameters")) model::add_older_rotary_spelling(settings);
+  settings.erase("quantization_config");  // The weights are decoded.
+  Json& text = model::text_section(settings);
+  if (Json::parse(source.overrides()).contains("rope_parameters")) model::add_older_rotary_spelling(text);
   const model::ModelSpec& model = source.spec();
-  if (model.vocab_size != source.stored_vocabulary()) settings["vocab_size"] = model.vocab_size;
-  if (model.tied_head != source.table().has_tied_head()) settings["tie_word_embeddings"] = false;
-  update_token_ids(source, settings);
-  if (!model.scalar_head) return settings;
-  declare_classifier(model, settings);
-  if (const std::optional<data::TokenId> padding = source.unscored_token()) settings["pad_token_id"] = *padding;
+  if (model.vocab_size != source.stored_vocabulary()) text["vocab_size"] = model.vocab_size;
+  const auto update = [&](Json& section) {
+    if (model.tied_head != source.table().has_tied_head()) section["tie_word_embeddings"] = false;
+    update_token_ids(source, section);
+    if (const auto padding = model.scalar_head ? source.unscored_token() : std::nullopt)
+      section["pad_token_id"] = *padding;
+  };
+  update(text);
+  update(settings);
+  if (model.scalar_head) declare_classifier(model, settings);
   return settings;
 }
 
@@ -52,7 +63,7 @@ void write_text_files(const ModelSource& source, ExportKind kind, const fs::path
     generation = source.generation_settings()->json();
   } else {
     for (const char* key : {"bos_token_id", "pad_token_id"}) {
-      if (const Json id = source.model_settings().json().value(key, Json()); !id.is_null()) generation[key] = id;
+      if (const Json id = source.text_settings().json().value(key, Json()); !id.is_null()) generation[key] = id;
     }
   }
   // With this mark, transformers may rebuild the file from config.json and lose the stop tokens.
@@ -73,6 +84,7 @@ void write_adapter_settings(const ModelSource& source, const fs::path& folder) {
       fs::is_directory(config.base_model) ? fs::canonical(config.base_model).string() : config.base_model;
   if (!is_utf8(base)) base = config.base_model;  // JSON could not hold it.
   params::LoraSettings lora = source.lora().value();
+  if (source.spec().names.is_multimodal) lora = params::with_whole_names(lora, source.table());
   // PEFT refuses to load an adapter on experts that has dropout, which only training uses.
   if (std::ranges::any_of(source.table().parameters(),
                           [](const params::Parameter& parameter) { return parameter.is_lora() && parameter.expert; }))
@@ -85,6 +97,7 @@ void write_adapter_settings(const ModelSource& source, const fs::path& folder) {
 // Turns to fp32 if a weight would become infinite in fp16, since an error would lose the run. Returns the type.
 FloatType convert(std::vector<TensorSource>& tensors, FloatType type, const comm::Group& writers) {
   const auto overflows = [&](const TensorSource& tensor) {
+    if (tensor.layout.keeps_type) return false;
     bool found = false;
     tensor.for_each_block([&](const Block& block) {
       found = found || block.values.max().maximum(block.values.min().neg()).to(at::kHalf).isinf().item<bool>();
@@ -96,7 +109,9 @@ FloatType convert(std::vector<TensorSource>& tensors, FloatType type, const comm
     log_warning(fmt::format("`{}` is too large for float16, so the weights are saved as float32", first->layout.name));
     type = FloatType::float32;
   }
-  for (TensorSource& tensor : tensors) tensor.layout.type = type;
+  for (TensorSource& tensor : tensors) {
+    if (!tensor.layout.keeps_type) tensor.layout.type = type;
+  }
   return type;
 }
 
@@ -118,8 +133,10 @@ void publish(Staging& staging) {
 
 // In the order in which they were written.
 std::vector<TensorSource> sources_of(const StoredTensors& stored) {
-  std::map<std::pair<fs::path, uint64_t>, TensorSource> by_place;
-  for (const auto& [name, tensor] : stored) by_place[{tensor.file->path(), tensor.offset}] = source_of(name, tensor);
+  std::map<std::tuple<fs::path, uint64_t, std::string>, TensorSource> by_place;
+  for (const auto& [name, tensor] : stored)
+    by_place[{tensor.file->path(), tensor.offset, name}] =
+        tensor.keeps_type ? copy_of(name, tensor) : source_of(name, tensor);
   std::vector<TensorSource> sources;
   sources.reserve(by_place.size());
   for (auto& [place, source] : by_place) sources.push_back(std::move(source));
@@ -154,7 +171,7 @@ std::vector<std::pair<std::string, params::ParameterId>> exported_parameters(con
   std::vector<std::pair<std::string, params::ParameterId>> parameters;
   for (params::ParameterId id = 0; id < table.size(); ++id) {
     const params::Parameter& parameter = table[id];
-    if (kind == ExportKind::model && !parameter.is_lora()) parameters.emplace_back(parameter.name, id);
+    if (kind == ExportKind::model && !parameter.is_lora()) parameters.emplace_back(name_in_files(parameter), id);
     // Like PEFT, an adapter has grown embeddings even if frozen: the base's files lack their new rows.
     if (kind == ExportKind::model || !(parameter.trainable || (vocabulary_grew && parameter.has_row_per_token())))
       continue;
@@ -172,11 +189,16 @@ void write_export_files(const ModelSource& source, ExportKind kind, const Weight
     add_to_file(name, source.table()[id], type ? *type : type_of(id), std::bind_front(weights.for_each_block, id),
                 tensors);
   }
+  if (kind == ExportKind::model) {
+    for (const auto& [name, stored] : source.passed_through())
+      tensors.push_back(copy_of(name, stored, weights.writers.leads()));
+  }
   const FloatType declared = type ? convert(tensors, *type, weights.writers) : FloatType::float32;
   write_weights(kind, tensors, folder, weights.writers);
   if (!weights.writers.leads()) return;
   if (kind == ExportKind::model) {
     write_json_file(folder / "config.json", model_settings(source, declared));
+    for (const fs::path& file : source.processor_files()) copy_file_whole(file, folder / file.filename());
   } else {
     write_adapter_settings(source, folder);
   }

@@ -10,6 +10,7 @@
 #include "checkpoint/files/safetensors.h"
 #include "checkpoint/loading/adapter_config.h"
 #include "checkpoint/written_files.h"
+#include "hub/model_files.h"
 
 namespace drover::checkpoint {
 namespace {
@@ -57,7 +58,7 @@ bool is_export_file(const std::string& name) {
        "merges.txt", "chat_template.jinja", "additional_chat_templates"});
   const bool is_shard =
       name.starts_with("model-") && name.find("-of-") != std::string::npos && name.ends_with(".safetensors");
-  return is_shard || std::ranges::count(names, name) > 0;
+  return is_shard || std::ranges::count(names, name) > 0 || std::ranges::count(hub::processor_file_names, name) > 0;
 }
 
 bool holds_adapter(const fs::path& folder) {

@@ -72,7 +72,7 @@ void TrainingState::read(const Checkpoint& checkpoint) const {
   for (const params::Chunk& chunk : params::all_chunks(shard_)) {
     const params::Parameter& parameter = source_.table()[chunk.id];
     if (!parameter.trainable) continue;
-    const std::string name = source_.lora() ? adapter_tensor_name(parameter.name) : parameter.name;
+    const std::string name = source_.lora() ? adapter_tensor_name(parameter.name) : name_in_files(parameter);
     const std::optional<StoredTensor> weight = find_written(weights, name, parameter);
     if (!weight) throw lacking(checkpoint, name);
     store_.assign(chunk,

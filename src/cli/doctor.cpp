@@ -43,7 +43,7 @@ Json examine(config::Config config, const backend::GpuProperties* gpu) {
     config.bf16 = precision == "bf16" || config.fp8 ? config::Toggle::on : config::Toggle::off;
     for (const train::Check& check : train::check_operations(backend::start_backend(config, backend::SelfChecks::off)))
       checks.push_back(to_json(check, precision));
-    checks.push_back(to_json(train::check_training(config), precision));
+    for (const train::Check& check : train::check_training(config)) checks.push_back(to_json(check, precision));
   }
   if (gpu == nullptr)
     return {{"name", fmt::format("CPU with {}", kernels::cpu::simd_targets().front())}, {"checks", checks}};

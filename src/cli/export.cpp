@@ -51,8 +51,9 @@ checkpoint::Checkpoint open_result(const fs::path& run) {
   }
   result.manifest.settings =
       config::config_to_json(config::load_config(run / checkpoint::settings_file_name, {}).config);
-  for (const auto& [name, tensor] : result.open_weights())
-    result.manifest.export_type = tensor.type.value_or(checkpoint::FloatType::float32);
+  for (const auto& [name, tensor] : result.open_weights()) {
+    if (!tensor.keeps_type) result.manifest.export_type = tensor.type.value_or(checkpoint::FloatType::float32);
+  }
   return result;
 }
 

@@ -24,6 +24,8 @@ struct LoraConfig {
   std::optional<double> lora_dropout;
   LoraTargets lora_target_modules;
   bool lora_target_linear = false;
+  std::vector<std::string> lora_target_parameters;
+  bool peft_use_rslora = false;
   std::vector<std::string> lora_modules_to_save;
   std::optional<std::string> lora_model_dir;
   bool loftq = false;  // `peft.loftq_config.loftq_bits: 4`

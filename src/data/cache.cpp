@@ -17,7 +17,7 @@ namespace drover::data {
 namespace {
 
 // Raise it whenever the layout changes, or the same inputs would give other samples.
-constexpr int cache_version = 6;
+constexpr int cache_version = 7;
 constexpr uint64_t checksum_size = 64;
 constexpr uint64_t block_size = 1 << 20;
 

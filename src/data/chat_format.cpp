@@ -34,6 +34,9 @@ class ChatFormat : public Format {
         stop_ids_(inputs.codec.end_of_turn_ids) {
     check_roles_to_train(dataset_);
     if (const std::optional<TokenId> eos = tokenizer_.named_id("eos_token")) stop_ids_.push_back(*eos);
+    for (const TokenId id : inputs.codec.model_stop_ids) {
+      if (std::ranges::count(stop_ids_, id) == 0) stop_ids_.push_back(id);
+    }
   }
 
   std::string_view name() const override { return "chat_template"; }
@@ -92,11 +95,13 @@ class ChatFormat : public Format {
 
  private:
   // The first stop token after the turn's body, with the white space before it: the model has to write that too.
+  // It may open the next turn, as Gemma 4's does after a tool call.
   std::optional<TurnEnding> find_ending(std::string_view text, const Encoding& encoding,
                                         const RenderedTurn& turn) const {
     const std::vector<Span>& offsets = encoding.offsets;
     size_t begin = std::ranges::lower_bound(offsets, turn.body.end, {}, &Span::begin) - offsets.begin();
-    for (size_t index = begin; index < offsets.size() && offsets[index].begin < turn.end; ++index) {
+    const size_t end = std::max(turn.end, turn.body.end + 1);
+    for (size_t index = begin; index < offsets.size() && offsets[index].begin < end; ++index) {
       if (std::ranges::find(stop_ids_, encoding.ids[index]) != stop_ids_.end()) return TurnEnding{begin, index + 1};
       const bool is_blank = text.find_first_not_of(" \t\r\n", offsets[index].begin) >= offsets[index].end;
       if (!is_blank) begin = index + 1;

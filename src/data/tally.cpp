@@ -56,7 +56,8 @@ Wording wording(Remark remark, int64_t count, const config::DataConfig& config) 
       return {
           fmt::format("in {} the chat template leaves out a message, its reasoning, a tool call or the tools", samples),
           "Set `chat_template_jinja` to a template that shows them. For reasoning inside an answer, `chat_template: "
-          "chatml` does"};
+          "chatml` does. If the template has another name for reasoning, as gpt-oss has `thinking`, give it in "
+          "`template_thinking_key`"};
     case Remark::equal_sides:
       return {fmt::format("in {} the chosen and the rejected side are the same, so they teach no preference", samples),
               "Check the data, and that `sequence_len` reaches the place where they differ"};

@@ -23,6 +23,8 @@ struct TextCodec {
   // template.
   std::vector<TokenId> end_of_turn_ids;
   std::optional<RefusedTemplate> refused_chat;
+  // Where the model's generation stops, such as after a tool call. These also end a turn.
+  std::vector<TokenId> model_stop_ids;
 
   // `chat`, or an InputError that says why there is none. `place` is what needs it.
   const ChatTemplate& required_chat(const Place& place) const;

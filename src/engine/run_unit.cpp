@@ -1,24 +1,23 @@
 #include "engine/run_unit.h"
 
-#include <ranges>
-
 namespace drover::engine {
 namespace {
 
-// Leaves the unit's choices in `saved`, and its inputs on top of them.
+// Leaves the unit's choices in `saved`, and its hidden states on top of them.
 void forward_for_recompute(const model::Unit& unit, const model::ForwardContext& context, model::SavedTensors& saved) {
-  std::vector<at::Tensor> inputs;
-  for (const std::string& name : unit.inputs()) inputs.push_back(context.named->values.at(name));
+  const auto& values = context.named->values;
+  for (const std::string& name : unit.shared_inputs()) saved.shared_inputs[name] = values.at(name);
+  at::Tensor input = values.contains(model::hidden_states) ? values.at(model::hidden_states) : at::Tensor();
   model::SavedTensors discarded;
   discarded.record_choices_in(saved);
   unit.forward(context, discarded);
-  for (at::Tensor& input : std::views::reverse(inputs)) saved.push(std::move(input));
+  saved.push(std::move(input));
 }
 
 void recompute(const model::Unit& unit, model::ForwardContext context, model::SavedTensors& saved) {
   context.is_recompute = true;
-  context.named = std::make_shared<model::NamedTensors>();
-  for (const std::string& name : unit.inputs()) context.named->values[name] = saved.pop();
+  context.named = std::make_shared<model::NamedTensors>(std::exchange(saved.shared_inputs, {}));
+  context.named->values[model::hidden_states] = saved.pop();
   saved.replay_choices();
   unit.forward(context, saved);
 }

@@ -13,9 +13,9 @@ using Load = std::tuple<Payload, int64_t, int64_t>;
 // The positions in the schedule that use each load, in order.
 std::map<Load, std::vector<int64_t>> find_uses(const Schedule& schedule, const params::ParameterTable& table) {
   std::vector<bool> is_trained(table.units());
-  bool adapts_lookup = false;
+  bool embedding_multiplies = false;  // A plain lookup needs no weights for its backward pass.
   for (const params::Parameter& parameter : table.parameters()) {
-    adapts_lookup = adapts_lookup || (parameter.is_lora() && parameter.unit == 0);
+    if (parameter.unit == 0 && (parameter.is_lora() || parameter.is_block_linear())) embedding_multiplies = true;
     if (parameter.trainable && parameter.placement.is_held) is_trained[parameter.unit] = true;
   }
   std::map<Load, std::vector<int64_t>> uses;
@@ -30,7 +30,7 @@ std::map<Load, std::vector<int64_t>> find_uses(const Schedule& schedule, const p
     const bool is_lookup_backward = next.unit == 0 && next.action == Action::backward;
     for (const int64_t unit :
          is_head&& table.has_tied_head() ? std::vector{int64_t{0}, next.unit} : std::vector{next.unit}) {
-      if (!is_lookup_backward || adapts_lookup) uses[{Payload::weights, unit, 0}].push_back(position);
+      if (!is_lookup_backward || embedding_multiplies) uses[{Payload::weights, unit, 0}].push_back(position);
       if (adds_gradients && is_trained[unit]) uses[{Payload::gradients, unit, 0}].push_back(position);
     }
   }

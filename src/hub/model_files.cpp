@@ -51,6 +51,10 @@ PartFiles files_of(ModelPart part) {
               {"pytorch_model.bin", "pytorch_model.bin.index.json"},
               "from transformers import AutoModelForCausalLM as M, AutoTokenizer as T; "
               "[c.from_pretrained({0}).save_pretrained('converted') for c in (M, T)]"};
+    case ModelPart::weight_names:
+      return {{weight_index, "model.safetensors"}};
+    case ModelPart::processor:
+      return {{"config.json"}, {processor_file_names.begin(), processor_file_names.end()}};
     case ModelPart::adapter:
       break;
   }
@@ -162,7 +166,7 @@ fs::path ModelFiles::fetch(ModelPart part) {
   for (const std::string& name : files.optional) repository.fetch(name);
   for (const std::string& name : files.needed) {
     if (!repository.fetch(name)) continue;
-    if (name == weight_index) state_->fetch_shards();
+    if (name == weight_index && part == ModelPart::weights) state_->fetch_shards();
     for (const std::string& other : files.companions) repository.fetch(other);
     return repository.folder();
   }

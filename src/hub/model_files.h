@@ -1,6 +1,7 @@
 // A model's files, from a local folder or from the Hugging Face Hub through the standard cache.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 
@@ -11,11 +12,16 @@ namespace drover::hub {
 
 // Apart, so that bad settings and data are found before weights are downloaded.
 enum class ModelPart {
-  config,     // config.json and generation_config.json
-  tokenizer,  // tokenizer.json, its settings and chat templates
-  weights,    // model.safetensors, or an index and its shards
-  adapter,    // adapter_config.json, adapter_model.safetensors and the adapter's own tokenizer, if it has one
+  config,        // config.json and generation_config.json
+  tokenizer,     // tokenizer.json, its settings and chat templates
+  weights,       // model.safetensors, or an index and its shards
+  weight_names,  // That index, or without one the single file.
+  processor,     // The settings of a multimodal model's processor, if it has any.
+  adapter,       // adapter_config.json, adapter_model.safetensors and the adapter's own tokenizer, if it has one
 };
+
+constexpr std::array processor_file_names = {"processor_config.json", "preprocessor_config.json",
+                                             "video_preprocessor_config.json"};
 
 class ModelFiles {
  public:

@@ -2,6 +2,8 @@
 // the backward pass. Tensor-parallel ranks each have a part of every layer. They all have the residual stream, or
 // with sequence parallelism each has some of its tokens, which they all-gather before a layer and reduce-scatter after
 // it.
+#include <ranges>
+
 #include "model/unit.h"
 
 namespace drover::model {
@@ -10,7 +12,9 @@ namespace {
 struct Sublayer {
   // Checkpoints depend on the order of parameters: only the first sublayer declares its layer before its post-norm.
   Sublayer(const Scope& scope, const SublayerSpec& spec, bool is_first, float dropout_chance)
-      : norm(Norm::on_residual(scope, spec.norm)), dropout(scope.full_name(spec.norm.name), dropout_chance) {
+      : norm(Norm::on_residual(scope, spec.norm)),
+        dropout(scope.full_name(spec.norm.name), dropout_chance),
+        scale(spec.scale) {
     if (is_first) layer = spec.layer.build(scope);
     if (spec.post_norm) post_norm = Norm::on_residual(scope, *spec.post_norm);
     if (!is_first) layer = spec.layer.build(scope);
@@ -25,6 +29,7 @@ struct Sublayer {
   std::unique_ptr<Layer> layer;
   std::optional<Norm> post_norm;
   DropoutSite dropout;
+  float scale;
 };
 
 at::Tensor add_residual(const ForwardContext& context, const at::Tensor& x, const at::Tensor& update,
@@ -54,18 +59,22 @@ class Block : public Unit {
     }
   }
 
-  std::vector<std::string> inputs() const override { return inputs_; }
+  std::vector<std::string> shared_inputs() const override { return inputs_; }
 
  protected:
   std::vector<Sublayer> sublayers_;
 
  private:
-  std::vector<std::string> inputs_ = {hidden_states};
+  std::vector<std::string> inputs_;
 };
 
 class SequentialBlock final : public Block {
  public:
-  using Block::Block;
+  SequentialBlock(const Scope& scope, const BlockSpec& spec) : Block(scope, spec) {
+    if (spec.output_scale_name.empty()) return;
+    output_scale_ = scope.parameter(
+        {.name = spec.output_scale_name, .shape = {1}, .initialiser = {.value = 1}, .policy = {.is_buffer = true}});
+  }
 
   void forward(const ForwardContext& context, SavedTensors& saved) const override {
     at::Tensor& x = context.named->values.at(hidden_states);
@@ -78,6 +87,7 @@ class SequentialBlock final : public Block {
         saved.push(update);
         update = sublayer->post_norm->forward(context, update);
       }
+      update = context.times(update, sublayer->scale);
       saved.push(x);
       if (const auto next = sublayer + 1; next == sublayers_.end()) {
         x = add_residual(context, x, update, sublayer->dropout);
@@ -87,10 +97,12 @@ class SequentialBlock final : public Block {
             next->norm.forward_of_sum(context, update, residual, context.residual_dropout(sublayer->dropout), x);
       }
     }
+    if (output_scale_) context.ops.scale(x, context.weights.weight(*output_scale_));
   }
 
   void backward(const ForwardContext& context, SavedTensors& saved) const override {
     const at::Tensor& gradient = context.named->gradients.at(hidden_states);
+    if (output_scale_) context.ops.scale(gradient, context.weights.weight(*output_scale_));
     for (auto sublayer = sublayers_.rbegin(); sublayer != sublayers_.rend(); ++sublayer) {
       const at::Tensor x = saved.pop();
       const at::Tensor normalised_grad = through_layer(context, *sublayer, x, gradient, saved);
@@ -101,7 +113,7 @@ class SequentialBlock final : public Block {
  private:
   static at::Tensor through_layer(const ForwardContext& context, const Sublayer& sublayer, const at::Tensor& x,
                                   const at::Tensor& gradient, SavedTensors& saved) {
-    at::Tensor update_grad = update_gradient(context, gradient, sublayer.dropout);
+    at::Tensor update_grad = context.times(update_gradient(context, gradient, sublayer.dropout), sublayer.scale);
     if (sublayer.post_norm) {
       const at::Tensor normalised_grad = update_grad;
       if (update_grad.is_same(gradient)) update_grad = context.empty(x, x.size(1));
@@ -110,45 +122,64 @@ class SequentialBlock final : public Block {
     update_grad = context.all_gathered_rows(update_grad);
     return sublayer.layer->backward(context, sublayer.input(context, x), update_grad, saved);
   }
+
+  std::optional<params::ParameterId> output_scale_;
 };
 
 class ParallelBlock final : public Block {
  public:
-  ParallelBlock(const Scope& scope, const BlockSpec& spec)
-      : Block(scope, spec), dropout_(scope.full_name("sum"), spec.dropout) {}
+  ParallelBlock(const Scope& scope, const BlockSpec& spec) : Block(scope, spec) {
+    const bool are_apart = spec.drops_each_update && spec.dropout > 0;
+    for (const Sublayer& sublayer : sublayers_) {
+      if (sums_.empty() || are_apart)
+        sums_.push_back({DropoutSite(scope.full_name("sum" + std::string(sums_.size(), '+')), spec.dropout)});
+      sums_.back().sublayers.push_back(&sublayer);
+    }
+  }
 
   void forward(const ForwardContext& context, SavedTensors& saved) const override {
-    at::Tensor& x = context.named->values.at(hidden_states);
-    at::Tensor sum;
-    for (const Sublayer& sublayer : sublayers_) {
-      const at::Tensor update = sublayer.layer->forward(context, sublayer.input(context, x), saved);
-      if (sum.defined()) {
-        context.ops.add(update, sum);
-      } else {
-        sum = update;
+    at::Tensor& out = context.named->values.at(hidden_states);
+    const at::Tensor x = out;
+    for (const Sum& sum : sums_) {
+      at::Tensor total;
+      for (const Sublayer* sublayer : sum.sublayers) {
+        const at::Tensor update = sublayer->layer->forward(context, sublayer->input(context, x), saved);
+        if (total.defined()) {
+          context.ops.add(update, total);
+        } else {
+          total = update;
+        }
       }
+      total = context.reduced_to_own_rows(total);
+      out = add_residual(context, out, total, sum.dropout);
     }
-    sum = context.reduced_to_own_rows(sum);
     saved.push(x);
-    x = add_residual(context, x, sum, dropout_);
   }
 
   void backward(const ForwardContext& context, SavedTensors& saved) const override {
     const at::Tensor& gradient = context.named->gradients.at(hidden_states);
     const at::Tensor x = saved.pop();
-    // It may be `gradient`, which the norms add to. So all layers come first.
-    const at::Tensor sum_grad = context.all_gathered_rows(update_gradient(context, gradient, dropout_));
     std::vector<std::pair<const Norm*, at::Tensor>> normalised_grads;
-    for (auto sublayer = sublayers_.rbegin(); sublayer != sublayers_.rend(); ++sublayer) {
-      normalised_grads.emplace_back(&sublayer->norm,
-                                    sublayer->layer->backward(context, sublayer->input(context, x), sum_grad, saved));
+    for (const Sum& sum : std::views::reverse(sums_)) {
+      // It may be `gradient`, which the norms add to. So all layers come first.
+      const at::Tensor sum_grad = context.all_gathered_rows(update_gradient(context, gradient, sum.dropout));
+      for (const Sublayer* sublayer : std::views::reverse(sum.sublayers)) {
+        normalised_grads.emplace_back(&sublayer->norm,
+                                      sublayer->layer->backward(context, sublayer->input(context, x), sum_grad, saved));
+      }
     }
     for (const auto& [norm, normalised_grad] : normalised_grads)
       norm->backward(context, x, context.reduced_to_own_rows(normalised_grad), gradient, true);
   }
 
  private:
-  DropoutSite dropout_;
+  // Updates that are added up before one dropout.
+  struct Sum {
+    DropoutSite dropout;
+    std::vector<const Sublayer*> sublayers;
+  };
+
+  std::vector<Sum> sums_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // The first unit: token and position embeddings, with the LoRA matrices of the former.
 #include <utility>
 
+#include "model/layers/per_layer_embedding.h"
 #include "model/unit.h"
 
 namespace drover::model {
@@ -55,9 +56,9 @@ class Embedding final : public Unit {
     if (model.embedding_norm) norm_.emplace(scope, *model.embedding_norm);
     if (table_.find(params::lora_embedding_a_name(model.names.embedding)))
       adapter_.emplace(table_, model.names.embedding);
+    if (const auto per_layer = model.layers<PerLayerEmbeddingSpec>(); !per_layer.empty())
+      per_layer_.emplace(scope.in_module(model.names.text_model()), *per_layer.front(), model.padding_token);
   }
-
-  std::vector<std::string> inputs() const override { return {}; }
 
   void forward(const ForwardContext& context, SavedTensors& saved) const override {
     const ops::Operations& ops = context.ops;
@@ -74,6 +75,7 @@ class Embedding final : public Unit {
       saved.push(raw);
     }
     drop(context, out);
+    if (per_layer_) per_layer_->forward(context, out, saved);
     context.named->values[hidden_states] = context.own_rows(out);
   }
 
@@ -81,6 +83,7 @@ class Embedding final : public Unit {
     const ops::Operations& ops = context.ops;
     const at::Tensor gradient = context.all_gathered_rows(context.named->gradients.at(hidden_states));
     const ops::Lookup lookup = lookup_in(table_[tokens_], context.ids);
+    if (per_layer_) per_layer_->backward(context, gradient, saved);
     drop(context, gradient);
     if (norm_) norm_->backward(context, saved.pop(), gradient, gradient, false);
     if (scale_ != 1) ops.scale(gradient, scale_);
@@ -103,6 +106,7 @@ class Embedding final : public Unit {
   float scale_;
   std::optional<Norm> norm_;
   std::optional<EmbeddingAdapter> adapter_;
+  std::optional<PerLayerEmbedding> per_layer_;
 };
 
 }  // namespace
@@ -122,11 +126,6 @@ params::ParameterId vocab_matrix(const Scope& scope, const ModelSpec& model, par
                           .policy = params::Policy::matrix(),
                           .row_parts = {params::Dimension::divided(model.vocab_size)},
                           .tied_name = model.tied_head && !is_head ? head : ""});
-}
-
-ops::Lookup lookup_in(const params::Parameter& matrix, const at::Tensor& ids) {
-  const Range own = matrix.placement.rows.front();
-  return {ids, own.count < matrix.placement.whole_rows ? std::optional(own) : std::nullopt};
 }
 
 }  // namespace drover::model

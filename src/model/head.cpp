@@ -22,7 +22,14 @@ Head::Head(const Scope& scope, const ModelSpec& model)
       weight_(vocab_matrix(scope, model, params::Role::head)),
       lora_(table_),
       vocab_size_(model.vocab_size),
-      soft_cap_(model.logit_soft_cap) {
+      soft_cap_(model.logit_soft_cap),
+      scale_(model.logit_scale) {
+  if (model.head_bias) {
+    bias_ = scope.parameter({.name = model.names.head + ".bias",
+                             .shape = {model.vocab_size},
+                             .role = params::Role::head_bias,
+                             .row_parts = {params::Dimension::divided(model.vocab_size)}});
+  }
   lora_.add(model.names.head, {0, table_[weight_].shape[0]});
 }
 
@@ -42,7 +49,10 @@ at::Tensor Head::project(const ForwardContext& context, const at::Tensor& normal
                          float temperature) const {
   at::Tensor out = empty_logits(normalised, weight.size(0), at::kFloat);
   const std::vector<ops::LowRank> terms = lora_.forward(Matmuls(context), normalised);
-  context.ops.matmul(normalised, weight.t(), out, {.scale = soft_cap_ > 0 ? 1 : 1 / temperature, .low_rank = terms});
+  const float scale = soft_cap_ > 0 ? scale_ : scale_ / temperature;
+  const at::Tensor bias = bias_ ? context.weights.weight(*bias_).clone() : at::Tensor();
+  if (bias_) context.ops.scale(bias, scale);
+  context.ops.matmul(normalised, weight.t(), out, {.scale = scale, .bias = bias, .low_rank = terms});
   if (soft_cap_ > 0) context.ops.soft_cap(out, soft_cap_, soft_cap_ / temperature);
   return out;
 }
@@ -119,6 +129,7 @@ HeadResult Head::cross_entropy(const ForwardContext& context, const at::Tensor& 
   const ops::Operations& ops = context.ops;
   const at::Tensor weight = matrix(context);
   const at::Tensor weight_grad = with_gradient ? context.weights.gradient(weight_) : at::Tensor();
+  const at::Tensor bias_grad = with_gradient && bias_ ? context.weights.gradient(*bias_) : at::Tensor();
   const int64_t count = targets.rows.size(0);
   HeadResult result{x.new_empty({count}), with_gradient ? x.new_zeros(x.sizes()) : at::Tensor()};
 
@@ -145,8 +156,15 @@ HeadResult Head::cross_entropy(const ForwardContext& context, const at::Tensor& 
         targets.weigh ? context.scaled(targets.weigh({first, losses.size(0)}, losses)).unsqueeze(1) : at::Tensor();
     if (!with_gradient) continue;
 
-    const float scale = 1 / targets.temperature;
-    if (!lora_.empty() && late.defined()) ops.scale(logits_grad, std::exchange(late, at::Tensor()));
+    const float scale = scale_ / targets.temperature;
+    if ((!lora_.empty() || bias_grad.defined()) && late.defined())
+      ops.scale(logits_grad, std::exchange(late, at::Tensor()));
+    if (bias_grad.defined()) {
+      const at::Tensor sums = bias_grad.new_zeros(bias_grad.sizes());
+      ops.add_column_sums(logits_grad, sums);
+      ops.scale(sums, scale);
+      ops.add(sums, bias_grad);
+    }
     if (weight_grad.defined()) {
       if (late.defined()) ops.scale(normalised, late);
       ops.matmul(logits_grad.t(), normalised, weight_grad, {.accumulate = true, .scale = scale});

@@ -62,9 +62,11 @@ class Head {
   const params::ParameterTable& table_;
   Norm norm_;
   params::ParameterId weight_;
+  std::optional<params::ParameterId> bias_;
   Lora lora_;
   int64_t vocab_size_;
   float soft_cap_;
+  float scale_;
 };
 
 }  // namespace drover::model

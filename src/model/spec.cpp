@@ -5,12 +5,7 @@ namespace drover::model {
 Capabilities ModelSpec::capabilities() const {
   Capabilities all = Capabilities::token_wise();
   for (const BlockSpec& block : blocks) {
-    for (const SublayerSpec& sublayer : block.sublayers) {
-      const Capabilities own = sublayer.layer.capabilities();
-      all.shared_prefixes = all.shared_prefixes && own.shared_prefixes;
-      all.context_parallel = all.context_parallel && own.context_parallel;
-      all.cache_expires_at = std::max(all.cache_expires_at, own.cache_expires_at);
-    }
+    for (const SublayerSpec& sublayer : block.sublayers) all.keep_common(sublayer.layer.capabilities());
   }
   return all;
 }

@@ -1,26 +1,28 @@
 // A model as plain data. A family fills this in; nothing else knows one family from another.
 #pragma once
 
-#include "model/layers/layer.h"
-#include "model/layers/norm.h"
+#include "model/layers/branches.h"
 
 namespace drover::model {
 
-// hidden_states + dropout(post_norm(layer(norm(hidden_states))))
+// hidden_states + dropout(scale x post_norm(layer(norm(hidden_states))))
 struct SublayerSpec {
   NormSpec norm;
   LayerSpec layer;
   std::optional<NormSpec> post_norm;
+  float scale = 1;
 
   bool operator==(const SublayerSpec&) const = default;
 };
 
 struct BlockSpec {
   std::vector<SublayerSpec> sublayers;
-  // The sublayers then all read the block's input, and their sum has one dropout. They have no post_norm, and their
-  // norms may have one name.
+  // The sublayers then all read the block's input, and their sum has one dropout. They have no post_norm or scale, and
+  // their norms may have one name.
   bool is_parallel = false;
+  bool drops_each_update = false;  // In place of that one dropout.
   float dropout = 0;
+  std::string output_scale_name;  // A buffer of one number that multiplies a sequential block's result, or empty.
 
   bool operator==(const BlockSpec&) const = default;
 };
@@ -35,6 +37,13 @@ struct ModuleNames {
 
   std::string optional_prefix;       // Files saved without the head lack it.
   std::vector<std::string> buffers;  // Endings of tensors in older files that are not weights.
+  // Other spellings that files may have: a part of a name, and what stands for it. An export keeps its base's.
+  std::vector<std::pair<std::string, std::string>> in_files;
+  // Starts of the names of stored tensors that Drover does not use, such as a vision tower's. Exports get copies.
+  std::vector<std::string> passed_through;
+  bool is_multimodal = false;  // The text model is then one of several modules of the published class.
+
+  std::string text_model() const { return blocks.substr(0, blocks.rfind('.')); }
 };
 
 struct ModelSpec {
@@ -54,7 +63,9 @@ struct ModelSpec {
 
   NormSpec final_norm;
   bool tied_head = false;
+  bool head_bias = false;
   float logit_soft_cap = 0;       // Logits become cap x tanh(logit / cap); 0 for none.
+  float logit_scale = 1;          // Before that cap.
   bool scalar_head = false;       // It gives a token one number, a reward or a value, in place of logits.
   bool classifies_steps = false;  // The scalar head has a bias, and two numbers: the logits of wrong and right.
   float head_dropout = 0;
@@ -72,11 +83,39 @@ struct ModelSpec {
   std::vector<const Spec*> layers() const {
     std::vector<const Spec*> found;
     for (const BlockSpec& block : blocks) {
-      for (const SublayerSpec& sublayer : block.sublayers) {
-        if (const Spec* spec = sublayer.layer.as<Spec>()) found.push_back(spec);
-      }
+      for (const SublayerSpec& sublayer : block.sublayers) find_in(sublayer.layer, found);
     }
     return found;
+  }
+
+  // Calls `change(Spec&)` for each of those.
+  template <typename Spec, typename Change>
+  void change_layers(const Change& change) {
+    for (BlockSpec& block : blocks) {
+      for (SublayerSpec& sublayer : block.sublayers) change_in<Spec>(sublayer.layer, change);
+    }
+  }
+
+  // These two also look into branches.
+  template <typename Spec>
+  static void find_in(const LayerSpec& layer, std::vector<const Spec*>& found) {
+    if (const Spec* spec = layer.as<Spec>()) found.push_back(spec);
+    if (const auto* inner = layer.as<BranchesSpec>()) {
+      for (const BranchSpec& branch : inner->branches) find_in(branch.layer, found);
+    }
+  }
+
+  template <typename Spec, typename Change>
+  static void change_in(LayerSpec& layer, const Change& change) {
+    if (layer.as<Spec>() != nullptr) {
+      Spec changed = *layer.as<Spec>();
+      change(changed);
+      layer = changed;
+    } else if (layer.as<BranchesSpec>() != nullptr) {
+      BranchesSpec changed = *layer.as<BranchesSpec>();
+      for (BranchSpec& branch : changed.branches) change_in<Spec>(branch.layer, change);
+      layer = changed;
+    }
   }
 };
 

@@ -1,6 +1,7 @@
 // What the engine schedules before the head: the embedding, and each block.
 #pragma once
 
+#include "model/layers/lookup.h"
 #include "model/spec.h"
 
 namespace drover::model {
@@ -9,8 +10,8 @@ class Unit {
  public:
   virtual ~Unit() = default;
 
-  // The named tensors that a recompute starts from.
-  virtual std::vector<std::string> inputs() const = 0;
+  // The named tensors that a recompute starts from, beside the hidden states.
+  virtual std::vector<std::string> shared_inputs() const { return {}; }
   // Reads and sets `context.named->values`. Running it again gives the same result.
   virtual void forward(const ForwardContext& context, SavedTensors& saved) const = 0;
   // Adds to the weights' gradients, and turns `context.named->gradients` from those of its outputs into its inputs'.
@@ -22,7 +23,5 @@ std::unique_ptr<Unit> build_block(const Scope& scope, const BlockSpec& block);
 
 // Declares the token embedding or the head: [vocab_size, hidden_size], with its rows split among tensor-parallel ranks.
 params::ParameterId vocab_matrix(const Scope& scope, const ModelSpec& model, params::Role role);
-// `ids` as seen by a rank that has its part of `matrix`.
-ops::Lookup lookup_in(const params::Parameter& matrix, const at::Tensor& ids);
 
 }  // namespace drover::model

@@ -32,6 +32,8 @@ struct Dimension {
 
   static Dimension whole(int64_t size) { return {size}; }
   static Dimension divided(int64_t size) { return {size, Split::even}; }
+  // Ranks get whole units, such as heads.
+  static Dimension in_units(int64_t size, int64_t units) { return queries({units, units, size / units}); }
   static Dimension queries(const Heads& heads) { return {heads.query * heads.dim, Split::query_heads, heads}; }
   static Dimension keys(const Heads& heads) { return {heads.kv * heads.dim, Split::kv_heads, heads}; }
 

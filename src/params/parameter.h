@@ -18,6 +18,7 @@ using ParameterId = int64_t;
 enum class Role {
   token_embedding,
   position_embedding,
+  head_bias,
   head,
   scalar_head,
   linear,  // The matrix of a linear layer in a block.
@@ -29,7 +30,9 @@ enum class Role {
 
 struct Initialiser {
   // `fan_in` is torch.nn.Linear's: uniform within 1 / sqrt(inputs). The table turns it into `uniform`.
-  enum class Kind { constant, normal, uniform, fan_in };
+  // The last three are for recurrent layers: the logarithm of a uniform number up to the value; that of the element's
+  // index, from 1; and the inverse softplus of a time step that is log-uniform between a hundredth of the value and it.
+  enum class Kind { constant, normal, uniform, fan_in, log_of_uniform, log_of_index, time_step };
 
   Kind kind = Kind::constant;
   float value = 0;  // The constant, the standard deviation or the bound.
@@ -44,6 +47,8 @@ struct Policy {
   bool is_sharded = false;              // By ZeRO and FSDP, unless `partition_rules` say otherwise.
   bool is_buffer = false;               // It is loaded and saved, and never trained.
   bool is_one_matrix_for_muon = false;  // Otherwise Muon orthogonalises each of its row parts alone.
+  bool is_exported_in_fp32 = false;
+  bool takes_lora = true;  // Of a linear layer: whether PEFT could load an adapter on its module.
 
   static Policy matrix() { return {.is_in_compute_type = true, .decays = true, .is_sharded = true}; }
 };
@@ -54,13 +59,16 @@ struct FileMapping {
   struct Stack {
     std::string name;
     std::vector<int64_t> shape;
-    int64_t first_row = 0;    // With all dimensions but the last flattened.
-    bool is_written = false;  // Otherwise it is only read, from files that lack the parameter's own name.
+    int64_t first_row = 0;       // With all dimensions but the last flattened.
+    bool is_written = false;     // Unless the base model's files have the parameter under its own name.
+    std::string name_in_memory;  // In transformers, which is what an adapter goes by.
   };
 
   bool transposed = false;  // GPT-2's Conv1D is [in, out].
   int64_t row_groups = 1;   // The rows are interleaved: this many groups, each with its share of every row part.
   std::optional<Stack> stack;
+  std::string name;        // In the base model's files, if it has another there.
+  bool is_scalar = false;  // One number, which files hold without dimensions.
 };
 
 // Parameters of which each token uses only some, and which expert-parallel ranks divide among themselves.
@@ -106,6 +114,7 @@ struct Parameter {
   std::optional<ExpertPlace> expert;
   std::string tied_name;  // A second name for the same tensor, or empty.
   int64_t unit = 0;
+  std::string adapted_stack;  // Of a LoRA matrix that serves all matrices of a stack: that stack's name in memory.
 
   // Decided by the run.
   bool trainable = true;
@@ -129,8 +138,11 @@ struct Parameter {
   bool is_matrix() const { return shape.size() == 2; }
   bool is_block_linear() const { return role == Role::linear; }
   bool is_lora() const { return role == Role::lora_a || role == Role::lora_b; }
-  bool has_row_per_token() const { return role == Role::token_embedding || role == Role::head; }
+  bool has_row_per_token() const {
+    return role == Role::token_embedding || role == Role::head || role == Role::head_bias;
+  }
   std::vector<int64_t> file_shape() const {
+    if (file.is_scalar) return {};
     return file.transposed ? std::vector(shape.rbegin(), shape.rend()) : shape;
   }
   std::string module() const { return name.substr(0, name.rfind('.')); }

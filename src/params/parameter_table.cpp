@@ -60,14 +60,14 @@ void ParameterTable::untie_head() {
   Parameter head = parameters_.front();
   head.name = std::exchange(parameters_.front().tied_name, "");
   head.tied_name.clear();
+  head.file = {};
   head.role = Role::head;
   head.unit = head_unit();
   add(std::move(head));
 }
 
-void ParameterTable::add_lora(ParameterId target, int64_t rank, const LoraScaling& scaling) {
+void ParameterTable::add_lora(ParameterId target, int64_t rank) {
   const Parameter base = parameters_[target];
-  lora_ = scaling;
   if (base.role == Role::token_embedding) {
     // Here PEFT starts A at zero, and draws B.
     add({.name = lora_embedding_a_name(base.module()),

@@ -52,10 +52,12 @@ class ParameterTable {
   void set_rounded(ParameterId id) { parameters_[id].is_rounded = true; }
   void quantise(ParameterId id, kernels::Quantisation kind) { parameters_[id].quantisation = kind; }
   void set_initialiser(ParameterId id, const Initialiser& initialiser) { parameters_[id].initialiser = initialiser; }
+  void set_file(ParameterId id, FileMapping file) { parameters_[id].file = std::move(file); }
   void place(ParameterId id, std::vector<int64_t> shape, Placement placement);
+  void set_lora(const LoraScaling& scaling) { lora_ = scaling; }
   void untie_head();
   // For a linear layer, the token embedding or the head. The last two must not be tied.
-  void add_lora(ParameterId target, int64_t rank, const LoraScaling& scaling);
+  void add_lora(ParameterId target, int64_t rank);
 
  private:
   std::vector<Parameter> parameters_;

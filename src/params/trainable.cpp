@@ -11,6 +11,7 @@
 #include "base/suggestions.h"
 #include "base/words.h"
 #include "params/name_pattern.h"
+#include "params/stacked_lora.h"
 
 namespace drover::params {
 namespace {
@@ -72,14 +73,19 @@ void check_modules_to_save(const LoraSettings& settings, const ParameterTable& t
   }
 }
 
+bool takes_lora(const Parameter& parameter, const LoraSettings& settings) {
+  return parameter.policy.takes_lora && (!parameter.expert || settings.target_parameters.empty());
+}
+
 // The layers that one target matches.
 template <typename Matches>
 std::vector<ParameterId> match_target(const std::string& target, const Matches& matches, const LoraSettings& settings,
                                       const ParameterTable& table) {
   std::vector<ParameterId> found;
   std::vector<std::string> linears;
+  const Parameter* refused = nullptr;
   for (ParameterId id = 0; id < table.size(); ++id) {
-    if (table[id].is_block_linear()) linears.push_back(table[id].module());
+    if (table[id].is_block_linear() && takes_lora(table[id], settings)) linears.push_back(table[id].module());
     for (const std::string& name : names_of(table[id])) {
       const std::string module = modules_around(name).front();
       if (!name.ends_with(".weight") || !matches(module)) continue;
@@ -90,8 +96,20 @@ std::vector<ParameterId> match_target(const std::string& target, const Matches& 
                         target, module),
             fmt::format("Train it in full with `lora_modules_to_save: [{}]`", name_within_block(module)));
       }
-      found.push_back(id);
+      if (takes_lora(table[id], settings)) {
+        found.push_back(id);
+      } else {
+        refused = &table[id];
+      }
     }
+  }
+  if (found.empty() && refused != nullptr && !settings.allow_unmatched) {
+    throw InputError(
+        settings.targets_place,
+        fmt::format("LoRA target `{}` matches only modules such as `{}`, for which PEFT could not load the adapter",
+                    target, refused->module()),
+        refused->expert ? "Remove it, and list the experts' stacks under `lora_target_parameters`"
+                        : "Remove it from `lora_target_modules`");
   }
   if (found.empty() && !settings.allow_unmatched) {
     throw InputError(
@@ -134,7 +152,9 @@ std::string with_literal_dots(const std::string& pattern) {
 // Configs that also serve a family's multimodal models name its text model's parameters as those do.
 std::string name_beside_vision(const std::string& name) {
   constexpr std::string_view prefix = "model.";
-  return name.starts_with(prefix) ? "model.language_model." + name.substr(prefix.size()) : name;
+  return name.starts_with(prefix) && !name.starts_with("model.language_model.")
+             ? "model.language_model." + name.substr(prefix.size())
+             : name;
 }
 
 // Those whose name starts with a match. There is at least one.
@@ -213,14 +233,20 @@ void apply_lora(const LoraSettings& settings, ParameterTable& table) {
   }
 
   const auto rank = static_cast<double>(settings.rank);
-  const LoraScaling scaling{static_cast<float>(settings.alpha / (settings.rank_stabilised ? std::sqrt(rank) : rank)),
-                            static_cast<float>(settings.dropout)};
+  table.set_lora({static_cast<float>(settings.alpha / (settings.rank_stabilised ? std::sqrt(rank) : rank)),
+                  static_cast<float>(settings.dropout)});
   const int64_t rows_before = table.size();
   for (const ParameterId linear : linears) {
     if (table[linear].trainable) continue;
     if (settings.loftq) round_for_loftq(settings, linear, table);
-    table.add_lora(linear, settings.rank, scaling);
+    table.add_lora(linear, settings.rank);
   }
+  if (!settings.target_parameters.empty() && (settings.dropout > 0 || settings.loftq)) {
+    throw InputError(settings.target_parameters_place,
+                     "`lora_target_parameters` takes no dropout and no LoftQ, as in PEFT",
+                     settings.loftq ? "Remove `peft`" : "Set `lora_dropout: 0`");
+  }
+  add_stacked_lora(settings.target_parameters, settings.rank, settings.target_parameters_place, table);
   if (table.size() == rows_before) {
     throw InputError(settings.targets_place, "no linear layer is left for LoRA",
                      "Name some in `lora_target_modules` that are not in `lora_modules_to_save`");
@@ -237,10 +263,13 @@ void save_scalar_head(const ParameterTable& table, LoraSettings& settings) {
 }
 
 LoraSettings lora_settings_from(const config::Config& config, const ParameterTable& table) {
-  LoraSettings settings{.loftq = config.loftq,
+  LoraSettings settings{.rank_stabilised = config.peft_use_rslora,
+                        .loftq = config.loftq,
                         .targets = config.lora_target_modules,
+                        .target_parameters = config.lora_target_parameters,
                         .modules_to_save = config.lora_modules_to_save,
                         .targets_place = config.place_of("lora_target_modules"),
+                        .target_parameters_place = config.place_of("lora_target_parameters"),
                         .modules_to_save_place = config.place_of("lora_modules_to_save")};
   settings.rank = config.lora_r.value_or(settings.rank);
   settings.alpha = config.lora_alpha.value_or(settings.alpha);
@@ -253,12 +282,13 @@ LoraSettings lora_settings_from(const config::Config& config, const ParameterTab
 
   std::set<std::string> all_linears;
   for (const Parameter& parameter : table.parameters()) {
-    if (parameter.is_block_linear()) all_linears.insert(last_part(parameter.module()));
+    if (parameter.is_block_linear() && takes_lora(parameter, settings))
+      all_linears.insert(last_part(parameter.module()));
   }
   if (config.lora_target_linear) {
     for (const std::string& module : adapted_ends(settings, table)) all_linears.insert(last_part(module));
     settings.targets = {{all_linears.begin(), all_linears.end()}};
-  } else if (!settings.targets.pattern && settings.targets.suffixes.empty()) {
+  } else if (!settings.targets.pattern && settings.targets.suffixes.empty() && settings.target_parameters.empty()) {
     // PEFT's default: the query and the value, or the one matrix that holds them.
     const auto first = std::ranges::find_if(table.parameters(), &Parameter::is_block_linear);
     settings.targets.suffixes = {last_part(first->module())};
@@ -293,9 +323,26 @@ std::vector<std::string> narrow_targets(const config::Config& config, const Para
 
 void quantise_frozen_linears(const config::DeviceConfig& config, bool has_adapter, ParameterTable& table) {
   for (ParameterId id = 0; id < table.size() && (config.load_in_4bit || config.load_in_8bit); ++id) {
-    if (table[id].is_block_linear() && !(has_adapter && table[id].trainable))
+    if (table[id].is_block_linear() && !table[id].is_quantised() && !(has_adapter && table[id].trainable))
       table.quantise(id, config.load_in_4bit ? kernels::Quantisation::nf4 : kernels::Quantisation::int8);
   }
+}
+
+LoraSettings with_whole_names(LoraSettings settings, const ParameterTable& table) {
+  std::set<std::string> saved;
+  settings.targets = {};
+  for (const Parameter& parameter : table.parameters()) {
+    if (parameter.role == Role::lora_a && parameter.adapted_stack.empty())
+      settings.targets.suffixes.push_back(parameter.name.substr(0, parameter.name.rfind(".lora_")));
+    for (const std::string& name : parameter.is_lora() ? std::vector<std::string>() : names_of(parameter)) {
+      for (const std::string& module : modules_around(name)) {
+        if (is_saved(module + ".", settings.modules_to_save)) saved.insert(module);
+      }
+    }
+  }
+  std::erase_if(saved, [&](const std::string& module) { return is_saved(module, settings.modules_to_save); });
+  settings.modules_to_save.assign(saved.begin(), saved.end());
+  return settings;
 }
 
 void freeze_all_but(const std::vector<std::string>& patterns, const Place& place, ParameterTable& table) {

@@ -14,6 +14,7 @@ struct LoraSettings {
   bool rank_stabilised = false;  // Scales by alpha / sqrt(rank).
   bool loftq = false;
   config::LoraTargets targets;
+  std::vector<std::string> target_parameters;  // With any, experts take no LoRA as modules.
   std::vector<std::string> modules_to_save;
   // Whether a tied embedding and head stay one tensor when saved. Otherwise, as in PEFT, saving one unties them.
   // So does LoRA on one, since the merged matrices would differ.
@@ -21,6 +22,7 @@ struct LoraSettings {
   // Whether a name that matches nothing is passed over. PEFT does that, so its adapters hold such names.
   bool allow_unmatched = false;
   Place targets_place;
+  Place target_parameters_place;
   Place modules_to_save_place;
 };
 
@@ -39,6 +41,9 @@ std::vector<std::string> narrow_targets(const config::Config& config, const Para
 
 // As `load_in_4bit` or `load_in_8bit` ask. Without an adapter, the model is taken to be frozen as a whole.
 void quantise_frozen_linears(const config::DeviceConfig& config, bool has_adapter, ParameterTable& table);
+
+// The same choice in `table`, which has it applied, by names that match nothing in a vision model beside it.
+LoraSettings with_whole_names(LoraSettings settings, const ParameterTable& table);
 
 // Freezes all but the parameters whose name starts with a match of one of Axolotl's `unfrozen_parameters` patterns.
 void freeze_all_but(const std::vector<std::string>& patterns, const Place& place, ParameterTable& table);

@@ -46,7 +46,11 @@ void describe_other_machine(const config::DeviceConfig& config, const OtherMachi
   if (other.device) machine.fast_bf16 = other.gpu == nullptr || other.gpu->has_bf16;
   if (other.gpu != nullptr) {
     machine.gpu = other.gpu;
-    if (!machine.rank_memory) machine.rank_memory = other.gpu->memory_gib << 30;
+    const int64_t usable = other.gpu->memory_gib << 30;
+    if (machine.rank_memory > usable)
+      log_note(fmt::format("`memory_limit` is more than that GPU has, so the plan is for its {} GiB",
+                           other.gpu->memory_gib));
+    machine.rank_memory = std::min(machine.rank_memory.value_or(usable), usable);
   }
   if (!config.threads) machine.threads = std::max<int64_t>(1, machine.threads / other.ranks_per_host);
   plan.memory_source = "allowed by --host-memory-limit";

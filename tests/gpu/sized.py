@@ -35,10 +35,42 @@ SIZES = {
     "qwen3_moe": ROTARY | {"moe_intermediate_size": WIDTH // 4, "num_experts": 8, "num_hidden_layers": 2},
 }
 
+MIXERS = {
+    "linear_key_head_dim": HEAD,
+    "linear_value_head_dim": HEAD,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+LATENT = ROTARY | {"num_key_value_heads": HEADS, "q_lora_rank": WIDTH // 4, "kv_lora_rank": WIDTH // 4}
+LATENT |= {"qk_nope_head_dim": HEAD, "qk_rope_head_dim": HEAD // 2, "v_head_dim": HEAD, "head_dim": HEAD // 2}
+NARROW_EXPERTS = {"moe_intermediate_size": WIDTH // 4}
+GEMMA4 = ROTARY | {"global_head_dim": 4 * HEAD, "sliding_window": ROW // 8, "num_global_key_value_heads": 1}
+# Their kernels are not all fused, so only their results are checked.
+RECENT_SIZES = {
+    **dict.fromkeys(("gemma3_vl", "mistral3", "qwen3_vl", "olmo3", "smollm3", "glm4"), ROTARY),
+    **dict.fromkeys(("apertus", "arcee", "cohere2", "hunyuan", "nemotron", "phi", "seed_oss"), ROTARY),
+    "afmoe": ROTARY | NARROW_EXPERTS,
+    "minimax_m2": ROTARY | {"intermediate_size": WIDTH // 4, "rotary_dim": HEAD // 2},
+    "qwen2_5_vl": ROTARY | {"rope_scaling": {"type": "mrope", "mrope_section": [HEAD // 4, HEAD // 8, HEAD // 8]}},
+    "qwen3_5": ROTARY | MIXERS,
+    **dict.fromkeys(("qwen3_5_moe", "qwen3_next"), ROTARY | MIXERS | NARROW_EXPERTS),
+    "gemma4": GEMMA4 | {"hidden_size_per_layer_input": HEAD, "vocab_size_per_layer_input": VOCABULARY},
+    "gemma4_moe": GEMMA4 | NARROW_EXPERTS,
+    "gemma4_unified": GEMMA4,
+    "gpt_oss": ROTARY | {"intermediate_size": WIDTH // 2, "sliding_window": ROW // 8},
+    **dict.fromkeys(("lfm2_moe", "glm4_moe"), ROTARY | NARROW_EXPERTS),
+    **dict.fromkeys(("deepseek_v2", "deepseek_v3", "glm4_moe_lite"), LATENT | NARROW_EXPERTS),
+    "mistral4": LATENT | NARROW_EXPERTS | {"head_dim": HEAD + HEAD // 2},
+    "mamba2": {"hidden_size": WIDTH, "num_heads": 2 * HEADS, "head_dim": HEAD, "n_groups": 2, "state_size": HEAD},
+    "nemotron_h": ROTARY | NARROW_EXPERTS | {"mamba_head_dim": HEAD, "ssm_state_size": HEAD},
+    "falcon_h1": ROTARY | {"mamba_d_ssm": 12 * HEAD, "mamba_d_state": HEAD},
+    "granitemoehybrid": ROTARY | {"mamba_n_heads": 2 * HEADS, "mamba_d_state": HEAD, "intermediate_size": WIDTH // 4},
+}
+
 
 def write_sized_model(folder, family, **changes):
     """Its weights are exact in bf16, so both precisions start from the same."""
-    model = tiny_model(family, std=WIDTH**-0.5, **SIZES[family] | {"vocab_size": VOCABULARY} | changes)
+    model = tiny_model(family, std=WIDTH**-0.5, **(SIZES | RECENT_SIZES)[family] | {"vocab_size": VOCABULARY} | changes)
     for parameter in model.parameters():
         parameter.data = parameter.data.bfloat16().float()
     model.save_pretrained(folder)

@@ -6,7 +6,16 @@ import pytest
 from alignment import training_of
 from nf4 import plain_nf4
 from parity import GRADIENT_STEP, from_adapter, reference_training
-from sized import SAMPLES, SETTINGS, SIZES, TOLERANCES, assert_close, assert_fast_kernels, write_sized_model
+from sized import (
+    RECENT_SIZES,
+    SAMPLES,
+    SETTINGS,
+    SIZES,
+    TOLERANCES,
+    assert_close,
+    assert_fast_kernels,
+    write_sized_model,
+)
 from tiny_models import edit_tensors, load_model, read_tensors, write_adapter
 
 ALWAYS = ["matmul", "norm_forward", "norm_backward", "attention_forward", "attention_backward", "cross_entropy"]
@@ -40,7 +49,14 @@ def test_gradients(job, compare, family, precision):
     has_head_norms = family in ("qwen3", "qwen3_moe", "gemma3", "lfm2", "nanochat")
     needed += ["norm_rotary_forward" if has_head_norms else "rotary"] * (family != "gpt2")
     soft_capped = dict.fromkeys(["attention_forward", "attention_backward"] * (family == "gemma2"), "banded_attention")
-    assert_fast_kernels(compare(precision), precision, needed, **soft_capped)
+    in_aten = dict.fromkeys(["causal_conv_forward", "causal_conv_backward"] * (family == "lfm2"), "reference")
+    assert_fast_kernels(compare(precision), precision, needed, **soft_capped, **in_aten)
+
+
+@pytest.mark.parametrize("family", RECENT_SIZES)
+def test_gradients_of_a_recent_family(job, compare, family):
+    write_sized_model(job.model, family)
+    assert "warning" not in compare("fp32").stderr
 
 
 @each_precision

@@ -19,8 +19,8 @@ from parity import (
     reference_training,
 )
 from peft import PeftModel
+from tiny_families import VOCABULARY
 from tiny_models import (
-    VOCABULARY,
     edit_json,
     load_model,
     random_samples,
@@ -82,7 +82,7 @@ def test_a_fresh_adapter_trains_resumes_and_merges(job, tied):
     assert_equal(logits(load_model(run.output / "merged")), logits(load(job, run.output)))
 
 
-@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize(("family", "tied"), [("llama", False), ("llama", True), ("phi", False)])
 @pytest.mark.parametrize(
     ("change", "options"),
     [
@@ -94,8 +94,8 @@ def test_a_fresh_adapter_trains_resumes_and_merges(job, tied):
     ],
     ids=str,
 )
-def test_a_resized_adapter_has_pefts_loss_and_loads_there_again(job, tied, change, options):
-    write_model(job.model, "llama", tie_word_embeddings=tied)
+def test_a_resized_adapter_has_pefts_loss_and_loads_there_again(job, family, tied, change, options):
+    write_model(job.model, family, tie_word_embeddings=tied)
     rows = VOCABULARY + change
     model = with_adapter(load_model(job.model, embedding_rows=rows), **options)
     for parameter in trainable(model).values():
@@ -139,7 +139,7 @@ def test_a_checkpoint_whose_embedding_is_tied_resumes_tied(job):
 
 def test_pefts_adapter_on_fused_experts_is_named_and_its_remedy_works(job):
     adapter = write_adapter(job.folder / "adapter", write_model(job.model, "mixtral"), target_modules="all-linear")
-    assert "`target_parameters` is not supported. Merge this adapter" in job.refusal(**from_adapter(adapter))
+    assert "`rank_pattern` is not supported. Merge this adapter" in job.refusal(**from_adapter(adapter))
     merged = load(job, adapter).merge_and_unload()
     merged.save_pretrained(job.folder / "merged")
     assert job.evaluate(base_model=job.folder / "merged") == reference_evaluation(merged)

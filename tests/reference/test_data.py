@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 
 import pytest
 from preprocessing import MARKED_TEMPLATE, TEMPLATE, VOCABULARY, write_folder
@@ -151,6 +152,23 @@ def test_a_configured_template_with_new_tokens(data):
     )
     tokens = data.tokens(data.file([{"messages": [QUESTION, ANSWER]}]), chat_template_jinja="chat.jinja", **settings)
     assert tokens == [masked(encoding["input_ids"], encoding["assistant_masks"])]
+
+
+@pytest.mark.parametrize(("after_call", "before_reply"), [("<|start|>", ""), ("", "<|start|>")])
+def test_the_models_stop_token_after_a_tool_call_is_trained(data, after_call, before_reply):
+    """As gpt-oss and Gemma 4 write it."""
+    data.model = shutil.copytree(data.model, data.folder / "model")
+    stop = data.tokenizer.convert_tokens_to_ids("<|start|>")
+    (data.model / "generation_config.json").write_text(json.dumps({"eos_token_id": [stop]}))
+    template = (
+        "{% for m in messages %}{% if m.role == 'tool' %}BEFORE{% endif %}{{ m.role + '\\n' + m.content }}"
+        "{% for call in m.tool_calls %}{{ call.function | tojson }}AFTER{% else %}<|end|>{% endfor %}{% endfor %}"
+        "{% if add_generation_prompt %}{{ 'assistant\\n' }}{% endif %}"
+    )
+    template = template.replace("BEFORE", before_reply).replace("AFTER", after_call)
+    records = [{"messages": [QUESTION, calling(call(a=1)), REPLY, ANSWER]}]
+    ((ids, labels),) = data.tokens(data.file(records), chat_template_jinja=template)
+    assert labels[ids.index(stop) :][:2] == [stop, NOT_TRAINED] and "no stop token" not in data.log
 
 
 def test_alpaca_is_the_stanford_prompt(each_kind):

@@ -11,12 +11,14 @@ from parity import (
     TOLERANCE,
     assert_equal,
     assert_identical_runs,
+    assert_same_training,
     assert_trains_as_reference,
     count_targets,
     from_adapter,
     greedy_flags,
     logits,
     reference_loss,
+    reference_training,
 )
 from test_generate import write_talker
 from tiny_models import edit_json, load_model, read_json, read_tensors, write_adapter, write_model
@@ -118,10 +120,10 @@ def test_lfm2s_convolution_is_saved_and_resumed_with_its_optimizer_state(job):
     assert read_tensors(job.folder / "exported")["model.layers.0.conv.conv.weight"].shape == (60, 1, 4)
 
 
-def test_lfm2_refuses_context_parallelism(job):
+def test_lfm2s_convolution_reaches_across_context_parallel_ranks(job):
     write_model(job.model, "lfm2")
-    message = job.run("plan", *flags("context2"), code=2).stderr
-    assert "need a whole document on one rank" in message and "tensor_parallel_size: 2" in message
+    expected = reference_training(load_model(job.model), **GRADIENT_STEP)
+    assert_same_training(job.training(*flags("context2"), **GRADIENT_STEP | PACKED), expected)
 
 
 def test_lfm2s_convolution_takes_no_lora_and_is_trained_in_full_as_told(job):

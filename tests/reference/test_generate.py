@@ -3,10 +3,10 @@
 import pytest
 import torch
 from parity import each_kernel_form, from_adapter, greedy_flags, greedy_text
+from tiny_families import FAMILIES
 from tiny_models import (
     END_OF_TEXT_ID,
     END_OF_TURN_ID,
-    FAMILIES,
     TOKENIZER_SIZE,
     load_model,
     tiny_model,

@@ -55,7 +55,8 @@ def test_doctor_on_gpus_fails_on_a_finding_and_skips_a_tool_that_cannot_run(stag
 
 @pytest.mark.parametrize(("device", "program"), [("cpu", "drover"), ("cuda", "drover_on_mock")])
 def test_parity(stage, device, program):
-    only = ["--only", "not fine_tuning"] * (device == "cuda")  # That takes minutes on the mock.
+    # On the mock, the first takes minutes, and test_gpu_path.py has the second.
+    only = ["--only", "not fine_tuning and not recent_family"] * (device == "cuda")
     outcomes = stage("parity", "--device", device, "--sizes", "small", *only, program=program)["outcomes"]
     assert set(outcomes.values()) == {"passed"} and "test_gradients[qwen3_moe-bf16]" in outcomes
 

@@ -21,7 +21,17 @@ from parity import (
 )
 from test_generate import write_talker
 from test_layouts import OFFLOADED
-from tiny_models import FAMILIES, load_model, read_tensors, write_model, write_tokenizer
+from tiny_families import FAMILIES, RECENT
+from tiny_models import (
+    END_OF_TEXT_ID,
+    END_OF_TURN_ID,
+    TOKENIZER_SIZE,
+    edit_tensors,
+    load_model,
+    read_tensors,
+    write_model,
+    write_tokenizer,
+)
 
 pytestmark = pytest.mark.usefixtures("mock")
 
@@ -31,6 +41,23 @@ pytestmark = pytest.mark.usefixtures("mock")
 def test_every_family_equals_the_reference(job, family, fused):
     write_model(job.model, family)
     assert_trains_as_reference(job, **GRADIENT_STEP | PACKED, fused_kernels=fused, device="cuda")
+
+
+@pytest.mark.parametrize("family", RECENT)
+def test_every_recent_family_equals_the_reference(job, family):
+    write_model(job.model, family)
+    assert_trains_as_reference(job, **GRADIENT_STEP | PACKED, device="cuda")
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "gemma4", "gpt_oss", "deepseek_v3", "nemotron_h"])
+def test_recent_layers_decode_as_on_the_cpu(drover, tmp_path, family):
+    write_model(tmp_path / "model", family, vocab_size=TOKENIZER_SIZE, tie_word_embeddings=False, eos_token_id=None)
+    write_tokenizer(tmp_path / "model")
+    head = read_tensors(tmp_path / "model")["lm_head.weight"]
+    head[[END_OF_TEXT_ID, END_OF_TURN_ID]] = 0
+    edit_tensors(tmp_path / "model", {"lm_head.weight": head})
+    texts = [drover("generate", "model", *greedy_flags("a dog", 12), "--device", it).stdout for it in ("cuda", "cpu")]
+    assert texts[0] == texts[1] and len(set(texts[0])) > 3
 
 
 @pytest.mark.parametrize("objective", alignment_layouts.LAYOUTS)

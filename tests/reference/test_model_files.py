@@ -165,9 +165,10 @@ def test_an_unfrozen_pattern_that_matches_nothing_is_refused(job):
     assert "layers.1.mlp" in job.refusal(unfrozen_parameters=["model.norm", "layers.1.mlp"])
 
 
+@pytest.mark.parametrize("family", ["llama_biased", "phi"])  # Phi's head has a bias.
 @pytest.mark.parametrize(("added", "rows"), [(0, 32), (1, 32), (3, 33)])
-def test_embeddings_grow_only_when_new_tokens_do_not_fit(job, added, rows):
-    write_tokenizer(write_model(job.model, "llama_biased", vocab_size=32))
+def test_embeddings_grow_only_when_new_tokens_do_not_fit(job, family, added, rows):
+    write_tokenizer(write_model(job.model, family, vocab_size=32))
     tokens = [f"<new{index}>" for index in range(added)]
     export = job.train(tokens=tokens, datasets=job.dataset(random_samples(rows=1, vocabulary=TOKENIZER_SIZE))).output
 

@@ -20,7 +20,8 @@ from parity import (
 )
 from safetensors.torch import load_file, save_file
 from speedrun import Muon, Speedrun, orthogonalised
-from tiny_models import VOCABULARY, load_model, read_tensors, trainable, write_adapter, write_model
+from tiny_families import VOCABULARY
+from tiny_models import load_model, read_tensors, trainable, write_adapter, write_model
 
 TOLERANCE = 1e-3
 MUON = TEN_ADAMW_STEPS | {"optimizer": "muon", "muon_learning_rate": 0.01}

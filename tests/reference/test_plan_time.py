@@ -12,6 +12,12 @@ def data_ranks(plan):
     return plan["layout"]["dp_replicate_size"] * plan["layout"]["dp_shard_size"]
 
 
+def test_a_memory_limit_does_not_enlarge_the_named_gpu(job):
+    write_config(job, LLAMA_70B)
+    plan = job.plan("--gpu", "h100", "--nproc", 8, "--nnodes", 8, **LARGE, memory_limit="200GiB")
+    assert plan["peak_memory_bytes"] <= plan["memory_limit_bytes"] <= 80 * 2**30
+
+
 @pytest.mark.parametrize("written", [{}, {"zero_stage": 3}, {"tensor_parallel_size": 2}])
 def test_no_rank_idles_where_a_layout_without_that_fits(job, written):
     write_config(job, LLAMA_70B)

@@ -46,7 +46,7 @@ TRL_FIGURES = {"rewards/chosen": "reward_chosen", "rewards/rejected": "reward_re
 TRL_FIGURES |= {"rewards/accuracies": "accuracy"} | {name: name for name in ("nll_loss", "kl", "accuracy", "margin")}
 
 
-def trl_training(job, model, tokenizer, records, trainer_class, config_class, options):
+def trl_training(job, model, tokenizer, records, trainer_class, config_class, options, recipe=THREE_STEPS):
     settings = config_class(
         str(job.new_path("trl")),
         per_device_train_batch_size=len(records),
@@ -64,9 +64,9 @@ def trl_training(job, model, tokenizer, records, trainer_class, config_class, op
         dataset = Dataset.from_list(records)
         trainer = trainer_class(model, args=settings, train_dataset=dataset, processing_class=tokenizer, **reference)
     batch = trainer.data_collator(list(trainer.train_dataset))
-    learner = Learner(trainer.model.train(), THREE_STEPS)
+    learner = Learner(trainer.model.train(), recipe)
     steps = []
-    for _ in range(THREE_STEPS["max_steps"]):
+    for _ in range(recipe["max_steps"]):
         step = learner.update(trainer.compute_loss(trainer.model, dict(batch)))
         logged = (getattr(trainer, "_stored_metrics", None) or trainer._metrics)["train"]
         steps.append(step | {ours: logged[theirs][-1] for theirs, ours in TRL_FIGURES.items() if theirs in logged})
@@ -92,7 +92,7 @@ def test_a_loss_trains_as_in_trl(job, loss):
 
 
 @pytest.mark.parametrize("family", ["gpt2", "gemma2", "mistral", "falcon", "lfm2"])
-def test_dpo_suits_other_families_whether_or_not_they_share_the_prompt(job, family):
+def test_dpo_suits_other_families(job, family):
     tokenizer = write_policy(job.model, family)
     settings, records = settings_of(job, "dpo")
     expected = trl_training(job, load_model(job.model), tokenizer, records, *LOSSES["dpo"][1:])

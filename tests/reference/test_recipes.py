@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from tiny_models import write_model
 
 ROOT = Path(__file__).parent.parent.parent
@@ -26,8 +27,8 @@ MODELS = {
 }
 
 
-def plan(drover, recipe, *flags):
-    result = drover("plan", ROOT / f"examples/{recipe}.yaml", "--json", "--device", "cuda", "--nproc", 8, *flags)
+def plan(drover, recipe, *flags, ranks=8):
+    result = drover("plan", ROOT / f"examples/{recipe}.yaml", "--json", "--device", "cuda", "--nproc", ranks, *flags)
     return json.loads(result.stdout)
 
 
@@ -38,6 +39,37 @@ def test_continued_pretraining_fits_sixteen_devices(drover, tmp_path, recipe):
     planned = plan(drover, recipe, "--nnodes", 2, "--base-model", tmp_path)
     assert planned["parameters"] == pytest.approx(parameters, rel=0.005)
     assert planned["fits"] and parameters < planned["peak_memory_bytes"] <= 32 * 2**30
+
+
+GEMMA4_31B = {"hidden_size": 5376, "intermediate_size": 21504, "num_hidden_layers": 60, "num_attention_heads": 32}
+GEMMA4_31B |= {"num_key_value_heads": 16, "num_global_key_value_heads": 4, "attention_k_eq_v": True}
+GEMMA4_31B |= {"sliding_window": 1024, "hidden_size_per_layer_input": 0}
+GEMMA4_31B["rope_parameters"] = {"full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25}}
+GPT_OSS_20B = {"model_type": "gpt_oss", "num_hidden_layers": 24, "num_local_experts": 32}
+GPT_OSS_20B |= {"rope_scaling": {"rope_type": "yarn", "factor": 32}, "quantization_config": {"quant_method": "mxfp4"}}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "config", "parameters", "gibibytes"),
+    [
+        ("lora-gpt-oss-20b", GPT_OSS_20B, 20.9e9, 16),
+        ("qlora-gemma4-31b", {"model_type": "gemma4", "text_config": GEMMA4_31B}, 30.7e9, 24),
+        ("lora-qwen3.5-9b", {"model_type": "qwen3_5", "text_config": {}}, 8.95e9, 24),
+    ],
+)
+def test_an_adapter_fits_one_gpu_without_offloading(drover, tmp_path, folders, recipe, config, parameters, gibibytes):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    model = shutil.copytree(folders["bytes"], tmp_path / "model")
+    (model / "config.json").write_text(json.dumps(config))
+    # The recipe's few chats would make only short documents.
+    length = yaml.safe_load((ROOT / f"examples/{recipe}.yaml").read_text())["sequence_len"]
+    (tmp_path / "examples/sheepdog.jsonl").write_text(
+        4 * (json.dumps({"input_ids": [5] * length, "labels": [5] * length}) + "\n")
+    )
+    planned = plan(drover, recipe, "--base-model", model, ranks=1)
+    assert planned["parameters"] == pytest.approx(parameters, rel=0.01)
+    assert planned["fits"] and not any(planned["offloaded"].values())
+    assert parameters / 2 < planned["peak_memory_bytes"] <= gibibytes * 2**30
 
 
 def test_mixtral_8x22b_fits_256_devices(drover, tmp_path):

@@ -13,7 +13,8 @@ from layouts import flags
 from parity import GRADIENT_STEP, TOLERANCE, assert_identical_runs
 from pyarrow import parquet
 from test_data_files import arrow_bytes, json_lines, table, zstd
-from tiny_models import END_OF_TEXT_ID, VOCABULARY, load_model, write_model, write_tokenizer
+from tiny_families import VOCABULARY
+from tiny_models import END_OF_TEXT_ID, load_model, write_model, write_tokenizer
 
 LENGTH = 16
 STREAM = {"datasets": None, "sequence_len": LENGTH, "micro_batch_size": 2, "streaming_multipack_buffer_size": 5}

@@ -20,11 +20,10 @@ from parity import (
     reference_evaluation,
     reference_training,
 )
+from tiny_families import FAMILIES, VOCABULARY
 from tiny_models import (
     DROPOUTS,
-    FAMILIES,
     NOT_TRAINED,
-    VOCABULARY,
     edit_json,
     load_model,
     random_samples,

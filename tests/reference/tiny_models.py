@@ -7,55 +7,15 @@ import string
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
 from safetensors.torch import load_file, save_file
+from tiny_families import VOCABULARY, config_json
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedTokenizerFast
 
 NOT_TRAINED = -100
-VOCABULARY = 67
 ROW_TOKENS = 48
 SAMPLES_PER_ROW = 3
-
-# Sizes differ from each other and are mostly no multiple of a vector's width, so that no mix-up passes unseen.
-COMMON = {"vocab_size": VOCABULARY, "bos_token_id": None, "eos_token_id": 2}
-ROTARY = COMMON | {
-    "hidden_size": 60,
-    "intermediate_size": 76,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 6,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 512,
-    "rms_norm_eps": 1e-3,
-}
-FALCON = COMMON | {"model_type": "falcon", "hidden_size": 60, "ffn_hidden_size": 76, "num_hidden_layers": 2}
-FALCON |= {"num_attention_heads": 6, "layer_norm_epsilon": 1e-3}
-GEMMA = ROTARY | {"head_dim": 14, "query_pre_attn_scalar": 9, "sliding_window": 5}
-FAMILIES = {
-    "falcon": FALCON | {"num_attention_heads": 5},
-    "falcon_grouped": FALCON | {"new_decoder_architecture": True, "num_kv_heads": 2, "bias": True},
-    "gemma2": GEMMA | {"model_type": "gemma2", "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
-    "gemma3": GEMMA | {"model_type": "gemma3_text", "sliding_window_pattern": 2},
-    "nanochat": ROTARY | {"model_type": "nanochat", "final_logit_softcapping": 3.0},
-    "phi3": ROTARY | {"model_type": "phi3", "pad_token_id": 1, "partial_rotary_factor": 0.6},
-    "lfm2": {key: value for key, value in ROTARY.items() if key != "rms_norm_eps"}
-    | {"model_type": "lfm2", "norm_eps": 1e-3, "num_hidden_layers": 3, "full_attn_idxs": [1], "conv_L_cache": 4}
-    | {"conv_bias": True, "block_multiple_of": 11, "tie_word_embeddings": False},
-    "llama": ROTARY | {"model_type": "llama", "tie_word_embeddings": True},
-    "llama_biased": ROTARY | {"model_type": "llama", "attention_bias": True, "mlp_bias": True, "head_dim": 16},
-    "mistral": ROTARY | {"model_type": "mistral", "sliding_window": 5},
-    "ministral": ROTARY
-    | {"model_type": "ministral", "head_dim": 14, "sliding_window": 5}
-    | {"layer_types": ["full_attention", "sliding_attention"]},
-    "mixtral": ROTARY | {"model_type": "mixtral", "num_local_experts": 5, "sliding_window": 7},
-    "qwen3_moe": ROTARY
-    | {"model_type": "qwen3_moe", "num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 22}
-    | {"head_dim": 14, "num_hidden_layers": 3, "mlp_only_layers": [1]},
-    "qwen2": ROTARY | {"model_type": "qwen2"},
-    "qwen3": ROTARY | {"model_type": "qwen3", "head_dim": 14, "num_key_value_heads": 3},
-    "gpt2": COMMON
-    | {"model_type": "gpt2", "n_embd": 60, "n_inner": 76, "n_layer": 2, "n_head": 5, "n_positions": 64}
-    | {"layer_norm_epsilon": 1e-3, "attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
-}
 DROPOUTS = {"llama": {"attention_dropout": 0.2}, "gpt2": {"attn_pdrop": 0.2, "embd_pdrop": 0.1, "resid_pdrop": 0.15}}
+DROPOUTS["phi"] = {"embd_pdrop": 0.1, "resid_pdrop": 0.15}
 
 TOKENIZER_SIZE = 30
 END_OF_TEXT, END_OF_TEXT_ID = "<|endoftext|>", 2
@@ -67,18 +27,29 @@ CHAT_TEMPLATE = (
 
 
 def tiny_config(family, **changes):
-    return AutoConfig.for_model(**FAMILIES[family] | changes)
+    return AutoConfig.for_model(**config_json(family, **changes))
+
+
+def published_class(config):
+    is_multimodal = hasattr(config, "text_config") or config.model_type == "mistral4"
+    return AutoModelForImageTextToText if is_multimodal else AutoModelForCausalLM
+
+
+def is_gain(name, tensor, family):
+    is_offset_from_1 = family.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next")) and "attn.norm" not in name
+    is_offset_from_1 |= family == "nemotron"
+    return tensor.ndim == 1 and name.endswith(("scale", "scalar", ".D", "weight")) and not is_offset_from_1
 
 
 def tiny_model(family, std=0.15, **changes):
-    """Has no weight so small, or so near its usual start, that leaving it out would not show."""
-    model = AutoModelForCausalLM.from_config(tiny_config(family, **changes), attn_implementation="eager")
+    """Has no weight or stored buffer so small, or so near its usual start, that leaving it out would not show."""
+    config = tiny_config(family, **changes)
+    model = published_class(config).from_config(config, attn_implementation="eager")
     generator = torch.Generator().manual_seed(1)
-    for name, parameter in model.named_parameters():
-        is_gain = parameter.ndim == 1 and name.endswith("weight") and "gemma" not in family
-        torch.nn.init.normal_(
-            parameter, mean=float(is_gain), std=std if parameter.ndim > 1 else 0.15, generator=generator
-        )
+    buffers = [(name, it) for name, it in model.named_buffers() if name.endswith(("_bias", "layer_scalar"))]
+    for name, tensor in [*model.named_parameters(), *buffers]:
+        mean = float(is_gain(name, tensor, family))
+        torch.nn.init.normal_(tensor, mean=mean, std=std if tensor.ndim > 1 else 0.15, generator=generator)
     return model
 
 
@@ -121,7 +92,7 @@ def write_tokenizer(folder):
 
 def load_model(folder, adapter=None, embedding_rows=None):
     """Loads in fp32, and fails on any tensor that transformers or peft would miss or pass over."""
-    model, report = AutoModelForCausalLM.from_pretrained(
+    model, report = published_class(AutoConfig.from_pretrained(folder)).from_pretrained(
         folder,
         dtype=torch.float32,
         attn_implementation="eager",

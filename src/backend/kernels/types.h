@@ -31,7 +31,10 @@ struct PastKeys {
   }
 };
 
-enum class Activation { silu, gelu, gelu_tanh, relu, relu_squared };
+// `clamped_swiglu` is gpt-oss's. With g = min(x, limit), it is g sigmoid(alpha g). Where it is gated, it multiplies
+// 1 + the other half, clamped to within the limit.
+enum class Activation { silu, gelu, gelu_tanh, relu, relu_squared, sigmoid, clamped_swiglu };
+constexpr float swiglu_alpha = 1.702F, swiglu_limit = 7;
 
 // A row holds columns / width groups, each normalised alone: one for a whole row, or one for each head.
 struct Norm {

@@ -12,8 +12,14 @@ namespace cpu = kernels::cpu;
 using ops::raw;
 
 cpu::Attention raw(const Attention& attention) {
-  return {matrix(attention.q), matrix(attention.k),       matrix(attention.v),    attention.head_dim, attention.scale,
-          attention.window,    attention.document_starts, raw(attention.dropout), attention.cap};
+  return {matrix(attention.q), matrix(attention.k),      matrix(attention.v),       attention.head_dim,
+          attention.scale,     attention.window,         attention.document_starts, raw(attention.dropout),
+          attention.cap,       elements(attention.sinks)};
+}
+
+cpu::Scan raw(const Scan& scan) {
+  return {matrix(scan.q),           matrix(scan.k),      matrix(scan.v),      scan.key_dim,       scan.heads(),
+          elements(scan.log_decay), elements(scan.beta), elements(scan.skip), scan.is_delta_rule, scan.document_starts};
 }
 
 // A matrix, or a batch of them, as it lies in memory.
@@ -100,12 +106,12 @@ class CpuOperations final : public Operations {
 
   void weighted_activation_forward(const at::Tensor& x, kernels::Activation function, const at::Tensor& weights,
                                    const at::Tensor& out) const override {
-    cpu::activation_forward(matrix(x), function, true, matrix(out), elements(weights));
+    cpu::activation_forward(matrix(x), function, is_gated(x, out), matrix(out), elements(weights));
   }
 
   void weighted_activation_backward(const at::Tensor& x, kernels::Activation function, const at::Tensor& weights,
                                     const at::Tensor& out_grad, const at::Tensor& weights_grad) const override {
-    cpu::activation_backward(matrix(x), function, true, matrix(out_grad), matrix(x), elements(weights),
+    cpu::activation_backward(matrix(x), function, is_gated(x, out_grad), matrix(out_grad), matrix(x), elements(weights),
                              elements(weights_grad));
   }
 
@@ -126,6 +132,38 @@ class CpuOperations final : public Operations {
 
   void attend_to_cache(const Attention& attention, const CachedKeys& past, const at::Tensor& out) const override {
     cpu::attend_to_cache(raw(attention), past.on_host, matrix(out));
+  }
+
+  at::Tensor causal_conv_forward(const at::Tensor& x, std::span<const int32_t> document_starts,
+                                 const at::Tensor& weight, const at::Tensor& bias) const override {
+    at::Tensor out = x.new_empty(x.sizes());
+    cpu::causal_conv_forward({document_starts, weight.size(2), elements(weight)}, elements(bias), matrix(x),
+                             matrix(out));
+    return out;
+  }
+
+  at::Tensor causal_conv_backward(const at::Tensor& x, std::span<const int32_t> document_starts,
+                                  const at::Tensor& weight, const at::Tensor& out_grad, const at::Tensor& weight_grad,
+                                  const at::Tensor& bias_grad) const override {
+    at::Tensor x_grad = x.new_empty(x.sizes());
+    cpu::causal_conv_backward({document_starts, weight.size(2), elements(weight)}, matrix(x), matrix(out_grad),
+                              matrix(x_grad), elements(weight_grad), elements(bias_grad));
+    return x_grad;
+  }
+
+  at::Tensor scan_forward(const Scan& scan, const at::Tensor& states) const override {
+    at::Tensor out = scan.v.new_empty(scan.v.sizes());
+    cpu::scan_forward(raw(scan), elements(states), matrix(out));
+    return out;
+  }
+
+  ScanGradients scan_backward(const Scan& scan, const at::Tensor& out_grad,
+                              const at::Tensor& skip_grad) const override {
+    ScanGradients all = ScanGradients::empty_for(scan);
+    cpu::scan_backward(raw(scan), matrix(out_grad),
+                       {matrix(all.q), matrix(all.k), matrix(all.v), elements(all.log_decay), elements(all.beta),
+                        elements(skip_grad)});
+    return all;
   }
 
   void cross_entropy(const at::Tensor& logits, const at::Tensor& targets, const at::Tensor& weights,

@@ -1,6 +1,8 @@
 #include "backend/ops/dry_run.h"
 
 #include <algorithm>
+
+#include "backend/kernels/cpu/kernels.h"
 #include "backend/ops/gpu_attention_kernels.h"
 
 namespace drover::ops {
@@ -93,7 +95,7 @@ void DryRunOperations::grouped_weight_gradient(const at::Tensor& out_grad, const
 // The reference kernel holds indices for each element of a chunk.
 void DryRunOperations::dequantise(kernels::Quantisation kind, const at::Tensor& /*rows*/, const at::Tensor& out) const {
   const int64_t elements = rows_per_chunk(out.size(0), out.size(1)) * out.size(1);
-  if (!choice_.fused) memory_.use_briefly((kind == kernels::Quantisation::nf4 ? 36 : 8) * elements);
+  if (!choice_.fused) memory_.use_briefly((kind == kernels::Quantisation::int8 ? 8 : 36) * elements);
 }
 
 void DryRunOperations::fake_quantise(config::QatFormat /*format*/, int64_t /*group_size*/, bool /*has_tensor_scale*/,
@@ -158,6 +160,10 @@ void DryRunOperations::sum_gathered_rows(const at::Tensor& x, const at::Tensor& 
   if (!choice_.fused) memory_.use_briefly(out.numel() * (x.scalar_type() == at::kFloat ? 4 : 6));
 }
 
+at::Tensor DryRunOperations::group_of_rows(const RowGroups& groups, int64_t rows) const {
+  return groups.ends.new_empty({rows}, at::kLong);
+}
+
 at::Tensor DryRunOperations::grouped_dropout_keys(const at::Tensor& keys, const RowGroups& /*groups*/,
                                                   const at::Tensor& /*sites*/) const {
   return keys.new_empty(keys.sizes());
@@ -204,6 +210,54 @@ void DryRunOperations::attention_backward(const Attention& attention, const at::
                                           const at::Tensor& /*log_sum_exp*/, const at::Tensor& /*out_grad*/,
                                           const QueryKeyValue& /*gradients*/) const {
   count_attention(attention, true);
+}
+
+at::Tensor DryRunOperations::causal_conv_forward(const at::Tensor& x, std::span<const int32_t> document_starts,
+                                                 const at::Tensor& weight, const at::Tensor& bias) const {
+  return has_cpu_kernels() ? x.new_empty(x.sizes()) : Operations::causal_conv_forward(x, document_starts, weight, bias);
+}
+
+at::Tensor DryRunOperations::causal_conv_backward(const at::Tensor& x, std::span<const int32_t> document_starts,
+                                                  const at::Tensor& weight, const at::Tensor& out_grad,
+                                                  const at::Tensor& weight_grad, const at::Tensor& bias_grad) const {
+  if (has_cpu_kernels()) return x.new_empty(x.sizes());
+  return Operations::causal_conv_backward(x, document_starts, weight, out_grad, weight_grad, bias_grad);
+}
+
+// Its FLOPs are those of the recurrence as it is written, a token at a time. The chunked kernels take more.
+void DryRunOperations::count_scan(const Scan& scan, bool is_backward) const {
+  if (scan.v.numel() == 0) return;
+  const int64_t key_dim = scan.key_dim, value_dim = scan.value_dim(), chunk = reference_scan_chunk;
+  const double flops =
+      static_cast<double>(scan.v.numel()) * static_cast<double>(key_dim * (scan.is_delta_rule ? 6 : 4));
+  flops_ += (is_backward ? 2 : 1) * flops;
+  effort_.attention_flops += (is_backward ? 8 : 3) * flops;
+  int64_t longest = 0, padded = 0;
+  for (int64_t start = 0; const int32_t end : scan.document_starts) {
+    const int64_t length = end - std::exchange(start, end);
+    longest = std::max(longest, length);
+    padded += length == 1 ? 1 : chunk * divide_rounding_up(length, chunk);
+  }
+  if (!has_cpu_kernels()) {
+    const int64_t per_token = 2 * (key_dim * value_dim / chunk) + 4 * (key_dim + value_dim + chunk);
+    return memory_.use_briefly(4 * padded * scan.heads() * per_token * (is_backward ? 2 : 1));
+  }
+  if (!is_backward) return;
+  const int64_t of_thread = 2 * key_dim + value_dim + key_dim * value_dim / kernels::cpu::scan_chunk;
+  scratch_bytes_ = std::max(scratch_bytes_, 4 * longest * (choice_.threads * of_thread + 2 * key_dim));
+}
+
+at::Tensor DryRunOperations::scan_forward(const Scan& scan, const at::Tensor& /*states*/) const {
+  at::Tensor out = scan.v.new_empty(scan.v.sizes());
+  count_scan(scan, false);
+  return out;
+}
+
+ScanGradients DryRunOperations::scan_backward(const Scan& scan, const at::Tensor& /*out_grad*/,
+                                              const at::Tensor& /*skip_grad*/) const {
+  ScanGradients gradients = ScanGradients::empty_for(scan);
+  count_scan(scan, true);
+  return gradients;
 }
 
 void DryRunOperations::cross_entropy(const at::Tensor& logits, const at::Tensor& /*targets*/,

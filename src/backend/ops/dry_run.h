@@ -71,12 +71,20 @@ class DryRunOperations final : public Operations {
   void weighted_activation_backward(const at::Tensor& x, kernels::Activation function, const at::Tensor& weights,
                                     const at::Tensor& out_grad, const at::Tensor& weights_grad) const override;
   void sum_gathered_rows(const at::Tensor& x, const at::Tensor& index, const at::Tensor& out) const override;
+  at::Tensor group_of_rows(const RowGroups& groups, int64_t rows) const override;
   at::Tensor grouped_dropout_keys(const at::Tensor& keys, const RowGroups& groups,
                                   const at::Tensor& sites) const override;
   void attention_forward(const Attention& attention, const at::Tensor& out,
                          const at::Tensor& log_sum_exp) const override;
   void attention_backward(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp,
                           const at::Tensor& out_grad, const QueryKeyValue& gradients) const override;
+  at::Tensor causal_conv_forward(const at::Tensor& x, std::span<const int32_t> document_starts,
+                                 const at::Tensor& weight, const at::Tensor& bias) const override;
+  at::Tensor causal_conv_backward(const at::Tensor& x, std::span<const int32_t> document_starts,
+                                  const at::Tensor& weight, const at::Tensor& out_grad, const at::Tensor& weight_grad,
+                                  const at::Tensor& bias_grad) const override;
+  at::Tensor scan_forward(const Scan& scan, const at::Tensor& states) const override;
+  ScanGradients scan_backward(const Scan& scan, const at::Tensor& out_grad, const at::Tensor& skip_grad) const override;
   void cross_entropy(const at::Tensor& logits, const at::Tensor& targets, const at::Tensor& weights,
                      const kernels::LossOptions& options, const at::Tensor& losses,
                      const at::Tensor& logits_grad) const override;
@@ -93,6 +101,8 @@ class DryRunOperations final : public Operations {
   void use_copies(int64_t copies, const at::Tensor& x) const;
   // `streamed` is the operand that is read, or added to, whatever the number of tokens.
   void count_matmul(double flops, bool is_recomputed, const at::Tensor& streamed, int passes) const;
+  void count_scan(const Scan& scan, bool is_backward) const;
+  bool has_cpu_kernels() const { return choice_.fused && !on_gpu(); }
   void count_attention(const Attention& attention, bool is_backward) const;
 
   KernelChoice choice_;

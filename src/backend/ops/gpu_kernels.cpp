@@ -66,12 +66,9 @@ class KernelOperations final : public AtenGpuOperations {
 
   void dequantise(kernels::Quantisation kind, const at::Tensor& rows, const at::Tensor& out) const override {
     if (!passes(Trial::dequantising)) return Operations::dequantise(kind, rows, out);
-    if (!nf4_tables_.defined()) {
-      std::vector<float> values(kernels::nf4_values.begin(), kernels::nf4_values.end());
-      values.insert(values.end(), kernels::nf4_scale_values.begin(), kernels::nf4_scale_values.end());
-      nf4_tables_ = upload(values, device_);
-    }
-    runtime_.launch({gpu::Dequantise{kind, elements<uint8_t>(rows), matrix(out), elements(nf4_tables_)}});
+    if (!code_values_.defined())
+      code_values_ = upload(std::vector(kernels::code_values.begin(), kernels::code_values.end()), device_);
+    runtime_.launch({gpu::Dequantise{kind, elements<uint8_t>(rows), matrix(out), elements(code_values_)}});
   }
 
   void dropout_add(const at::Tensor& x, const at::Tensor& residual, const Dropout& dropout,
@@ -143,15 +140,15 @@ class KernelOperations final : public AtenGpuOperations {
   void weighted_activation_forward(const at::Tensor& x, kernels::Activation function, const at::Tensor& weights,
                                    const at::Tensor& out) const override {
     if (!passes(Trial::activations)) return Operations::weighted_activation_forward(x, function, weights, out);
-    runtime_.launch({gpu::ActivationForward{matrix(x), matrix(out), function, true, elements(weights)}});
+    runtime_.launch({gpu::ActivationForward{matrix(x), matrix(out), function, is_gated(x, out), elements(weights)}});
   }
 
   void weighted_activation_backward(const at::Tensor& x, kernels::Activation function, const at::Tensor& weights,
                                     const at::Tensor& out_grad, const at::Tensor& weights_grad) const override {
     if (!passes(Trial::activations))
       return Operations::weighted_activation_backward(x, function, weights, out_grad, weights_grad);
-    runtime_.launch({gpu::ActivationBackward{matrix(x), matrix(out_grad), matrix(x), function, true, elements(weights),
-                                             elements(weights_grad)}});
+    runtime_.launch({gpu::ActivationBackward{matrix(x), matrix(out_grad), matrix(x), function, is_gated(x, out_grad),
+                                             elements(weights), elements(weights_grad)}});
   }
 
   void attend_to_cache(const Attention& attention, const CachedKeys& past, const at::Tensor& out) const override {
@@ -169,7 +166,7 @@ class KernelOperations final : public AtenGpuOperations {
     runtime_.launch({gpu::AttendToCache{matrix(attention.q), matrix(attention.k), matrix(attention.v), parts,
                                         reinterpret_cast<const kernels::PastKeys*>(elements<int32_t>(past.on_device)),
                                         attention.scale, attention.window, attention.cap}});
-    runtime_.launch({gpu::JoinSplits{parts, matrix(out)}});
+    runtime_.launch({gpu::JoinSplits{parts, matrix(out), elements(attention.sinks)}});
   }
 
   void soft_cap(const at::Tensor& out, float cap, float limit) const override {
@@ -256,7 +253,7 @@ class KernelOperations final : public AtenGpuOperations {
   const backend::GpuRuntime& runtime_;
   std::optional<at::ScalarType> checked_type_;
   at::Device device_ = runtime_.current();
-  mutable at::Tensor nf4_tables_;
+  mutable at::Tensor code_values_;
 };
 
 }  // namespace

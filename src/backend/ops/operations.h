@@ -11,6 +11,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -63,6 +64,51 @@ struct Attention {
   std::span<const int32_t> document_starts;
   Dropout dropout;
   float cap = 0;
+  // fp32 [heads], or undefined: one more score in each softmax, which has no value. `attend_to_cache` applies them.
+  // The other kernels leave that to `join_sinks`.
+  at::Tensor sinks;
+};
+
+// A linear recurrence. Each head has a state S of [key_dim, value_dim], and for each token:
+//   S = exp(log_decay) S;   S += k (beta u)^T;   out = S^T q + skip v
+// In Mamba-2, u is v. In the gated delta rule, u is v - S^T k. Value heads share key heads, as in attention.
+struct Scan {
+  at::Tensor q, k, v;
+  int64_t key_dim = 0;
+  at::Tensor log_decay, beta;  // fp32 [tokens, heads]
+  at::Tensor skip;             // fp32 [heads], or undefined.
+  bool is_delta_rule = false;
+  std::span<const int32_t> document_starts;
+
+  int64_t heads() const { return beta.size(1); }
+  int64_t value_dim() const { return v.size(1) / heads(); }
+};
+
+constexpr int64_t reference_scan_chunk = 64;  // Tokens.
+
+// Each is like the operand of that name.
+struct ScanGradients {
+  at::Tensor q, k, v, log_decay, beta;
+
+  static ScanGradients empty_for(const Scan& scan);
+};
+
+// size = clamp(softplus(x + bias), least, most), and log_decay = -exp(a_log) size.
+struct TimeStepInputs {
+  at::Tensor x;            // [tokens, heads]
+  at::Tensor bias, a_log;  // fp32 [heads]
+  float least = 0, most = INFINITY;
+};
+
+// Both are fp32 [tokens, heads].
+struct TimeSteps {
+  at::Tensor size, log_decay;
+};
+
+// xIELU(x) = beta x + softplus(alpha_p) x^2 where x > 0, and elsewhere
+//            beta x + (beta + softplus(alpha_n)) (expm1(min(x, epsilon)) - x).
+struct Xielu {
+  at::Tensor alpha_p, alpha_n, beta, epsilon;  // fp32 [1]
 };
 
 struct QueryKeyValue {
@@ -133,6 +179,15 @@ struct TopK {
   at::Tensor values, indices;  // [rows, k]
 };
 
+// Only the experts of a token's best groups may be chosen. A group's score is the sum of its best `scores_summed`.
+struct ExpertGroups {
+  int64_t count = 1;
+  int64_t per_token = 1;
+  int64_t scores_summed = 2;
+
+  bool operator==(const ExpertGroups&) const = default;
+};
+
 // A choice is one token's pick of one expert, and is numbered token x k + its rank among the token's k.
 struct SortedChoices {
   at::Tensor order;   // int64 [choices]: the choices, sorted by expert. Dropped ones come last.
@@ -194,8 +249,13 @@ class Operations {
   virtual void activation_backward(const at::Tensor& x, kernels::Activation function, bool gated,
                                    const at::Tensor& out_grad, const at::Tensor& x_grad) const;
 
-  // Gated, with each row of the result times its weight. The weights and their gradient are fp32 [rows, 1]. The
-  // gradient is written, not added to, and that of `x` is written over `x`.
+  // The backward pass writes the gradient of `x` over `x`.
+  void xielu_forward(const at::Tensor& x, const Xielu& xielu, const at::Tensor& out) const;
+  void xielu_backward(const at::Tensor& x, const Xielu& xielu, const at::Tensor& out_grad,
+                      const at::Tensor& alpha_p_grad, const at::Tensor& alpha_n_grad) const;
+
+  // With each row of the result times its weight, and gated if `x` is the wider. The weights and their gradient are
+  // fp32 [rows, 1]. The gradient is written, not added to, and that of `x` is written over `x`.
   virtual void weighted_activation_forward(const at::Tensor& x, kernels::Activation function, const at::Tensor& weights,
                                            const at::Tensor& out) const;
   virtual void weighted_activation_backward(const at::Tensor& x, kernels::Activation function,
@@ -209,18 +269,33 @@ class Operations {
   virtual at::Tensor attention_output(const Attention& attention, const at::Tensor& log_sum_exp) const;
   virtual void attention_backward(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp,
                                   const at::Tensor& out_grad, const QueryKeyValue& gradients) const;
+  // Changes the results of a forward pass to those with sinks, from which the backward pass is then right as it is.
+  void join_sinks(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp) const;
+  void add_sinks_gradient(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp,
+                          const at::Tensor& out_grad, const at::Tensor& sinks_grad) const;
   // For generation: `k` and `v` are a cache, of which each query sees its `past`.
   virtual void attend_to_cache(const Attention& attention, const CachedKeys& past, const at::Tensor& out) const;
 
   // A depthwise convolution in which a token sees itself and those before it in its document. `weight` is fp32
   // [channels, 1, kernel size], as torch.nn.Conv1d's. Both return a matrix like `x`; the second is the gradient of `x`.
-  at::Tensor causal_conv_forward(const at::Tensor& x, std::span<const int32_t> document_starts,
-                                 const at::Tensor& weight, const at::Tensor& bias) const;
-  at::Tensor causal_conv_backward(const at::Tensor& x, std::span<const int32_t> document_starts,
-                                  const at::Tensor& weight, const at::Tensor& out_grad, const at::Tensor& weight_grad,
-                                  const at::Tensor& bias_grad) const;
+  virtual at::Tensor causal_conv_forward(const at::Tensor& x, std::span<const int32_t> document_starts,
+                                         const at::Tensor& weight, const at::Tensor& bias) const;
+  virtual at::Tensor causal_conv_backward(const at::Tensor& x, std::span<const int32_t> document_starts,
+                                          const at::Tensor& weight, const at::Tensor& out_grad,
+                                          const at::Tensor& weight_grad, const at::Tensor& bias_grad) const;
+
+  // Returns a matrix like `v`. Each document's state starts at zero, unless there are `states`: fp32 [documents, heads
+  // x key_dim x value_dim], which it starts from and replaces.
+  virtual at::Tensor scan_forward(const Scan& scan, const at::Tensor& states) const;
+  virtual ScanGradients scan_backward(const Scan& scan, const at::Tensor& out_grad, const at::Tensor& skip_grad) const;
+  TimeSteps time_steps(const TimeStepInputs& inputs) const;
+  // Returns the gradient of `x`. That of `size` may be undefined.
+  at::Tensor time_steps_backward(const TimeStepInputs& inputs, const TimeSteps& gradients, const at::Tensor& bias_grad,
+                                 const at::Tensor& a_log_grad) const;
 
   virtual RopeTable rope_table(const RopeInputs& inputs) const;
+  // 1 + beta x log(1 + floor(position / period)): fp32 [tokens, 1].
+  at::Tensor position_scales(const at::Tensor& positions, float beta, int64_t period) const;
   // Rounds each group of a row to the values that `format` can hold. With `has_tensor_scale`, NVFP4's outer scale is
   // that of all of `x`, and otherwise each row's own.
   virtual void fake_quantise(config::QatFormat format, int64_t group_size, bool has_tensor_scale, const at::Tensor& x,
@@ -253,9 +328,13 @@ class Operations {
                           const at::Tensor& weight_grad) const;
 
   // Routing. `choices` is int64 [tokens, k], the top-k experts. `sequences` are ranges of those tokens.
-  // Each choice's weight, fp32 [choices, 1], and the gradient of `probabilities` from that of the weights.
-  at::Tensor choice_weights(const at::Tensor& probabilities, const at::Tensor& choices, bool normalises) const;
-  at::Tensor choice_weights_backward(const at::Tensor& probabilities, const at::Tensor& choices, bool normalises,
+  // The best `k` by their `scores` plus `bias`, which is fp32 [experts] or undefined.
+  at::Tensor choose_experts(const at::Tensor& scores, const at::Tensor& bias, int64_t k,
+                            const ExpertGroups& groups) const;
+  // Each choice's weight, fp32 [choices, 1], and the gradient of `scores` from that of the weights. With an `epsilon`,
+  // a token's weights are divided by their sum plus that.
+  at::Tensor choice_weights(const at::Tensor& scores, const at::Tensor& choices, std::optional<float> epsilon) const;
+  at::Tensor choice_weights_backward(const at::Tensor& scores, const at::Tensor& choices, std::optional<float> epsilon,
                                      const at::Tensor& weights_grad) const;
   // fp32 [sequences, experts]
   at::Tensor count_choices(const at::Tensor& choices, std::span<const Range> sequences, int64_t experts) const;
@@ -264,6 +343,8 @@ class Operations {
                                 const at::Tensor& room) const;
   SortedChoices sort_choices(const at::Tensor& choices, int64_t experts) const;
   at::Tensor tokens_of_choices(const at::Tensor& order, int64_t k) const;
+  // int64 [rows]: each one's group. Rows after the last group get the number of groups.
+  virtual at::Tensor group_of_rows(const RowGroups& groups, int64_t rows) const;
   // Keys with which dropout at site 0 gives each group's rows the masks of its own site. `sites` is int32 [groups].
   virtual at::Tensor grouped_dropout_keys(const at::Tensor& keys, const RowGroups& groups,
                                           const at::Tensor& sites) const;
@@ -308,6 +389,8 @@ class Operations {
   // For a matmul that has left those terms out.
   void add_low_rank(const at::Tensor& out, const MatmulOptions& options) const;
 };
+
+inline bool is_gated(const at::Tensor& x, const at::Tensor& activated) { return x.size(1) != activated.size(1); }
 
 // 0 for the elements that dropout removes and 1 / (1 - p) for the rest: fp32 [heads, tokens, columns], for the columns
 // from `first_column`.

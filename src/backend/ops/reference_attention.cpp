@@ -2,6 +2,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/softplus.h>
 
 #include <algorithm>
 #include <limits>
@@ -109,6 +110,18 @@ at::Tensor Operations::attention_output(const Attention& attention, const at::Te
   return out;
 }
 
+void Operations::join_sinks(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp) const {
+  const at::Tensor growth = at::softplus(attention.sinks - log_sum_exp);
+  out.unflatten(1, {-1, attention.head_dim}).mul_(growth.neg().exp().unsqueeze(2));
+  log_sum_exp.add_(growth);
+}
+
+void Operations::add_sinks_gradient(const Attention& attention, const at::Tensor& out, const at::Tensor& log_sum_exp,
+                                    const at::Tensor& out_grad, const at::Tensor& sinks_grad) const {
+  const at::Tensor expected = out.mul(out_grad).unflatten(1, {-1, attention.head_dim}).sum(2, false, at::kFloat);
+  sinks_grad.sub_((attention.sinks - log_sum_exp).exp_().mul_(expected).sum(0));
+}
+
 CachedKeys::CachedKeys(std::vector<kernels::PastKeys> keys, at::Device device) : on_host(std::move(keys)) {
   std::vector<int32_t> words;
   for (const kernels::PastKeys& each : on_host)
@@ -129,7 +142,9 @@ void Operations::attend_to_cache(const Attention& attention, const CachedKeys& p
     Attention one = attention;
     one.k = seen(attention.k);
     one.v = seen(attention.v);
-    attend(one, {one, band_ending_at(one, query++, 1, 0, keys.count())}, out);
+    const at::Tensor log_sum_exp = attend(one, {one, band_ending_at(one, query, 1, 0, keys.count())}, out);
+    if (attention.sinks.defined()) join_sinks(attention, out.narrow(0, query, 1), log_sum_exp.view({1, -1}));
+    ++query;
   }
 }
 

@@ -1,11 +1,7 @@
-// The reference kernels of dropout, norms, rotary positions and activations. They compute in fp32.
+// The reference kernels of dropout, norms and rotary positions. They compute in fp32.
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/gelu.h>
-#include <ATen/ops/gelu_backward.h>
-#include <ATen/ops/silu.h>
-#include <ATen/ops/silu_backward.h>
 
 #include "backend/kernels/dropout.h"
 #include "backend/ops/operations.h"
@@ -13,8 +9,6 @@
 
 namespace drover::ops {
 namespace {
-
-using kernels::Activation;
 
 constexpr int64_t low_32_bits = 0xFFFFFFFF;
 
@@ -43,20 +37,6 @@ Normalised normalise(const at::Tensor& x, const Norm& norm) {
   if (norm.subtract_mean) groups = groups - groups.mean(-1, true);
   const at::Tensor inverse_scale = (groups.square().mean(-1, true) + norm.epsilon).rsqrt();
   return {groups * inverse_scale, inverse_scale};
-}
-
-const char* gelu_form(Activation function) { return function == Activation::gelu_tanh ? "tanh" : "none"; }
-
-at::Tensor activate(const at::Tensor& x, Activation function) {
-  if (function == Activation::silu) return at::silu(x);
-  if (function == Activation::relu_squared) return x.relu().square();
-  return function == Activation::relu ? x.relu() : at::gelu(x, gelu_form(function));
-}
-
-at::Tensor activate_backward(const at::Tensor& out_grad, const at::Tensor& x, Activation function) {
-  if (function == Activation::silu) return at::silu_backward(out_grad, x);
-  if (function == Activation::relu_squared) return x.relu().mul_(out_grad).mul_(2);
-  return function == Activation::relu ? out_grad * (x > 0) : at::gelu_backward(out_grad, x, gelu_form(function));
 }
 
 }  // namespace
@@ -113,6 +93,10 @@ RopeTable Operations::rope_table(const RopeInputs& inputs) const {
   return {angles.cos().mul_(inputs.magnitude), angles.sin().mul_(inputs.magnitude)};
 }
 
+at::Tensor Operations::position_scales(const at::Tensor& positions, float beta, int64_t period) const {
+  return fp32(positions.div(period, "floor")).log1p_().mul_(beta).add_(1).unsqueeze(1);
+}
+
 void Operations::rotary(const at::Tensor& x, int64_t head_dim, const at::Tensor& cos, const at::Tensor& sin,
                         bool inverse) const {
   const at::Tensor turned = x.unflatten(1, {-1, head_dim}).narrow(2, 0, 2 * cos.size(1));
@@ -139,35 +123,6 @@ void Operations::norm_rotary_backward(const at::Tensor& x, const Norm& norm, con
                                       const at::Tensor& bias_grad) const {
   rotary(gradient, norm.weight.size(0), rope.cos, rope.sin, true);
   norm_backward(x, norm, gradient, gradient, false, weight_grad, bias_grad);
-}
-
-void Operations::activation_forward(const at::Tensor& x, Activation function, bool gated, const at::Tensor& out) const {
-  const std::vector<at::Tensor> parts = fp32(x).chunk(gated ? 2 : 1, 1);
-  out.copy_(gated ? activate(parts[0], function) * parts[1] : activate(parts[0], function));
-}
-
-void Operations::activation_backward(const at::Tensor& x, Activation function, bool gated, const at::Tensor& out_grad,
-                                     const at::Tensor& x_grad) const {
-  const std::vector<at::Tensor> parts = fp32(x).chunk(gated ? 2 : 1, 1);
-  const at::Tensor incoming = fp32(out_grad);
-  x_grad.copy_(gated ? at::cat({activate_backward(incoming * parts[1], parts[0], function),
-                                incoming * activate(parts[0], function)},
-                               1)
-                     : activate_backward(incoming, parts[0], function));
-}
-
-void Operations::weighted_activation_forward(const at::Tensor& x, Activation function, const at::Tensor& weights,
-                                             const at::Tensor& out) const {
-  const std::vector<at::Tensor> parts = fp32(x).chunk(2, 1);
-  out.copy_(activate(parts[0], function) * parts[1] * weights);
-}
-
-void Operations::weighted_activation_backward(const at::Tensor& x, Activation function, const at::Tensor& weights,
-                                              const at::Tensor& out_grad, const at::Tensor& weights_grad) const {
-  const int64_t width = out_grad.size(1);
-  weights_grad.copy_(
-      activate(fp32(x.slice(1, 0, width)), function).mul_(x.slice(1, width)).mul_(out_grad).sum(1, true));
-  Operations::activation_backward(x, function, true, out_grad * weights, x);
 }
 
 }  // namespace drover::ops

@@ -38,6 +38,20 @@ at::Tensor nf4_weights(const at::Tensor& rows, int64_t columns) {
   return scales.mul_(looked_up(kernels::nf4_values, codes));
 }
 
+at::Tensor published_weights(kernels::Quantisation kind, const at::Tensor& rows, int64_t columns) {
+  const kernels::BlockRow layout(kind, columns);
+  const auto table_at = [](int offset) { return at::ArrayRef<float>(kernels::code_values).slice(offset); };
+  const at::Tensor place = words(rows, 0, 1, at::kInt) + at::arange(columns, rows.options().dtype(at::kLong));
+  const at::Tensor scales = layout.has_float_scales() ? words(rows, layout.scales, layout.blocks, at::kFloat)
+                                                      : looked_up(table_at(layout.scale_values),
+                                                                  rows.narrow(1, layout.scales, layout.blocks));
+  at::Tensor codes = rows.slice(1, layout.codes);
+  if (layout.has_nibbles) codes = at::stack({codes.remainder(16), codes.floor_divide(16)}, 2).flatten(1);
+  return (scales * words(rows, 4, 1, at::kFloat))
+      .gather(1, place.floor_divide(layout.block))
+      .mul_(looked_up(table_at(layout.values), codes.narrow(1, 0, columns)));
+}
+
 at::Tensor for_each_element(const at::Tensor& scales, int64_t columns) {
   return scales.repeat_interleave(moment_block, 1).narrow(1, 0, columns);
 }
@@ -59,7 +73,8 @@ void Operations::dequantise(kernels::Quantisation kind, const at::Tensor& rows, 
   for (int64_t first = 0; first < out.size(0); first += step) {
     const at::Tensor some = rows.slice(0, first, first + step);
     out.slice(0, first, first + step)
-        .copy_(kind == kernels::Quantisation::nf4
+        .copy_(is_published(kind) ? published_weights(kind, some, columns)
+               : kind == kernels::Quantisation::nf4
                    ? nf4_weights(some, columns)
                    : some.view(at::kChar).narrow(1, 4, columns) * words(some, 0, 1, at::kFloat));
   }

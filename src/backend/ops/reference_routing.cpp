@@ -16,23 +16,39 @@ void add_counts(const at::Tensor& values, const at::Tensor& counts) {
   counts.scatter_add_(0, values, counts.new_ones(values.sizes()));
 }
 
-}  // namespace
-
-at::Tensor Operations::choice_weights(const at::Tensor& probabilities, const at::Tensor& choices,
-                                      bool normalises) const {
-  const at::Tensor weights = probabilities.gather(1, choices);
-  return (normalises ? weights.div(weights.sum(1, true)) : weights).view({-1, 1});
+at::Tensor sums_plus(const at::Tensor& weights, float epsilon) {
+  const at::Tensor sums = weights.sum(1, true);
+  return epsilon > 0 ? sums.add_(epsilon) : sums;
 }
 
-at::Tensor Operations::choice_weights_backward(const at::Tensor& probabilities, const at::Tensor& choices,
-                                               bool normalises, const at::Tensor& weights_grad) const {
+}  // namespace
+
+at::Tensor Operations::choose_experts(const at::Tensor& scores, const at::Tensor& bias, int64_t k,
+                                      const ExpertGroups& groups) const {
+  const at::Tensor ranked = bias.defined() ? scores.add(bias) : scores;
+  if (groups.per_token == groups.count) return top_k(ranked, k).indices;
+  const at::Tensor by_group = ranked.unflatten(1, {groups.count, -1});
+  const at::Tensor group_scores = std::get<0>(by_group.topk(groups.scores_summed, 2)).sum(2);
+  const at::Tensor penalties =
+      scores.new_full(group_scores.sizes(), -INFINITY).scatter_(1, top_k(group_scores, groups.per_token).indices, 0);
+  return top_k(by_group.add(penalties.unsqueeze(2)).flatten(1), k).indices;
+}
+
+at::Tensor Operations::choice_weights(const at::Tensor& scores, const at::Tensor& choices,
+                                      std::optional<float> epsilon) const {
+  const at::Tensor weights = scores.gather(1, choices);
+  return (epsilon ? weights.div(sums_plus(weights, *epsilon)) : weights).view({-1, 1});
+}
+
+at::Tensor Operations::choice_weights_backward(const at::Tensor& scores, const at::Tensor& choices,
+                                               std::optional<float> epsilon, const at::Tensor& weights_grad) const {
   const at::Tensor chosen_grad = weights_grad.view(choices.sizes());
-  if (normalises) {
-    const at::Tensor chosen = probabilities.gather(1, choices);
-    const at::Tensor sum = chosen.sum(1, true);
+  if (epsilon) {
+    const at::Tensor chosen = scores.gather(1, choices);
+    const at::Tensor sum = sums_plus(chosen, *epsilon);
     chosen_grad.sub_(chosen.mul_(chosen_grad).sum(1, true).div_(sum)).div_(sum);
   }
-  return probabilities.new_zeros(probabilities.sizes()).scatter_(1, choices, chosen_grad);
+  return scores.new_zeros(scores.sizes()).scatter_(1, choices, chosen_grad);
 }
 
 at::Tensor Operations::count_choices(const at::Tensor& choices, std::span<const Range> sequences,
@@ -68,11 +84,13 @@ SortedChoices Operations::sort_choices(const at::Tensor& choices, int64_t expert
 
 at::Tensor Operations::tokens_of_choices(const at::Tensor& order, int64_t k) const { return order.div(k, "floor"); }
 
+at::Tensor Operations::group_of_rows(const RowGroups& groups, int64_t rows) const {
+  return at::searchsorted(groups.ends, at::arange(rows, groups.ends.options()), /*out_int32=*/false, /*right=*/true);
+}
+
 at::Tensor Operations::grouped_dropout_keys(const at::Tensor& keys, const RowGroups& groups,
                                             const at::Tensor& sites) const {
-  const at::Tensor rows = at::arange(keys.size(0), groups.ends.options());
-  const at::Tensor group = at::searchsorted(groups.ends, rows, /*out_int32=*/false, /*right=*/true);
-  return gather_rows(sites, group.clamp_max_(sites.size(0) - 1)).bitwise_xor_(keys);
+  return gather_rows(sites, group_of_rows(groups, keys.size(0)).clamp_max_(sites.size(0) - 1)).bitwise_xor_(keys);
 }
 
 std::span<const int32_t> Operations::ends_on_host(const RowGroups& groups) const {

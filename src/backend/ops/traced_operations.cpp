@@ -145,6 +145,30 @@ class Traced final : public Operations {
     inner_->attend_to_cache(attention, past, out);
   }
 
+  at::Tensor causal_conv_forward(const at::Tensor& x, std::span<const int32_t> document_starts,
+                                 const at::Tensor& weight, const at::Tensor& bias) const override {
+    const Span span(__func__, usual_kernel_);
+    return inner_->causal_conv_forward(x, document_starts, weight, bias);
+  }
+
+  at::Tensor causal_conv_backward(const at::Tensor& x, std::span<const int32_t> document_starts,
+                                  const at::Tensor& weight, const at::Tensor& out_grad, const at::Tensor& weight_grad,
+                                  const at::Tensor& bias_grad) const override {
+    const Span span(__func__, usual_kernel_);
+    return inner_->causal_conv_backward(x, document_starts, weight, out_grad, weight_grad, bias_grad);
+  }
+
+  at::Tensor scan_forward(const Scan& scan, const at::Tensor& states) const override {
+    const Span span(__func__, usual_kernel_);
+    return inner_->scan_forward(scan, states);
+  }
+
+  ScanGradients scan_backward(const Scan& scan, const at::Tensor& out_grad,
+                              const at::Tensor& skip_grad) const override {
+    const Span span(__func__, usual_kernel_);
+    return inner_->scan_backward(scan, out_grad, skip_grad);
+  }
+
   void cross_entropy(const at::Tensor& logits, const at::Tensor& targets, const at::Tensor& weights,
                      const kernels::LossOptions& options, const at::Tensor& losses,
                      const at::Tensor& logits_grad) const override {

@@ -112,9 +112,9 @@ void rotary(const Operations& ops, Tensors& make) {
 void activations(const Operations& ops, Tensors& make) {
   const int64_t rows = make.rows(9);
   using enum kernels::Activation;
-  for (const kernels::Activation function : {silu, gelu, gelu_tanh, relu, relu_squared}) {
+  for (const kernels::Activation function : {silu, gelu, gelu_tanh, relu, relu_squared, sigmoid, clamped_swiglu}) {
     for (const bool gated : {false, true}) {
-      const at::Tensor x = make.matrix(rows, gated ? 2 * width : width).mul_(4);
+      const at::Tensor x = make.matrix(rows, gated ? 2 * width : width).mul_(function == clamped_swiglu ? 9 : 4);
       ops.activation_forward(x, function, gated, make.matrix(rows, width));
       ops.activation_backward(x, function, gated, make.matrix(rows, width), x);
     }
@@ -147,8 +147,17 @@ void cached_attention(const Operations& ops, Tensors& make) {
   const auto [q, k, v] = split(make.matrix(39 + own, 8 * head_dim));
   const CachedKeys past({{0, 35, 38, own}, {0, 35, 38 + own, 1}, {35, 3, 0, 0}}, q.device());
   for (const int64_t window : {0, 9})
-    ops.attend_to_cache({q.narrow(0, 0, 3), k, v, head_dim, 0.3F, window, {}, {}, window > 0 ? 2.0F : 0}, past,
-                        make.matrix(3, 4 * head_dim));
+    ops.attend_to_cache({q.narrow(0, 0, 3),
+                         k,
+                         v,
+                         head_dim,
+                         0.3F,
+                         window,
+                         {},
+                         {},
+                         window > 0 ? 2.0F : 0,
+                         window > 0 ? make.floats({4}) : at::Tensor()},
+                        past, make.matrix(3, 4 * head_dim));
 }
 
 void cross_entropy(const Operations& ops, Tensors& make) {
@@ -196,6 +205,16 @@ void dequantising(const Operations& ops, Tensors& make) {
     if (kind == kernels::Quantisation::nf4)
       codes.view(at::kInt).narrow(1, 0, 1).copy_(
           make.integers({rows, 1}, width, at::kInt).neg_().add_(kernels::nf4_group - 1));
+    ops.dequantise(kind, codes, make.matrix(rows, width));
+  }
+  using enum kernels::Quantisation;
+  for (const kernels::Quantisation kind : {mxfp4, nvfp4, fp8, bnb_nf4}) {
+    const kernels::BlockRow layout(kind, width);
+    const at::Tensor codes = make.integers({rows, layout.bytes}, 127, at::kByte);  // None of these is NaN.
+    const int64_t floats = (layout.has_float_scales() ? layout.codes : layout.scales) / 4;
+    codes.view(at::kFloat).narrow(1, 0, floats).copy_(make.floats({rows, floats}));
+    codes.view(at::kInt).narrow(1, 0, 1).copy_(make.integers({rows, 1}, layout.block, at::kInt));
+    if (kind == mxfp4) codes.slice(1, layout.scales, layout.codes).remainder_(5).add_(124);
     ops.dequantise(kind, codes, make.matrix(rows, width));
   }
 }

@@ -1,1 +1,1 @@
-drover_library(PUBLIC drover_comm)
+drover_library(PUBLIC drover_comm PRIVATE OpenMP::OpenMP_CXX)

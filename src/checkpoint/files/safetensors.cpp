@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/input_limits.h"
@@ -15,6 +16,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
+constexpr const char* kept_types_key = "drover.keeps_type";  // Names, each on a line.
 constexpr uint64_t longest_header = 100'000'000;
 
 struct TypeNames {
@@ -152,6 +154,12 @@ StoredTensors open_safetensors(const fs::path& path) {
     tensor.offset += data_start;
     extents.emplace_back(tensor.offset, tensor.bytes);
   }
+  const nlohmann::json metadata = header.value("__metadata__", nlohmann::json());
+  const nlohmann::json kept = metadata.is_object() ? metadata.value(kept_types_key, nlohmann::json()) : nullptr;
+  std::istringstream lines(kept.is_string() ? kept.get<std::string>() : "");
+  for (std::string name; std::getline(lines, name);) {
+    if (tensors.contains(name)) tensors[name].keeps_type = true;
+  }
   std::ranges::sort(extents);
   uint64_t end = data_start;
   for (const auto& [offset, bytes] : extents) {
@@ -177,12 +185,15 @@ StoredTensors open_model_weights(const fs::path& folder) {
 
 std::string safetensors_header(const std::vector<TensorLayout>& tensors) {
   nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
+  std::string kept;
   for (int64_t offset = 0; const TensorLayout& tensor : tensors) {
-    header[tensor.name] = {{"dtype", names_of(tensor.type).stored},
-                           {"shape", tensor.shape},
+    if (tensor.keeps_type) kept += tensor.name + '\n';
+    header[tensor.name] = {{"dtype", tensor.copy_of ? tensor.copy_of->type_name : names_of(tensor.type).stored},
+                           {"shape", tensor.copy_of ? tensor.copy_of->shape : tensor.shape},
                            {"data_offsets", {offset, offset + tensor.bytes()}}};
     offset += tensor.bytes();
   }
+  if (!kept.empty()) header["__metadata__"][kept_types_key] = kept;
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');  // Aligns the data.
   const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{text.size()});

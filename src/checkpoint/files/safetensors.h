@@ -21,6 +21,8 @@ int64_t bytes_per_element(FloatType type);
 const char* torch_name(FloatType type);  // As config.json spells it.
 std::optional<FloatType> float_type_named(std::string_view torch_name);
 
+struct EncodedTensor;
+
 struct StoredTensor {
   std::shared_ptr<const RandomAccessFile> file;
   std::string type_name;
@@ -28,6 +30,10 @@ struct StoredTensor {
   std::vector<int64_t> shape;
   uint64_t offset = 0;  // From the start of the file.
   uint64_t bytes = 0;
+  bool keeps_type = false;  // As in TensorLayout.
+  // Set if the files have it in a quantised format. The fields above then describe the decoded tensor, as if it were
+  // alone in a file.
+  std::shared_ptr<const EncodedTensor> encoded;
 };
 
 using StoredTensors = std::map<std::string, StoredTensor>;
@@ -42,6 +48,9 @@ struct TensorLayout {
   std::string name;
   std::vector<int64_t> shape;
   FloatType type = FloatType::float32;
+  bool keeps_type = false;  // An export does not convert it. The file's metadata records that.
+  // For a copy of any stored tensor, which is written as a vector of bytes: the header gets this one's type and shape.
+  std::optional<StoredTensor> copy_of;
 
   int64_t bytes() const;
 };

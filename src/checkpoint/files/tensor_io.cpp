@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "base/range.h"
+#include "checkpoint/files/encoded_tensors.h"
 #include "checkpoint/files/shared_file.h"
 
 namespace drover::checkpoint {
@@ -18,7 +19,7 @@ at::ScalarType scalar_type(FloatType type) {
 }
 
 int64_t row_size_of(const std::vector<int64_t>& shape) {
-  return std::accumulate(shape.begin() + 1, shape.end(), int64_t{1}, std::multiplies());
+  return shape.empty() ? 1 : std::accumulate(shape.begin() + 1, shape.end(), int64_t{1}, std::multiplies());
 }
 
 // Where `block` lies in a file whose tensor starts at `start`. It is contiguous, and placed as in the file.
@@ -32,7 +33,8 @@ Extent extent_of(uint64_t start, int64_t columns, const Block& block) {
 }  // namespace
 
 at::Tensor read_rows(const StoredTensor& stored, int64_t first, int64_t rows, bool transposed) {
-  std::vector<int64_t> shape = stored.shape;
+  if (stored.encoded) return decode_rows(stored, {first, rows});
+  std::vector<int64_t> shape = stored.shape.empty() ? std::vector<int64_t>{1} : stored.shape;
   if (shape.size() > 2) shape = {shape[0], row_size_of(shape)};
   shape.at(transposed ? 1 : 0) = rows;
   const Block block{transposed ? 0 : first, transposed ? first : 0, at::empty(shape, scalar_type(stored.type.value()))};
@@ -46,12 +48,24 @@ at::Tensor read_rows(const StoredTensor& stored, int64_t first, int64_t rows, bo
 
 TensorSource source_of(const std::string& name, const StoredTensor& stored) {
   const auto for_each_block = [stored](const BlockVisitor& visit) {
-    const int64_t rows = stored.shape.at(0);
+    const int64_t rows = stored.shape.empty() ? 1 : stored.shape[0];
     const int64_t step = rows_per_chunk(rows, row_size_of(stored.shape));
     for (int64_t first = 0; first < rows; first += step)
       visit({first, 0, read_rows(stored, first, std::min(step, rows - first))});
   };
   return {{name, stored.shape, stored.type.value()}, false, for_each_block};
+}
+
+TensorSource copy_of(const std::string& name, const StoredTensor& stored, bool is_in_charge) {
+  StoredTensor flat = stored;
+  flat.type = stored.encoded ? stored.type : FloatType::byte;
+  flat.shape = stored.encoded ? std::vector{stored.encoded->rows, stored.encoded->columns}
+                              : std::vector{static_cast<int64_t>(stored.bytes)};
+  TensorSource source = source_of(name, flat);
+  source.layout.keeps_type = true;
+  source.layout.copy_of = stored;
+  if (!is_in_charge || stored.bytes == 0) source.for_each_block = [](const BlockVisitor&) {};
+  return source;
 }
 
 void write_safetensors(const fs::path& path, const std::vector<TensorSource>& tensors, const comm::Group& writers) {

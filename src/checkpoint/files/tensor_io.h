@@ -11,7 +11,7 @@
 
 namespace drover::checkpoint {
 
-// On the host, in the stored type, which must be a FloatType.
+// On the host, in the stored type, which must be a FloatType. An encoded tensor is decoded to fp32.
 at::Tensor read_rows(const StoredTensor& stored, int64_t first, int64_t rows, bool transposed = false);
 
 // Part of a tensor, in any type, on any device.
@@ -31,6 +31,8 @@ struct TensorSource {
 };
 
 TensorSource source_of(const std::string& name, const StoredTensor& stored);
+// Of any type and shape, and never converted. Only one of several writers has its blocks.
+TensorSource copy_of(const std::string& name, const StoredTensor& stored, bool is_in_charge = true);
 
 // These write in place, and sync. Each of `writers` writes its own blocks into the same files.
 void write_safetensors(const fs::path& path, const std::vector<TensorSource>& tensors, const comm::Group& writers = {});

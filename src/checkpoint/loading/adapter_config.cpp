@@ -20,11 +20,12 @@ void refuse_other_methods(model::Settings& settings) {
   if (settings.text("peft_type", "LORA") != "LORA") throw settings.error("peft_type", "is not LORA", remedy);
   if (settings.text("bias", "none") != "none") throw settings.error("bias", "is not `none`", remedy);
   static const std::vector<std::string> refused = config::split(
-      "target_parameters rank_pattern alpha_pattern layer_replication lora_bias trainable_token_indices "
+      "rank_pattern alpha_pattern layer_replication lora_bias trainable_token_indices "
       "alora_invocation_tokens");
   static const std::vector<std::string> known = config::split(
       "peft_type peft_version task_type auto_mapping base_model_name_or_path revision inference_mode r lora_alpha "
-      "lora_dropout target_modules exclude_modules layers_to_transform layers_pattern modules_to_save fan_in_fan_out "
+      "lora_dropout target_modules target_parameters exclude_modules layers_to_transform layers_pattern "
+      "modules_to_save fan_in_fan_out "
       "bias use_rslora init_lora_weights ensure_weight_tying loftq_config eva_config runtime_config megatron_core "
       "qalora_group_size");
   for (const std::string& key : refused) {
@@ -76,10 +77,12 @@ AdapterConfig read_adapter_config(const fs::path& folder) {
                             .dropout = settings.probability("lora_dropout", 0),
                             .rank_stabilised = settings.flag("use_rslora", false),
                             .loftq = settings.json().value("init_lora_weights", Json()) == "loftq",
+                            .target_parameters = settings.texts("target_parameters"),
                             .modules_to_save = settings.texts("modules_to_save"),
                             .keep_tied = settings.flag("ensure_weight_tying", false),
                             .allow_unmatched = true,
                             .targets_place = settings.place_of("target_modules"),
+                            .target_parameters_place = settings.place_of("target_parameters"),
                             .modules_to_save_place = settings.place_of("modules_to_save")};
   const auto is_set = [&](const char* key) { return !settings.json().value(key, Json()).empty(); };
   if (is_set("layers_to_transform") || is_set("exclude_modules")) {
@@ -112,7 +115,8 @@ void write_adapter_config(const AdapterConfig& adapter, const model::ModelSpec& 
       {"target_modules", lora.targets.pattern ? Json(*lora.targets.pattern) : Json(lora.targets.suffixes)},
       {"modules_to_save", lora.modules_to_save.empty() ? Json() : Json(lora.modules_to_save)},
   };
-  // Left out unless needed, since older versions of PEFT do not know it.
+  // Left out unless needed, since older versions of PEFT do not know them.
+  if (!lora.target_parameters.empty()) config["target_parameters"] = lora.target_parameters;
   if (lora.keep_tied) config["ensure_weight_tying"] = true;
   if (lora.loftq) {
     config["init_lora_weights"] = "loftq";

@@ -38,7 +38,7 @@ void choose_head(const config::Config& config, bool has_trained_scalar_head, mod
                      "`process_reward_model: true` if it scores steps");
   }
   model::ModelSpec& spec = model.spec;
-  spec.names.buffers.push_back(spec.names.head + ".weight");
+  for (const char* ending : {".weight", ".bias"}) spec.names.buffers.push_back(spec.names.head + ending);
   spec.names.head = config.process_reward_model ? spec.names.step_head : scalar_head_name;
   spec.scalar_head = true;
   spec.tied_head = false;
@@ -50,8 +50,8 @@ void choose_head(const config::Config& config, bool has_trained_scalar_head, mod
 
 void declare_classifier(const model::ModelSpec& model, Json& settings) {
   std::string name = class_name(settings);
-  for (const std::string_view suffix :
-       std::to_array<std::string_view>({"ForCausalLM", "LMHeadModel", of_texts, of_steps})) {
+  for (const std::string_view suffix : std::to_array<std::string_view>(
+           {"ForCausalLM", "ForConditionalGeneration", "LMHeadModel", of_texts, of_steps})) {
     if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
   }
   settings["architectures"] = Json::array({name.append(model.classifies_steps ? of_steps : of_texts)});

@@ -9,6 +9,15 @@ bool is_written_stacked(const params::Parameter& parameter) {
 
 }  // namespace
 
+std::vector<std::string> spellings_of(const std::string& name, const model::ModuleNames& names) {
+  std::vector<std::string> all = {name};
+  for (const auto& [part, other] : names.in_files) {
+    if (const size_t at = name.find(part); at != std::string::npos)
+      all.push_back(std::string(name).replace(at, part.size(), other));
+  }
+  return all;
+}
+
 StoredTensor slice_of_stack(const StoredTensor& stack, const params::Parameter& parameter) {
   const int64_t row_bytes = stack.shape.back() * bytes_per_element(stack.type.value());
   StoredTensor slice = stack;
@@ -31,7 +40,10 @@ std::optional<StoredTensor> find_written(const StoredTensors& tensors, const std
 void add_to_file(const std::string& name, const params::Parameter& parameter, FloatType type,
                  std::function<void(const BlockVisitor&)> for_each_block, std::vector<TensorSource>& tensors) {
   if (!is_written_stacked(parameter)) {
-    tensors.push_back({{name, parameter.file_shape(), type}, parameter.file.transposed, std::move(for_each_block)});
+    const bool keeps_type = parameter.policy.is_exported_in_fp32;
+    tensors.push_back({{name, parameter.file_shape(), keeps_type ? FloatType::float32 : type, keeps_type},
+                       parameter.file.transposed,
+                       std::move(for_each_block)});
     return;
   }
   const params::FileMapping::Stack& stack = *parameter.file.stack;

@@ -2,9 +2,16 @@
 #pragma once
 
 #include "checkpoint/files/tensor_io.h"
+#include "model/spec.h"
 #include "params/parameter.h"
 
 namespace drover::checkpoint {
+
+// `name`, and then the others that `names.in_files` allow for it.
+std::vector<std::string> spellings_of(const std::string& name, const model::ModuleNames& names);
+inline const std::string& name_in_files(const params::Parameter& parameter) {
+  return parameter.file.name.empty() ? parameter.name : parameter.file.name;
+}
 
 // The part of `stack`, the stored tensor that `parameter.file.stack` describes, that is the parameter.
 StoredTensor slice_of_stack(const StoredTensor& stack, const params::Parameter& parameter);

@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "checkpoint/files/tensor_io.h"
 #include "checkpoint/loading/quantiser.h"
+#include "params/stacked_lora.h"
 
 namespace drover::checkpoint {
 namespace {
@@ -21,7 +22,7 @@ bool are_equal(const StoredTensor& one, const StoredTensor& other) {
 }
 
 at::Tensor mean_row(const StoredTensor& stored) {
-  const at::Tensor sum = at::zeros({stored.shape[1]}, at::kDouble);
+  const at::Tensor sum = at::zeros(at::IntArrayRef(stored.shape).slice(1), at::kDouble);
   source_of("", stored).for_each_block([&](const Block& block) { sum.add_(block.values.sum(0, false, at::kDouble)); });
   return sum.div_(stored.shape[0]);
 }
@@ -40,6 +41,17 @@ at::Tensor read_nf4_rows(const StoredTensor& stored, int64_t first_row, int64_t 
   return values.slice(0, first - from, end - from).view({rows, columns});
 }
 
+double drawn(const params::Initialiser& start, const RandomStream& stream, int64_t index) {
+  using enum params::Initialiser::Kind;
+  constexpr double least_rate = 0.01, least_share = 0.01;
+  if (start.kind == normal) return start.value * stream.normal(index);
+  if (start.kind == log_of_index) return std::log(static_cast<double>(index + 1));
+  const double unit = stream.uniform(index);
+  if (start.kind == log_of_uniform) return std::log(least_rate + unit * (start.value - least_rate));
+  if (start.kind == time_step) return std::log(std::expm1(start.value * std::pow(least_share, unit)));
+  return start.value * (2 * unit - 1);
+}
+
 }  // namespace
 
 InitialWeights::InitialWeights(const model::ModelSpec& model, const params::ParameterTable& table,
@@ -55,12 +67,11 @@ InitialWeights::InitialWeights(const model::ModelSpec& model, const params::Para
 
 at::Tensor InitialWeights::draw(const params::Chunk& chunk) const {
   const params::Parameter& parameter = table_[chunk.id];
-  const params::Initialiser::Kind kind = parameter.initialiser.kind;
-  const float value = parameter.initialiser.value;
   std::vector<int64_t> shape = {chunk.rows};
   if (parameter.shape.size() > 1) shape.push_back(parameter.row_size());
   at::Tensor tensor = at::empty(shape, at::kFloat);
-  if (kind == params::Initialiser::Kind::constant) return tensor.fill_(value);
+  if (parameter.initialiser.kind == params::Initialiser::Kind::constant)
+    return tensor.fill_(parameter.initialiser.value);
 
   const RandomStream stream(seed_, parameter.name);
   float* const elements = tensor.data_ptr<float>();
@@ -68,9 +79,7 @@ at::Tensor InitialWeights::draw(const params::Chunk& chunk) const {
   const int64_t end = first + tensor.numel();
 #pragma omp parallel for
   for (int64_t index = first; index < end; ++index) {
-    const double unit =
-        kind == params::Initialiser::Kind::normal ? stream.normal(index) : 2 * stream.uniform(index) - 1;
-    elements[index - first] = static_cast<float>(value * unit);
+    elements[index - first] = static_cast<float>(drawn(parameter.initialiser, stream, index));
   }
   if (parameter.role == params::Role::token_embedding && padding_token_) {
     const int64_t row = *padding_token_ - chunk.first_row;
@@ -90,7 +99,9 @@ at::Tensor InitialWeights::read(const params::Chunk& chunk) const {
   }
   const at::Tensor mean = mean_row(stored);
   const at::Tensor known = read_rows(stored, chunk.first_row, std::max<int64_t>(0, stored.shape[0] - chunk.first_row));
-  at::Tensor grown = known.new_empty({chunk.rows, parameter.row_size()});
+  std::vector<int64_t> shape = parameter.shape;
+  shape[0] = chunk.rows;
+  at::Tensor grown = known.new_empty(shape);
   grown.slice(0, 0, known.size(0)).copy_(known);
   grown.slice(0, known.size(0)).copy_(mean);
   return grown;
@@ -105,8 +116,19 @@ at::Tensor InitialWeights::read_merged(const params::Chunk& chunk) const {
     const at::Tensor a = read({*rows, chunk.first_row, chunk.rows}).to(at::kFloat);
     return read(chunk).to(at::kFloat).addmm(a, b.t(), 1, table_.lora().scale);
   }
+  if (const auto stacked = params::find_stacked_lora(table_, table_[chunk.id])) {
+    const auto [index, count, per_token] = table_[chunk.id].expert.value();
+    const params::FileMapping::Stack& stack = table_[chunk.id].file.stack.value();
+    const int64_t rank = table_[stacked->a].shape[0] / count, first = stack.first_row - index * stack.shape[1];
+    const at::Tensor b =
+        read({stacked->b, first + chunk.first_row, chunk.rows}).unflatten(1, {rank, count}).select(2, index);
+    return read(chunk)
+        .to(at::kFloat)
+        .addmm(b.to(at::kFloat), read({stacked->a, index * rank, rank}).to(at::kFloat), 1, table_.lora().scale);
+  }
   const auto a = table_.find(params::lora_a_name(module));
-  if (!a || !table_[chunk.id].is_matrix()) return read(chunk);
+  const params::Role role = table_[chunk.id].role;
+  if (!a || role == params::Role::bias || role == params::Role::head_bias) return read(chunk);
   const at::Tensor b = read({table_.at(params::lora_b_name(module)), chunk.first_row, chunk.rows}).to(at::kFloat);
   return read(chunk).to(at::kFloat).addmm(b, read({*a, 0, b.size(1)}).to(at::kFloat), 1, table_.lora().scale);
 }
@@ -121,8 +143,10 @@ std::string InitialWeights::fingerprint(bool frozen_only) const {
     const std::optional<StoredTensor>& stored = sources_.tensors[id];
     if ((frozen_only && table_[id].trainable) || !stored) continue;
     if (table_[id].is_rounded) digest.add("loftq");
-    if (table_[id].is_quantised()) digest.add(table_[id].quantisation == kernels::Quantisation::nf4 ? "nf4" : "int8");
-    for (const int64_t row : {int64_t{0}, stored->shape[0] / 2, stored->shape[0] - 1}) {
+    if (table_[id].quantisation == kernels::Quantisation::nf4) digest.add("nf4");
+    if (table_[id].quantisation == kernels::Quantisation::int8) digest.add("int8");
+    const int64_t rows = stored->encoded || stored->shape.empty() ? table_[id].shape[0] : stored->shape[0];
+    for (const int64_t row : {int64_t{0}, rows / 2, rows - 1}) {
       const at::Tensor values = read_rows(*stored, row, 1).to(at::kFloat);
       digest.add({static_cast<const char*>(values.const_data_ptr()), values.nbytes()});
     }

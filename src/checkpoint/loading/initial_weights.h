@@ -17,6 +17,7 @@ class InitialWeights {
 
   // On the host, in the table's shape, and unrounded but by LoftQ. Rows for new tokens are the mean of the stored ones.
   at::Tensor read(const params::Chunk& chunk) const;
+  const StoredTensor& stored(params::ParameterId id) const { return sources_.tensors[id].value(); }
   FloatType type(params::ParameterId id) const;  // That in which it is read.
   // The same with the parameter's LoRA matrices, if it has any, multiplied in.
   at::Tensor read_merged(const params::Chunk& chunk) const;

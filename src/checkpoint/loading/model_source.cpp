@@ -9,10 +9,13 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "checkpoint/loading/classifiers.h"
+#include "checkpoint/loading/published_formats.h"
 #include "checkpoint/loading/vocabulary.h"
 #include "model/decoder.h"
 #include "model/experts/settings.h"
 #include "model/layers/attention.h"
+#include "model/layers/latent_attention.h"
+#include "model/layers/per_layer_embedding.h"
 #include "params/lisa.h"
 #include "params/optimizer_state.h"
 
@@ -49,6 +52,8 @@ std::vector<model::RopeSpec> rope_of(const model::ModelSpec& spec) {
   for (const model::AttentionSpec* attention : spec.layers<model::AttentionSpec>()) {
     if (attention->rope) all.push_back(*attention->rope);
   }
+  for (const model::LatentAttentionSpec* attention : spec.layers<model::LatentAttentionSpec>())
+    all.push_back(*attention->rope);
   return all;
 }
 
@@ -56,6 +61,7 @@ std::vector<model::RopeSpec> rope_of(const model::ModelSpec& spec) {
 model::ModelConfig read_model(const config::Config& config, const fs::path& folder, const Place& place,
                               std::string& overrides) {
   model::ModelConfig model = model::read_model_config(folder, overrides, place);
+  check_quantisation_config(model.settings);
   const model::ModelSpec& base = model.spec;
   if (!config.use_pose || config.pose_max_context_len <= base.max_positions) return model;
   if (base.has_learned_positions()) {
@@ -117,6 +123,7 @@ params::LoraSettings continue_adapter(const config::Config& config, const fs::pa
   };
   require("lora_r", config.lora_r.value_or(stored.rank) == stored.rank);
   require("lora_alpha", config.lora_alpha.value_or(stored.alpha) == stored.alpha);
+  require("peft_use_rslora", stored.rank_stabilised || !config.peft_use_rslora);
   require("peft", stored.loftq || !config.loftq);
 
   const params::LoraSettings asked = params::lora_settings_from(config, table);
@@ -128,6 +135,10 @@ params::LoraSettings continue_adapter(const config::Config& config, const fs::pa
     params::narrow_targets(config, table, changed);
     require(config.lora_target_linear ? "lora_target_linear" : "lora_target_modules",
             trained_names(changed, table) == trained_names(stored, table));
+  }
+  if (!config.lora_target_parameters.empty()) {
+    changed.target_parameters = asked.target_parameters;
+    require("lora_target_parameters", trained_names(changed, table) == trained_names(stored, table));
   }
   if (!config.lora_modules_to_save.empty()) {
     changed.modules_to_save = asked.modules_to_save;
@@ -164,7 +175,9 @@ ModelSource::ModelSource(const config::Config& config, Text text, Rows rows)
       generation_(read_generation_settings(folder_)),
       tokenizer_folder_(text == Text::wanted ? find_tokenizer() : fs::path()),
       codec_(text == Text::wanted ? data::load_text_codec(config, tokenizer_folder_, spec().family) : std::nullopt),
-      table_(build_table(rows)) {}
+      table_(build_table(rows)) {
+  if (codec_ && !config.tokenizer_config) codec_->model_stop_ids = base_stop_tokens();
+}
 
 // An adapter that was trained with added tokens or its own template carries them in its folder.
 fs::path ModelSource::find_tokenizer() {
@@ -194,6 +207,13 @@ params::ParameterTable ModelSource::build_table(Rows rows) {
     log_note(fmt::format("the embedding grows from {} to {} rows to hold the tokenizer's tokens", stored_vocabulary_,
                          model_.spec.vocab_size));
   }
+  if (const auto per_layer = spec().layers<model::PerLayerEmbeddingSpec>();
+      !per_layer.empty() && spec().vocab_size > per_layer.front()->vocab_size) {
+    throw InputError(config_.place_of(config_.is_set("tokens") ? "tokens" : "base_model"),
+                     fmt::format("the vocabulary would have {} tokens, and the per-layer embeddings have rows for {}",
+                                 spec().vocab_size, per_layer.front()->vocab_size),
+                     "Add no tokens to this model. Use its reserved ones, such as `<unused0>`");
+  }
   model::apply_expert_settings(config_, model_.spec);
   model_.spec.qat = model::Qat(config_.qat);
   choose_head(config_, has_trained_scalar_head(), model_);
@@ -211,7 +231,7 @@ params::ParameterTable ModelSource::build_table(Rows rows) {
     }
   }
   if (lora_) params::apply_lora(*lora_, table);
-  params::quantise_frozen_linears(config_, lora_.has_value(), table);
+  quantise_base(config_, lora_.has_value(), model_, files_, table);
   if (!lora_ && !config_.unfrozen_parameters.empty()) {
     params::freeze_all_but(config_.unfrozen_parameters, config_.place_of("unfrozen_parameters"), table);
   }
@@ -232,7 +252,9 @@ int64_t ModelSource::first_new_token() const {
 
 std::vector<data::TokenId> ModelSource::base_stop_tokens() const {
   model::Settings base = generation_.value_or(model_.settings);
-  if (!base.has("eos_token_id")) base = model_.settings;
+  for (const model::Settings* other : {&model_.settings, &model_.text}) {
+    if (!base.has("eos_token_id")) base = *other;
+  }
   const std::vector<int64_t> ids = base.integers("eos_token_id");
   return {ids.begin(), ids.end()};
 }
@@ -283,11 +305,25 @@ std::optional<data::TokenId> ModelSource::unscored_token() const {
   return padding ? padding : codec_->tokenizer.named_id("eos_token");
 }
 
+bool ModelSource::exports_depend_on_base() const {
+  const auto is_stacked = [](const params::Parameter& it) { return it.file.stack && it.file.stack->is_written; };
+  return !spec().names.in_files.empty() || !spec().names.passed_through.empty() ||
+         std::ranges::any_of(table_.parameters(), is_stacked);
+}
+
 WeightSources ModelSource::open_weights() {
   WeightSources sources;
   sources.tensors.resize(table_.size());
   if (!config_.reinit_weights) {
     add_base_weights(files_.fetch(hub::ModelPart::weights), spec(), stored_vocabulary_, table_, sources);
+    for (auto& [id, file] : std::exchange(sources.layout, {})) table_.set_file(id, std::move(file));
+    passed_through_ = std::exchange(sources.passed_through, {});
+  }
+  if (spec().names.is_multimodal) {
+    const fs::path folder = files_.fetch(hub::ModelPart::processor);
+    for (const char* name : hub::processor_file_names) {
+      if (fs::exists(folder / name)) processor_files_.push_back(folder / name);
+    }
   }
   if (adapter_folder_) add_adapter_weights(*adapter_folder_, spec(), stored_vocabulary_, table_, sources);
   const params::ParameterId head = table_.at(spec().names.head + ".weight");

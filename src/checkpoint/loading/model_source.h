@@ -24,6 +24,7 @@ class ModelSource {
   const model::ModelSpec& spec() const { return model_.spec; }
   const params::ParameterTable& table() const { return table_; }
   const model::Settings& model_settings() const { return model_.settings; }
+  const model::Settings& text_settings() const { return model_.text; }
   // The text of a JSON object: the config's overrides, on top of those that its adapter was trained with.
   const std::string& overrides() const { return overrides_; }
   const std::optional<model::Settings>& generation_settings() const { return generation_; }
@@ -49,8 +50,13 @@ class ModelSource {
   void use_shared_weight(params::ParameterId id) { table_.set_shared(id); }
   void start_at_zero(params::ParameterId id) { table_.set_initialiser(id, {}); }
 
-  // Downloads the weights if need be, and checks their headers against the table.
+  // Downloads the weights if need be, and checks their headers against the table, which then has their layout.
   WeightSources open_weights();
+  // Whether a run must do that even if it takes no weight from them, since its exports depend on them.
+  bool exports_depend_on_base() const;
+  // What an export of the whole model copies from the base, once its weights are open.
+  const StoredTensors& passed_through() const { return passed_through_; }
+  const std::vector<fs::path>& processor_files() const { return processor_files_; }
 
  private:
   fs::path find_tokenizer();
@@ -69,6 +75,8 @@ class ModelSource {
   std::optional<data::TextCodec> codec_;
   std::optional<params::LoraSettings> lora_;
   params::ParameterTable table_;
+  StoredTensors passed_through_;
+  std::vector<fs::path> processor_files_;
 };
 
 }  // namespace drover::checkpoint

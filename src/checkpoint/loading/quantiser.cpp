@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "checkpoint/files/encoded_tensors.h"
 
 namespace drover::checkpoint {
 namespace {
@@ -127,6 +128,7 @@ void Quantiser::encode_nf4(const float* weights, int64_t first_element, int64_t 
 }
 
 at::Tensor Quantiser::encode(const Range& rows, const Range& columns) const {
+  if (is_published(parameter_.quantisation)) return read_block_rows(weights_.stored(id_), rows, columns);
   const at::Tensor values = weights_.read({id_, rows.first, rows.count}).to(at::kFloat).contiguous();
   require_finite(values, parameter_);
   const int64_t width = parameter_.row_size(), bytes = quantised_row_bytes(parameter_.quantisation, columns.count);

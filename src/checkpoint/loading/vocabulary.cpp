@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/loading/file_mapping.h"
 #include "checkpoint/loading/weight_sources.h"
 
 namespace drover::checkpoint {
@@ -21,8 +22,9 @@ int64_t inherit_from_base(hub::ModelFiles& base, std::string_view model_type, da
 int64_t token_rows_in(const StoredTensors& tensors, const model::ModelSpec& model) {
   int64_t rows = 0;
   for (const std::string& module : {model.names.embedding, model.names.head}) {
-    for (const std::string& name : {module + ".weight", adapter_tensor_name(module + ".weight"),
-                                    adapter_tensor_name(module + ".base_layer.weight")}) {
+    std::vector<std::string> names = spellings_of(module + ".weight", model.names);
+    for (const char* ending : {".weight", ".base_layer.weight"}) names.push_back(adapter_tensor_name(module + ending));
+    for (const std::string& name : names) {
       const auto found = tensors.find(name);
       if (found != tensors.end() && !found->second.shape.empty()) rows = std::max(rows, found->second.shape.front());
     }

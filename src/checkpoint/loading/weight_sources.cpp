@@ -8,6 +8,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "checkpoint/files/encoded_tensors.h"
 #include "checkpoint/loading/file_mapping.h"
 
 namespace drover::checkpoint {
@@ -35,11 +36,19 @@ class Inventory {
     return found->second;
   }
 
-  std::optional<StoredTensor> take_from_stack(const params::Parameter& parameter) {
-    const params::FileMapping::Stack& stack = parameter.file.stack.value();
-    const std::optional<StoredTensor> whole = take(stack.name, {.shape = stack.shape});
+  std::optional<StoredTensor> take_from_stack(const std::string& name, const params::Parameter& parameter) {
+    const std::optional<StoredTensor> whole = take(name, {.shape = parameter.file.stack.value().shape});
     // Otherwise `finish` throws.
     return whole && problems_.empty() ? slice_of_stack(*whole, parameter) : whole;
+  }
+
+  StoredTensors take_all_starting_with(const std::vector<std::string>& starts) {
+    StoredTensors found;
+    for (const auto& [name, tensor] : tensors_) {
+      const auto starts_it = [&](const std::string& start) { return name.starts_with(start); };
+      if (std::ranges::any_of(starts, starts_it) && taken_.insert(name).second) found[name] = tensor;
+    }
+    return found;
   }
 
   void report_missing(const std::string& name) { missing_.push_back(name); }
@@ -129,29 +138,64 @@ std::string adapter_tensor_name(const params::ParameterTable& table, const std::
 
 void add_base_weights(const fs::path& folder, const model::ModelSpec& model, int64_t stored_vocabulary,
                       const params::ParameterTable& table, WeightSources& sources) {
-  Inventory inventory(open_model_weights(folder), {folder.string()}, stored_vocabulary,
+  StoredTensors stored = open_model_weights(folder);
+  join_encoded_tensors(stored);
+  Inventory inventory(std::move(stored), {folder.string()}, stored_vocabulary,
                       "Check that config.json and `overrides_of_model_config` describe these weights");
   const std::string& prefix = model.names.optional_prefix;
-  const auto take = [&](const std::string& name, const params::Parameter& parameter) {
-    auto tensor = inventory.take(name, parameter);
-    if (!tensor && name.starts_with(prefix)) tensor = inventory.take(name.substr(prefix.size()), parameter);
-    return tensor || !parameter.file.stack ? tensor : inventory.take_from_stack(parameter);
+  const auto take = [&](const std::string& name, params::ParameterId id) -> std::optional<StoredTensor> {
+    const params::Parameter& parameter = table[id];
+    params::FileMapping file = parameter.file;
+    for (const std::string& spelling : spellings_of(name, model.names)) {
+      auto tensor = inventory.take(spelling, parameter);
+      if (!tensor) continue;
+      file.name = spelling;
+      if (file.stack) file.stack->is_written = false;
+      if (name == parameter.name) sources.layout[id] = file;
+      return tensor;
+    }
+    if (auto tensor = name.starts_with(prefix) ? inventory.take(name.substr(prefix.size()), parameter) : std::nullopt)
+      return tensor;
+    for (const std::string& spelling :
+         file.stack ? spellings_of(file.stack->name, model.names) : std::vector<std::string>()) {
+      auto tensor = inventory.take_from_stack(spelling, parameter);
+      if (!tensor) continue;
+      file.stack->name = spelling;
+      sources.layout[id] = file;
+      return tensor;
+    }
+    return std::nullopt;
   };
 
   // A tied matrix may be stored under either name, or both.
-  std::optional<StoredTensor> tied = model.tied_head ? take(model.names.head + ".weight", table[0]) : std::nullopt;
-  if (const auto embedding = take(table[0].name, table[0]); embedding && model.tied_head) {
+  std::optional<StoredTensor> tied = model.tied_head ? take(model.names.head + ".weight", 0) : std::nullopt;
+  if (const auto embedding = take(table[0].name, 0); embedding && model.tied_head) {
     if (tied) sources.tied_copies.emplace_back(*embedding, *tied);
     tied = embedding;
   }
   for (params::ParameterId id = 0; id < table.size(); ++id) {
     const params::Parameter& parameter = table[id];
     if (parameter.is_lora()) continue;
-    sources.tensors[id] = model.tied_head && parameter.has_row_per_token() ? tied : take(parameter.name, parameter);
+    const bool is_tied = model.tied_head && parameter.has_row_per_token() && parameter.is_matrix();
+    sources.tensors[id] = is_tied ? tied : take(parameter.name, id);
     if (!sources.tensors[id] && parameter.role != params::Role::scalar_head) inventory.report_missing(parameter.name);
   }
+  sources.passed_through = inventory.take_all_starting_with(model.names.passed_through);
   inventory.finish(model.names.buffers);
   sources.base_type = sources.tensors[0]->type;
+  for (params::ParameterId id = 0; id < table.size(); ++id) {
+    const std::optional<StoredTensor>& tensor = sources.tensors[id];
+    const kernels::Quantisation format =
+        tensor && tensor->encoded ? tensor->encoded->kind : kernels::Quantisation::none;
+    // Only MXFP4's stacks are decoded as gpt-oss holds them.
+    const bool is_turned = format == kernels::Quantisation::mxfp4 && table[id].expert;
+    if ((format == kernels::Quantisation::none || is_turned == table[id].file.transposed) &&
+        (!is_published(table[id].quantisation) || table[id].quantisation == format))
+      continue;
+    throw InputError({folder.string()},
+                     fmt::format("`{}` is quantised in a way that this model's is not", table[id].name),
+                     "Download the model again, or use its unquantised release");
+  }
 }
 
 void add_adapter_weights(const fs::path& folder, const model::ModelSpec& model, int64_t stored_vocabulary,

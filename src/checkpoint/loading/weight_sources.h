@@ -19,6 +19,9 @@ struct WeightSources {
   std::vector<std::pair<StoredTensor, StoredTensor>> tied_copies;
   // The type of the base model's matrices; unset without its files.
   std::optional<FloatType> base_type;
+  // How those files hold each parameter, which is how an export will.
+  std::map<params::ParameterId, params::FileMapping> layout;
+  StoredTensors passed_through;
 };
 
 // Takes the base model's tensors from `folder`. Its embeddings have `stored_vocabulary` rows, which may be fewer than

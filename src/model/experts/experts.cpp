@@ -2,103 +2,95 @@
 
 #include <cmath>
 
-#include "model/experts/dispatch.h"
-#include "model/experts/grouped_linear.h"
-#include "model/experts/router.h"
+#include "model/experts/routed_experts.h"
+#include "model/layers/gate.h"
 
 namespace drover::model {
 namespace {
 
-// A choice's weight multiplies its activation and not its result, so that the results need not be saved.
-class Experts final : public Layer {
+class SharedExpert {
  public:
-  Experts(const Scope& scope, const ExpertsSpec& spec)
-      : spec_(spec),
-        router_(scope, spec),
-        input_(scope.table()),
-        output_(scope.table()),
-        has_dropout_(scope.table().lora().dropout > 0) {
-    const Scope all = scope.in_module(spec.experts_name);
-    const params::Dimension hidden = scope.hidden(), intermediate = params::Dimension::divided(spec.intermediate_size);
-    for (int64_t index = 0; index < spec.count; ++index) {
-      // As transformers holds them in memory, and saves them without `save_original_format`.
-      const auto stack = [&](const char* name, int64_t rows, int64_t columns) {
-        return params::FileMapping::Stack{all.full_name(name), {spec.count, rows, columns}, index * rows};
-      };
-      const Scope expert = all.in_expert({index, spec.count, spec.per_token});
-      input_.add({expert,
-                  {.names = spec.input_names,
-                   .outputs = {intermediate, intermediate},
-                   .input = hidden,
-                   .stack = stack("gate_up_proj", 2 * intermediate.size, hidden.size)}});
-      output_.add({expert,
-                   {.names = {spec.output_name},
-                    .outputs = {hidden},
-                    .input = intermediate,
-                    .stack = stack("down_proj", hidden.size, intermediate.size)}});
-    }
-    are_alike_ = input_.are_alike() && output_.are_alike();
+  SharedExpert(const Scope& scope, const MlpSpec& mlp, const std::string& gate_name) : mlp_(mlp.build(scope)) {
+    if (!gate_name.empty())
+      gate_.emplace(scope, LinearSpec{{gate_name}, {params::Dimension::whole(1)}, scope.hidden()});
   }
 
-  // The result is fp32.
-  at::Tensor forward(const ForwardContext& context, const at::Tensor& x, SavedTensors& saved) const override {
-    const Router::Routing routing = router_.forward(context, x, saved);
-    const Dispatch dispatch(context, spec_, routing.sorted);
-    const ExpertRows rows = rows_of(context, dispatch);
-    const at::Tensor weights = dispatch.send_choices(routing.weights);
-    const at::Tensor projected = input_.forward(context, rows, dispatch.send_tokens(x));
-    for (const at::Tensor& tensor :
-         {routing.sorted.order, routing.sorted.places, routing.sorted.ends, weights, projected})
-      saved.push(tensor);
-    at::Tensor results = output_.forward(context, rows, weighted_activation(context, projected, weights));
-    return dispatch.return_tokens(std::move(results));
+  at::Tensor forward(const ForwardContext& context, const at::Tensor& x, SavedTensors& saved) const {
+    at::Tensor result = mlp_->forward(context, x, saved);
+    if (!gate_) return result;
+    const at::Tensor gate = gate_->forward(context, x);
+    saved.push(result);
+    saved.push(gate);
+    return gated(context, result, gate, kernels::Activation::sigmoid);
   }
 
   at::Tensor backward(const ForwardContext& context, const at::Tensor& x, const at::Tensor& out_grad,
-                      SavedTensors& saved) const override {
-    at::Tensor projected = saved.pop();
-    const at::Tensor weights = saved.pop();
-    ops::SortedChoices sorted;
-    for (at::Tensor* tensor : {&sorted.ends, &sorted.places, &sorted.order}) *tensor = saved.pop();
-    const Dispatch dispatch(context, spec_, sorted);
-    const ExpertRows rows = rows_of(context, dispatch);
-
-    at::Tensor results_grad = dispatch.send_tokens(out_grad);
-    at::Tensor weighted_grad =
-        output_.backward(context, rows, weighted_activation(context, projected, weights), results_grad);
-    results_grad.reset();
-    at::Tensor weights_grad = weights.new_empty(weights.sizes());
-    const at::Tensor& projected_grad = projected;  // Written over it.
-    context.ops.weighted_activation_backward(projected, spec_.activation, weights, weighted_grad, weights_grad);
-    weighted_grad.reset();
-    at::Tensor taken_grad = input_.backward(context, rows, dispatch.send_tokens(x), projected_grad);
-    projected.reset();
-
-    at::Tensor x_grad = dispatch.return_tokens(std::move(taken_grad));
-    router_.backward(context, x, dispatch.return_choices(std::move(weights_grad)), x_grad, saved);
+                      SavedTensors& saved) const {
+    if (!gate_) return mlp_->backward(context, x, out_grad, saved);
+    const at::Tensor gate = saved.pop();
+    const at::Tensor result_grad =
+        gated_backward(context, saved.pop(), gate, kernels::Activation::sigmoid, out_grad, gate);
+    at::Tensor x_grad = mlp_->backward(context, x, result_grad, saved);
+    context.ops.add(gate_->backward(context, x, gate), x_grad);
     return x_grad;
   }
 
  private:
-  ExpertRows rows_of(const ForwardContext& context, const Dispatch& dispatch) const {
-    const bool drops = has_dropout_ && context.dropout_keys.defined();
-    return {dispatch.own_experts(), dispatch.groups(),
-            drops ? dispatch.send_tokens(context.dropout_keys) : at::Tensor(), are_alike_};
+  std::unique_ptr<Layer> mlp_;
+  std::optional<Linear> gate_;
+};
+
+// The norm and the latent layers are linear in what they pass on, so each tensor-parallel rank applies them to its
+// part.
+class Experts final : public Layer {
+ public:
+  Experts(const Scope& scope, const ExpertsSpec& spec) : router_(scope, spec), routed_(scope, spec) {
+    if (spec.input_norm) norm_.emplace(scope, *spec.input_norm, scope.hidden_size());
+    if (spec.shared) shared_.emplace(scope, *spec.shared, spec.shared_gate_name);
+    if (!spec.latent_size) return;
+    const params::Dimension latent = params::Dimension::whole(*spec.latent_size);
+    to_latent_.emplace(scope.in_module(spec.latent_name), LinearSpec{{"fc1_latent_proj"}, {latent}, scope.hidden()});
+    from_latent_.emplace(scope.in_module(spec.latent_name), LinearSpec{{"fc2_latent_proj"}, {scope.hidden()}, latent});
   }
 
-  at::Tensor weighted_activation(const ForwardContext& context, const at::Tensor& projected,
-                                 const at::Tensor& weights) const {
-    at::Tensor activated = context.empty(projected, projected.size(1) / 2);
-    context.ops.weighted_activation_forward(projected, spec_.activation, weights, activated);
-    return activated;
+  at::Tensor forward(const ForwardContext& context, const at::Tensor& x, SavedTensors& saved) const override {
+    const Router::Routing routing = router_.forward(context, x, saved);
+    at::Tensor input = normalised(context, x);
+    if (to_latent_) input = to_latent_->forward(context, input);
+    at::Tensor out = routed_.forward(context, input, routing, saved);
+    if (from_latent_) {
+      out = out.to(x.scalar_type());
+      saved.push(input);
+      saved.push(out);
+      out = from_latent_->forward(context, out);
+    }
+    if (shared_) context.ops.dropout_add(shared_->forward(context, x, saved), out, {}, out);
+    return out;
   }
 
-  ExpertsSpec spec_;
+  at::Tensor backward(const ForwardContext& context, const at::Tensor& x, const at::Tensor& out_grad,
+                      SavedTensors& saved) const override {
+    const at::Tensor through_shared = shared_ ? shared_->backward(context, x, out_grad, saved) : at::Tensor();
+    const at::Tensor input = normalised(context, x);
+    const at::Tensor routed_grad = from_latent_ ? from_latent_->backward(context, saved.pop(), out_grad) : out_grad;
+    auto [x_grad, weights_grad] = routed_.backward(context, to_latent_ ? saved.pop() : input, routed_grad, saved);
+    if (to_latent_) x_grad = to_latent_->backward(context, input, x_grad.to(x.scalar_type())).to(at::kFloat);
+    if (norm_) norm_->backward(context, x, x_grad, x_grad, false);
+    if (shared_) context.ops.dropout_add(through_shared, x_grad, {}, x_grad);
+    router_.backward(context, x, weights_grad, x_grad, saved);
+    return x_grad;
+  }
+
+ private:
+  at::Tensor normalised(const ForwardContext& context, const at::Tensor& x) const {
+    return norm_ ? norm_->forward(context, x) : x;
+  }
+
   Router router_;
-  GroupedLinear input_;
-  GroupedLinear output_;
-  bool has_dropout_;
-  bool are_alike_ = false;
+  RoutedExperts routed_;
+  std::optional<Norm> norm_;
+  std::optional<SharedExpert> shared_;
+  std::optional<Linear> to_latent_, from_latent_;
 };
 
 }  // namespace

@@ -55,6 +55,13 @@ class GroupedMatmuls final : public Matmuls {
 
 }  // namespace
 
+void GroupedLinear::add(Linear linear) {
+  const params::Parameter& matrix = table_[linear.parameters().back()];
+  if (const auto ids = linears_.empty() ? params::find_stacked_lora(table_, matrix) : std::nullopt)
+    stacked_lora_.emplace(table_, *ids, matrix.expert.value().count);
+  linears_.push_back(std::move(linear));
+}
+
 bool GroupedLinear::are_alike() const {
   const auto treatment = [&](params::ParameterId id) {
     const params::Parameter& parameter = table_[id];
@@ -89,16 +96,21 @@ at::Tensor GroupedLinear::run(const ForwardContext& context, const ExpertRows& r
 }
 
 at::Tensor GroupedLinear::forward(const ForwardContext& context, const ExpertRows& rows, const at::Tensor& x) const {
-  return run(
+  at::Tensor out = run(
       context, rows, x, linears_.front().outputs(),
       [&](const Linear& linear, const Matmuls& matmuls, const auto& part) { return linear.forward(matmuls, part(x)); });
+  if (stacked_lora_) stacked_lora_->forward(context, rows, x, out);
+  return out;
 }
 
 at::Tensor GroupedLinear::backward(const ForwardContext& context, const ExpertRows& rows, const at::Tensor& x,
                                    const at::Tensor& out_grad) const {
-  return run(context, rows, x, x.size(1), [&](const Linear& linear, const Matmuls& matmuls, const auto& part) {
-    return linear.backward(matmuls, part(x), part(out_grad));
-  });
+  at::Tensor x_grad =
+      run(context, rows, x, x.size(1), [&](const Linear& linear, const Matmuls& matmuls, const auto& part) {
+        return linear.backward(matmuls, part(x), part(out_grad));
+      });
+  if (stacked_lora_) stacked_lora_->backward(context, rows, x, out_grad, x_grad);
+  return x_grad;
 }
 
 }  // namespace drover::model

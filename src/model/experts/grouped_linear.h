@@ -1,17 +1,10 @@
 // The same linear layer of every expert, applied to tokens that are sorted by expert.
 #pragma once
 
+#include "model/experts/stacked_lora.h"
 #include "model/layers/linear.h"
 
 namespace drover::model {
-
-// How the rows of this rank's experts' input are divided among them.
-struct ExpertRows {
-  Range experts;
-  const ops::RowGroups& groups;  // One for each of those.
-  at::Tensor dropout_keys;       // For each row; undefined if no adapter has dropout.
-  bool are_alike = false;        // The run adapts, trains and quantises all of the block's experts in the same way.
-};
 
 // Each of its matmuls is one grouped matmul: the forward pass, both gradients, and LoRA's. With quantised matrices,
 // fp8, or experts that are not alike, it goes an expert at a time, for which the host reads the groups' sizes.
@@ -19,7 +12,7 @@ class GroupedLinear {
  public:
   explicit GroupedLinear(const params::ParameterTable& table) : table_(table) {}
 
-  void add(Linear linear) { linears_.push_back(std::move(linear)); }
+  void add(Linear linear);
   bool are_alike() const;
 
   at::Tensor forward(const ForwardContext& context, const ExpertRows& rows, const at::Tensor& x) const;
@@ -35,6 +28,7 @@ class GroupedLinear {
 
   const params::ParameterTable& table_;
   std::vector<Linear> linears_;
+  std::optional<StackedLora> stacked_lora_;
 };
 
 }  // namespace drover::model

@@ -18,11 +18,60 @@ std::vector<Range> own_sequences(const ForwardContext& context) {
 Router::Router(const Scope& scope, const ExpertsSpec& spec)
     : spec_(spec),
       block_(scope.unit() - scope.table().block_units().first),
-      weight_(scope.parameter({.name = spec.router_name + ".weight",
+      weight_(scope.parameter({.name = spec.router.name + ".weight",
                                .shape = {spec.count, scope.hidden_size()},
                                .initialiser = scope.linears().initialiser,
                                .policy = params::Policy::matrix(),
-                               .has_partial_gradient = true})) {}
+                               .has_partial_gradient = true})) {
+  const auto for_each_expert = [&](const std::string& name, float start, const params::Policy& policy = {}) {
+    return scope.parameter({.name = name,
+                            .shape = {spec.count},
+                            .initialiser = {.value = start},
+                            .policy = policy,
+                            .has_partial_gradient = true});
+  };
+  const RouterSpec& router = spec.router;
+  if (router.bias) bias_ = for_each_expert(router.name + ".bias", 0);
+  if (!router.selection_bias_name.empty())
+    selection_bias_ = for_each_expert(router.selection_bias_name, 0, {.is_buffer = true, .is_exported_in_fp32 = true});
+  if (!router.expert_scale_name.empty()) expert_scale_ = for_each_expert(router.expert_scale_name, 1);
+  if (router.norm) norm_.emplace(scope, *router.norm, scope.hidden_size());
+}
+
+// fp32 [tokens, experts]
+at::Tensor Router::scores_of(const ForwardContext& context, const at::Tensor& x, SavedTensors& saved) const {
+  const at::Tensor logits = x.new_empty({x.size(0), spec_.count}, at::kFloat);
+  context.ops.matmul(
+      norm_ ? norm_->forward(context, x) : x, context.weights.weight(weight_).t(), logits,
+      {.scale = spec_.router.logit_scale, .bias = bias_ ? context.weights.weight(*bias_) : at::Tensor()});
+  if (!spec_.router.uses_sigmoid) return context.ops.softmax(logits);
+  at::Tensor scores = logits.new_empty(logits.sizes());
+  context.ops.activation_forward(logits, kernels::Activation::sigmoid, false, scores);
+  saved.push(logits);
+  return scores;
+}
+
+void Router::scores_backward(const ForwardContext& context, const at::Tensor& x, const at::Tensor& scores,
+                             const at::Tensor& scores_grad, const at::Tensor& x_grad, SavedTensors& saved) const {
+  const ops::Operations& ops = context.ops;
+  at::Tensor logits_grad = spec_.router.uses_sigmoid ? saved.pop() : ops.softmax_backward(scores, scores_grad);
+  if (spec_.router.uses_sigmoid)
+    ops.activation_backward(logits_grad, kernels::Activation::sigmoid, false, scores_grad, logits_grad);
+  if (const at::Tensor bias_grad = bias_ ? context.weights.gradient(*bias_) : at::Tensor(); bias_grad.defined())
+    ops.add_column_sums(logits_grad, bias_grad);
+  logits_grad = logits_grad.to(x.dtype());
+  const ops::MatmulOptions adding{.accumulate = true, .scale = spec_.router.logit_scale};
+  const at::Tensor input_grad = norm_ ? x_grad.new_zeros(x.sizes()) : x_grad;
+  ops.matmul(logits_grad, context.weights.weight(weight_), input_grad, adding);
+  if (const at::Tensor weight_grad = context.weights.gradient(weight_); weight_grad.defined())
+    ops.matmul(logits_grad.t(), norm_ ? norm_->forward(context, x) : x, weight_grad, adding);
+  if (norm_) norm_->backward(context, x, input_grad, x_grad, true);
+}
+
+// [choices, 1]
+at::Tensor Router::expert_scales(const ForwardContext& context, const at::Tensor& choices) const {
+  return context.ops.gather_rows(context.weights.weight(*expert_scale_).unsqueeze(1), choices.view(-1));
+}
 
 // Both are [sequences, experts]. A sequence's earlier tokens may be on earlier context-parallel ranks.
 at::Tensor Router::room_left(const ForwardContext& context, const at::Tensor& counts) const {
@@ -44,10 +93,11 @@ at::Tensor Router::room_left(const ForwardContext& context, const at::Tensor& co
 
 Router::Routing Router::forward(const ForwardContext& context, const at::Tensor& x, SavedTensors& saved) const {
   const ops::Operations& ops = context.ops;
-  const at::Tensor logits = x.new_empty({x.size(0), spec_.count}, at::kFloat);
-  ops.matmul(x, context.weights.weight(weight_).t(), logits, {});
-  const at::Tensor probabilities = ops.softmax(logits);
-  const at::Tensor choices = saved.decide_once([&] { return ops.top_k(probabilities, spec_.per_token).indices; });
+  const at::Tensor probabilities = scores_of(context, x, saved);
+  const at::Tensor choices = saved.decide_once([&] {
+    return ops.choose_experts(probabilities, selection_bias_ ? context.weights.weight(*selection_bias_) : at::Tensor(),
+                              spec_.per_token, spec_.router.groups);
+  });
   saved.push(probabilities);
   saved.push(choices);
 
@@ -66,7 +116,10 @@ Router::Routing Router::forward(const ForwardContext& context, const at::Tensor&
       ops.add(ops.column_sums(ops.count_choices(kept, sequences, spec_.count + 1))[spec_.count],
               sums.at(router_sums::dropped));
   }
-  return {ops.choice_weights(probabilities, choices, spec_.normalises_top_k), ops.sort_choices(kept, spec_.count)};
+  at::Tensor weights =
+      context.times(ops.choice_weights(probabilities, choices, spec_.router.epsilon), spec_.router.scale);
+  if (expert_scale_) weights = ops.multiply(weights, expert_scales(context, choices));
+  return {weights, ops.sort_choices(kept, spec_.count)};
 }
 
 void Router::backward(const ForwardContext& context, const at::Tensor& x, const at::Tensor& weights_grad,
@@ -74,17 +127,22 @@ void Router::backward(const ForwardContext& context, const at::Tensor& x, const 
   const ops::Operations& ops = context.ops;
   const at::Tensor choices = saved.pop();
   const at::Tensor probabilities = saved.pop();
-  const at::Tensor gradient = ops.choice_weights_backward(probabilities, choices, spec_.normalises_top_k, weights_grad);
+  if (spec_.router.scale != 1) ops.scale(weights_grad, spec_.router.scale);
+  if (expert_scale_) {
+    if (const at::Tensor scale_grad = context.weights.gradient(*expert_scale_); scale_grad.defined()) {
+      ops.scatter_add_rows(ops.multiply(ops.choice_weights(probabilities, choices, spec_.router.epsilon), weights_grad),
+                           choices.view(-1), scale_grad.unsqueeze(1));
+    }
+    ops.scale(weights_grad, expert_scales(context, choices));
+  }
+  const at::Tensor gradient = ops.choice_weights_backward(probabilities, choices, spec_.router.epsilon, weights_grad);
   // Tensor-parallel ranks add up their gradients, so one adds the load-balancing loss's.
   if (context.ranks.tensor.leads()) {
     const at::Tensor& of_loss = context.named->gradients.at(router_sums::probabilities);
     for (int64_t index = 0; const Range& tokens : own_sequences(context))
       ops.add(of_loss[index++], gradient.narrow(0, tokens.first, tokens.count));
   }
-  const at::Tensor logits_grad = ops.softmax_backward(probabilities, gradient).to(x.dtype());
-  ops.matmul(logits_grad, context.weights.weight(weight_), x_grad, {.accumulate = true});
-  if (const at::Tensor weight_grad = context.weights.gradient(weight_); weight_grad.defined())
-    ops.matmul(logits_grad.t(), x, weight_grad, {.accumulate = true});
+  scores_backward(context, x, probabilities, gradient, x_grad, saved);
 }
 
 }  // namespace drover::model

@@ -15,15 +15,15 @@ const ExpertsSpec* find_experts(const ModelSpec& model) {
 int64_t count_expert_blocks(const ModelSpec& model) { return std::ssize(model.layers<ExpertsSpec>()); }
 
 void apply_expert_settings(const config::Config& config, ModelSpec& model) {
-  for (BlockSpec& block : model.blocks) {
-    for (SublayerSpec& sublayer : block.sublayers) {
-      if (sublayer.layer.as<ExpertsSpec>() == nullptr) continue;
-      ExpertsSpec changed = *sublayer.layer.as<ExpertsSpec>();
-      changed.aux_loss_coef = config.router_aux_loss_coef.value_or(changed.aux_loss_coef);
-      changed.capacity_factor = config.expert_capacity_factor;
-      sublayer.layer = changed;
-    }
-  }
+  model.change_layers<ExpertsSpec>([&](ExpertsSpec& experts) {
+    experts.aux_loss_coef = config.router_aux_loss_coef.value_or(experts.aux_loss_coef);
+    experts.capacity_factor = config.expert_capacity_factor;
+    if (experts.aux_loss_coef == 0 || !experts.router.uses_sigmoid) return;
+    throw InputError(
+        config.place_of("router_aux_loss_coef"),
+        fmt::format("the load-balancing loss needs a softmax, and the routers of {} use a sigmoid", model.family),
+        "Remove `router_aux_loss_coef`");
+  });
   if (const ExpertsSpec* experts = find_experts(model)) {
     const Json asked = Json::parse(config.overrides_of_model_config.text).value("router_aux_loss_coef", Json());
     if (!asked.is_number() || asked == experts->aux_loss_coef) return;

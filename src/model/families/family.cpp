@@ -37,6 +37,14 @@ BlockSpec Transformer::block(LayerSpec mixer, LayerSpec feed_forward) const {
           .dropout = residual_dropout};
 }
 
+BlockSpec Transformer::sandwich(LayerSpec mixer, LayerSpec feed_forward, const std::string& after_mixer,
+                                const std::string& after_feed_forward) const {
+  BlockSpec both = block(std::move(mixer), std::move(feed_forward));
+  both.sublayers[0].post_norm = norm.named(after_mixer);
+  both.sublayers[1].post_norm = norm.named(after_feed_forward);
+  return both;
+}
+
 ModelSpec Transformer::stack(const std::function<BlockSpec(int64_t index)>& block_at) const {
   ModelSpec whole = model;
   whole.final_norm = norm.named(final_norm_name);
@@ -62,10 +70,7 @@ Transformer read_llama_like(Settings& config, const LlamaDefaults& defaults) {
   heads.kv = config.is_null("num_key_value_heads")
                  ? heads.query
                  : config.size("num_key_value_heads", defaults.kv_heads.value_or(heads.query));
-  if (heads.query % heads.kv != 0) {
-    throw config.error("num_key_value_heads", fmt::format("is {}", heads.kv),
-                       fmt::format("Make it divide `num_attention_heads`, which is {}", heads.query));
-  }
+  require_divides(config, "num_key_value_heads", heads.kv, "num_attention_heads", heads.query);
   heads.dim = config.size("head_dim", defaults.head_dim.value_or(model.hidden_size / heads.query));
   if (heads.dim == 0) throw config.error("num_attention_heads", "is above `hidden_size`", "Use fewer heads");
   parts.attention.scale = inverse_sqrt(static_cast<double>(heads.dim));
@@ -85,10 +90,7 @@ Transformer read_llama_like(Settings& config, const LlamaDefaults& defaults) {
 }
 
 Transformer gpt2_like(const Settings& config, int64_t hidden_size, int64_t heads) {
-  if (hidden_size % heads != 0) {
-    throw config.error("n_head", fmt::format("is {}", heads),
-                       fmt::format("Make it divide `n_embd`, which is {}", hidden_size));
-  }
+  require_divides(config, "n_head", heads, "n_embd", hidden_size);
   return {.model = {.hidden_size = hidden_size, .names = {.embedding = "transformer.wte", .blocks = "transformer.h"}},
           .attention = {.heads = {heads, heads, hidden_size / heads},
                         .qkv_names = {"attn.c_attn"},
@@ -108,10 +110,10 @@ int64_t read_window(Settings& config) {
   return config.is_null("sliding_window") ? 0 : config.size("sliding_window", 4096);
 }
 
-std::vector<std::string> read_layer_types(Settings& config, int64_t depth) {
-  std::vector<std::string> types = config.texts("layer_types");
+std::vector<std::string> read_layer_types(Settings& config, int64_t depth, const std::string& key) {
+  std::vector<std::string> types = config.texts(key);
   if (!types.empty() && std::ssize(types) != depth) {
-    throw config.error("layer_types", fmt::format("has {} entries", types.size()),
+    throw config.error(key, fmt::format("has {} entries", types.size()),
                        fmt::format("Give one for each of the {} layers", depth));
   }
   return types;
@@ -136,21 +138,32 @@ params::Initialiser read_initialiser(Settings& config) {
   return params::Initialiser::normal(static_cast<float>(config.number("initializer_range", 0.02)));
 }
 
-ExpertsSpec read_experts(Settings& config, const std::string& count_key, int64_t count, int64_t per_token) {
-  constexpr int64_t most = 1024;
-  ExpertsSpec experts{.count = config.size(count_key, count),
-                      .per_token = config.size("num_experts_per_tok", per_token)};
-  if (experts.count > most) {
-    throw config.error(count_key, fmt::format("is {}", experts.count), fmt::format("Use at most {} experts", most));
+std::vector<bool> read_blocks_of_type(Settings& config, int64_t depth, const std::vector<std::string>& names,
+                                      const std::vector<std::string>& others,
+                                      const std::function<bool(int64_t block)>& is_default) {
+  const std::vector<std::string> types = read_layer_types(config, depth);
+  std::vector<bool> matches(depth);
+  for (int64_t block = 0; block < depth; ++block) {
+    matches[block] = types.empty() ? is_default(block) : std::ranges::count(names, types[block]) > 0;
+    if (types.empty() || matches[block] || std::ranges::count(others, types[block]) > 0) continue;
+    throw config.error("layer_types", fmt::format("has `{}`", types[block]),
+                       fmt::format("Use {} or {}", others.front(), names.front()));
   }
-  if (experts.per_token > experts.count) {
-    throw config.error("num_experts_per_tok", fmt::format("is {}", experts.per_token),
-                       fmt::format("Make it at most `{}`, which is {}", count_key, experts.count));
-  }
-  const double balancing = config.number("router_aux_loss_coef", 0.001);
-  if (balancing < 0) throw config.error("router_aux_loss_coef", "is negative", "Make it 0 or more");
-  experts.aux_loss_coef = config.flag("output_router_logits", false) ? balancing : 0;
-  return experts;
+  return matches;
+}
+
+int64_t read_kernel_size(Settings& config, const std::string& key, int64_t fallback) {
+  constexpr int64_t most = 256;
+  const int64_t size = config.size(key, fallback);
+  if (size > most) throw config.error(key, fmt::format("is {}", size), fmt::format("Use at most {}", most));
+  return size;
+}
+
+void require_divides(const Settings& config, const std::string& key, int64_t divisor, const std::string& other_key,
+                     int64_t value) {
+  if (value % divisor == 0) return;
+  throw config.error(key, fmt::format("is {}", divisor),
+                     fmt::format("Make it divide `{}`, which is {}", other_key, value));
 }
 
 float read_soft_cap(Settings& config, const std::string& key, double fallback) {

@@ -3,7 +3,6 @@
 
 #include <functional>
 
-#include "model/experts/experts.h"
 #include "model/families/settings.h"
 #include "model/layers/attention.h"
 #include "model/layers/mlp.h"
@@ -29,6 +28,10 @@ struct Transformer {
   AttentionSpec attention_at(int64_t index) const;
   // Each of the two has a norm before it.
   BlockSpec block(LayerSpec mixer, LayerSpec feed_forward) const;
+  // With a norm after each of the two as well.
+  BlockSpec sandwich(LayerSpec mixer, LayerSpec feed_forward,
+                     const std::string& after_mixer = "post_attention_layernorm",
+                     const std::string& after_feed_forward = "post_feedforward_layernorm") const;
   // Without `block_at`, each block is attention and then the MLP.
   ModelSpec stack(const std::function<BlockSpec(int64_t index)>& block_at = {}) const;
 };
@@ -68,11 +71,19 @@ std::vector<int64_t> read_windows(Settings& config, int64_t depth, int64_t windo
 // `sliding_window`, where null means none.
 int64_t read_window(Settings& config);
 // `layer_types`: empty, or an entry for each block.
-std::vector<std::string> read_layer_types(Settings& config, int64_t depth);
+std::vector<std::string> read_layer_types(Settings& config, int64_t depth, const std::string& key = "layer_types");
 
-// Reads the number of experts from `count_key`, how many a token takes, and the load-balancing loss as transformers
-// applies it.
-ExpertsSpec read_experts(Settings& config, const std::string& count_key, int64_t count, int64_t per_token);
+// For each block, whether `layer_types` gives it one of `names` and not one of `others`. Without that key, `is_default`
+// says.
+std::vector<bool> read_blocks_of_type(Settings& config, int64_t depth, const std::vector<std::string>& names,
+                                      const std::vector<std::string>& others,
+                                      const std::function<bool(int64_t block)>& is_default);
+
+// The taps of a causal convolution.
+int64_t read_kernel_size(Settings& config, const std::string& key, int64_t fallback);
+// Throws unless `key`, whose value is `divisor`, divides the value of `other_key`.
+void require_divides(const Settings& config, const std::string& key, int64_t divisor, const std::string& other_key,
+                     int64_t value);
 
 // Null means none, which is 0.
 float read_soft_cap(Settings& config, const std::string& key, double fallback);

@@ -41,10 +41,7 @@ ModelSpec stack_gemma(const Transformer& parts, const std::shared_ptr<const Rope
   return parts.stack([&](int64_t index) {
     AttentionSpec attention = parts.attention_at(index);
     if (attention.window > 0) attention.rope = sliding_rope;
-    BlockSpec block = parts.block(attention, parts.mlp);
-    block.sublayers[0].post_norm = parts.norm.named("post_attention_layernorm");
-    block.sublayers[1].post_norm = parts.norm.named("post_feedforward_layernorm");
-    return block;
+    return parts.sandwich(attention, parts.mlp);
   });
 }
 
@@ -63,7 +60,9 @@ ModelSpec describe_gemma2(Settings& config) {
 // transformers never applies Gemma 3's `attn_logit_softcapping`.
 ModelSpec describe_gemma3(Settings& config) {
   Transformer parts = read_gemma(config, 262208, 131072, config.size("sliding_window_pattern", 6));
-  const RopeByLayerType rope = read_rotary_by_layer_type(config, parts.attention.heads.dim, parts.model.max_positions);
+  const int64_t head_dim = parts.attention.heads.dim;
+  const RopeByLayerType rope =
+      read_rotary_by_layer_type(config, {head_dim, 1e6}, {head_dim, 1e4}, parts.model.max_positions);
   parts.attention.rope = std::make_shared<RopeSpec>(rope.full);
   parts.add_qk_norms();
   parts.model.logit_soft_cap = read_soft_cap(config, "final_logit_softcapping", 0);

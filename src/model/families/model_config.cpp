@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/suggestions.h"
 #include "model/experts/settings.h"
+#include "model/families/multimodal.h"
 #include "model/families/registry.h"
 
 namespace drover::model {
@@ -15,19 +16,14 @@ namespace {
 
 ModelSpec describe(Settings& config) {
   const std::string family = config.text("model_type");
-  if (family == "gemma3") {
-    throw config.error("model_type", "is `gemma3`, which also has a vision model",
-                       "Use a text-only release, or save its `language_model` as a Gemma3ForCausalLM");
-  }
   if (!families().contains(family)) {
+    std::set<std::string> known;
+    for (const std::string& name : std::views::keys(families())) known.insert(name);
+    for (const std::string& name : std::views::keys(multimodal_families())) known.insert(name);
     throw config.error("model_type", fmt::format("is `{}`, which is not supported", family),
-                       fmt::format("Use a model of one of these: {}", fmt::join(std::views::keys(families()), ", ")));
-  }
-  if (config.asks_for_something("quantization_config")) {
-    throw config.error("quantization_config", "marks a quantised model", "Use the model's unquantised release");
+                       fmt::format("Use a model of one of these: {}", fmt::join(known, ", ")));
   }
   ModelSpec model = families().at(family)(config);
-  model.family = family;
   // Each has its own entries in the parameter table.
   constexpr int64_t most_experts = 65536;
   if (const int64_t experts =
@@ -75,22 +71,37 @@ ModelConfig read_model_config(const fs::path& folder, const std::string& overrid
                          : "Point `base_model` at a Hugging Face model folder or a Hub id");
   }
   const Settings file(path);
-  const Json changes = Json::parse(overrides);
-  Json merged = file.json();
-  make_way_for_rotary_overrides(merged, changes);
-  merged.update(changes);
+  Json changes = Json::parse(overrides), merged = file.json();
+  if (changes.value("text_config", Json()).is_object()) {
+    const Json nested = changes["text_config"];
+    changes.erase("text_config");
+    changes.update(nested);
+  }
+  const Json own = text_section(merged);
+  make_way_for_rotary_overrides(text_section(merged), changes);
+  for (const auto& [key, value] : changes.items()) {
+    if (merged.contains(key)) merged[key] = value;
+    if (own.contains(key) || !file.json().contains(key)) text_section(merged)[key] = value;
+  }
 
   Settings settings(
       merged, [=](const std::string& key) { return changes.contains(key) ? overrides_place : file.place_of(key); });
-  ModelSpec spec = describe(settings);
+  const std::string family = settings.text("model_type");
+  const auto multimodal = multimodal_families().find(family);
+  const bool is_multimodal = multimodal != multimodal_families().end();
+  Settings text = is_multimodal ? text_settings(settings, multimodal->second) : settings;
+  ModelSpec spec = describe(text);
+  spec.family = family;
+  if (is_multimodal) nest_text_model(spec);
 
-  std::vector<std::string> known(settings.keys_read().begin(), settings.keys_read().end());
-  known.insert(known.end(), {"use_cache", "bos_token_id", "eos_token_id", "pad_token_id", "classifier_dropout"});
+  std::vector<std::string> known(text.keys_read().begin(), text.keys_read().end());
+  known.insert(known.end(), {"use_cache", "bos_token_id", "eos_token_id", "pad_token_id", "classifier_dropout",
+                             "quantization_config"});
   for (const auto& [key, value] : changes.items()) {
-    if (file.json().contains(key) || std::ranges::count(known, key) > 0) continue;
+    if (file.json().contains(key) || own.contains(key) || std::ranges::count(known, key) > 0) continue;
     throw settings.error(key, fmt::format("is not a setting of {} models", spec.family), suggest_among(key, known));
   }
-  return {std::move(settings), std::move(spec)};
+  return {std::move(settings), std::move(text), std::move(spec)};
 }
 
 }  // namespace drover::model

@@ -1,5 +1,5 @@
 // Qwen3-MoE: Qwen 3 with experts in all blocks, or in some.
-#include "model/families/family.h"
+#include "model/families/expert_settings.h"
 
 namespace drover::model {
 
@@ -14,8 +14,7 @@ ModelSpec describe_qwen3_moe(Settings& config) {
   parts.attention.qkv_bias = parts.attention.output_bias = config.flag("attention_bias", false);
   parts.attention.window = config.flag("use_sliding_window", false) ? read_window(config) : 0;
 
-  const int64_t step = config.size("decoder_sparse_step", 1);
-  const std::vector<int64_t> dense = config.integers("mlp_only_layers");
+  const auto is_sparse = read_sparse_blocks(config);
   // The Hub's files have the first spelling, and transformers writes the second.
   const bool has_first = config.has("num_experts"), has_second = config.has("num_local_experts");
   if (has_first && has_second && config.size("num_experts") != config.size("num_local_experts")) {
@@ -24,12 +23,10 @@ ModelSpec describe_qwen3_moe(Settings& config) {
   ExpertsSpec experts = read_experts(config, has_second ? "num_local_experts" : "num_experts", 128, 8);
   experts.intermediate_size = config.size("moe_intermediate_size", 768);
   experts.activation = parts.mlp.activation;
-  experts.normalises_top_k = config.flag("norm_topk_prob", false);
+  if (!config.flag("norm_topk_prob", false)) experts.router.epsilon.reset();
 
-  return parts.stack([&](int64_t index) {
-    const bool is_sparse = (index + 1) % step == 0 && std::ranges::count(dense, index) == 0;
-    return parts.block(parts.attention, is_sparse ? LayerSpec(experts) : parts.mlp);
-  });
+  return parts.stack(
+      [&](int64_t index) { return parts.block(parts.attention, is_sparse(index) ? LayerSpec(experts) : parts.mlp); });
 }
 
 }  // namespace drover::model

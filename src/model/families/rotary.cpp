@@ -28,8 +28,10 @@ void scale_as_llama3(Settings& rope, double trained_positions, RopeSpec& rotary)
   }
 }
 
+double yarn_growth(double factor, double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; }
+
 float yarn_magnitude(Settings& rope, double factor) {
-  const auto magnitude = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
+  const auto magnitude = [&](double weight) { return yarn_growth(factor, weight); };
   const double above = rope.number("mscale", 0);
   const double below = rope.number("mscale_all_dim", 0);
   const double derived = above != 0 && below != 0 ? magnitude(above) / magnitude(below) : magnitude(1);
@@ -109,42 +111,94 @@ std::vector<float> slowed_by(Settings& rope, const char* key, std::vector<float>
   return inverses(periods);
 }
 
-RopeSpec scaled_rotary(Settings& config, Settings rope, double theta, int64_t head_dim, int64_t max_positions) {
-  if (rope.number("partial_rotary_factor", config.number("partial_rotary_factor", 1)) != 1) {
-    throw config.error("partial_rotary_factor", "is not supported for this family", "Remove it");
-  }
-  RopeSpec rotary{inverses(periods_of(config, theta, head_dim))};
+double read_share(Settings& config, Settings& rope, double fallback) {
+  const double share = rope.positive("partial_rotary_factor", config.positive("partial_rotary_factor", fallback));
+  if (share > 1) throw config.error("partial_rotary_factor", "is above 1", "Give the share of a head that turns");
+  return share;
+}
+
+int64_t share_of(int64_t head_dim, double share) { return static_cast<int64_t>(static_cast<double>(head_dim) * share); }
+
+std::string type_of(Settings& rope) { return rope.text("rope_type", rope.text("type", "default")); }
+
+// `features` are those that rotate.
+RopeSpec scaled_rotary(Settings& config, Settings rope, double theta, int64_t features, int64_t max_positions) {
+  RopeSpec rotary{inverses(periods_of(config, theta, features))};
   const std::string trained_key = "original_max_position_embeddings";
   const auto trained_positions = static_cast<double>(config.size(trained_key, rope.size(trained_key, max_positions)));
-  const std::string type = rope.text("rope_type", rope.text("type", "default"));
+  const std::string type = type_of(rope);
   if (type == "linear") {
     for (float& frequency : rotary.inverse_frequencies) frequency /= static_cast<float>(rope.positive("factor"));
   } else if (type == "llama3") {
     scale_as_llama3(rope, trained_positions, rotary);
   } else if (type == "yarn") {
     scale_as_yarn(rope, theta, trained_positions, static_cast<double>(max_positions), rotary);
-  } else if (type != "default") {
+  } else if (type == "proportional") {
+    // Only the fastest pairs rotate.
+    const int64_t turning = share_of(features, read_share(config, rope, 1)) / 2;
+    for (int64_t pair = 0; float& frequency : rotary.inverse_frequencies)
+      frequency = pair++ < turning ? frequency / static_cast<float>(rope.positive("factor", 1)) : 0;
+  } else if (type != "default" && type != "mrope") {  // A text has the same position on each of M-RoPE's axes.
     throw config.error(rotary_key(config), fmt::format("has the type `{}`, which is not supported", type),
-                       "Use default, linear, llama3 or yarn");
+                       "Use default, linear, llama3, proportional or yarn");
   }
   return rotary;
+}
+
+RopeSpec whole_rotary(Settings& config, Settings rope, double theta, int64_t head_dim, int64_t max_positions) {
+  if (type_of(rope) != "proportional" &&
+      rope.number("partial_rotary_factor", config.number("partial_rotary_factor", 1)) != 1)
+    throw config.error("partial_rotary_factor", "is not supported for this family", "Remove it");
+  return scaled_rotary(config, rope, theta, head_dim, max_positions);
 }
 
 }  // namespace
 
 RopeSpec read_rotary(Settings& config, int64_t head_dim, int64_t max_positions, double default_theta) {
   Settings rope = one_set_of_parameters(config);
-  return scaled_rotary(config, rope, read_theta(config, rope, "rope_theta", default_theta), head_dim, max_positions);
+  return whole_rotary(config, rope, read_theta(config, rope, "rope_theta", default_theta), head_dim, max_positions);
+}
+
+RopeSpec read_partial_rotary(Settings& config, int64_t head_dim, int64_t max_positions, double default_share,
+                             double default_theta) {
+  Settings rope = one_set_of_parameters(config);
+  const int64_t features =
+      type_of(rope) == "proportional" ? head_dim : share_of(head_dim, read_share(config, rope, default_share));
+  return scaled_rotary(config, rope, read_theta(config, rope, "rope_theta", default_theta), features, max_positions);
+}
+
+RopeSpec read_ntk_rotary(Settings& config, int64_t head_dim, int64_t max_positions) {
+  Settings rope = one_set_of_parameters(config);
+  if (type_of(rope) != "dynamic" || !rope.has("alpha")) return read_rotary(config, head_dim, max_positions, 10000);
+  const auto features = static_cast<double>(head_dim);
+  const double growth = std::pow(rope.positive("alpha"), features / (features - 2));
+  return {inverses(periods_of(config, read_theta(config, rope, "rope_theta", 10000) * growth, head_dim))};
+}
+
+void require_rotary_scaling(Settings& config) {
+  if (config.has(rotary_key(config))) return;
+  throw config.error("rope_parameters", "is missing", "Copy it from the config.json of the model's release");
+}
+
+void read_query_growth(Settings& config, RopeSpec& rope) {
+  require_rotary_scaling(config);
+  Settings own = one_set_of_parameters(config);
+  rope.query_growth = static_cast<float>(own.number("llama_4_scaling_beta"));
+  rope.query_period = own.size("original_max_position_embeddings");
+}
+
+float yarn_softmax_factor(Settings& config) {
+  Settings rope = one_set_of_parameters(config);
+  if (type_of(rope) == "default" || rope.number("mscale_all_dim", 0) == 0) return 1;
+  return static_cast<float>(std::pow(yarn_growth(rope.positive("factor"), rope.number("mscale_all_dim")), 2));
 }
 
 RopeSpec read_long_rotary(Settings& config, int64_t head_dim, int64_t max_positions) {
   Settings rope = one_set_of_parameters(config);
-  const double share = rope.positive("partial_rotary_factor", config.positive("partial_rotary_factor", 1));
-  if (share > 1) throw config.error("partial_rotary_factor", "is above 1", "Give the share of a head that turns");
-  const std::vector<float> periods = periods_of(config, read_theta(config, rope, "rope_theta", 10000),
-                                                static_cast<int64_t>(static_cast<double>(head_dim) * share));
+  const int64_t features = share_of(head_dim, read_share(config, rope, 1));
+  const std::vector<float> periods = periods_of(config, read_theta(config, rope, "rope_theta", 10000), features);
   const int64_t trained = config.size("original_max_position_embeddings", 4096);
-  const std::string type = rope.text("rope_type", rope.text("type", "default"));
+  const std::string type = type_of(rope);
   if (type == "default") return {inverses(periods)};
   if (type != "longrope" && type != "su" && type != "yarn") {  // The last two are its earlier names.
     throw config.error(rotary_key(config), fmt::format("has the type `{}`, which this family does not have", type),
@@ -156,7 +210,8 @@ RopeSpec read_long_rotary(Settings& config, int64_t head_dim, int64_t max_positi
           slowed_by(rope, "long_factor", periods), trained};
 }
 
-RopeByLayerType read_rotary_by_layer_type(Settings& config, int64_t head_dim, int64_t max_positions) {
+RopeByLayerType read_rotary_by_layer_type(Settings& config, const RopeOfLayerType& full, const RopeOfLayerType& sliding,
+                                          int64_t max_positions) {
   Settings kinds = config.child("rope_parameters");
   if (!kinds.json().empty() && !kinds.has("full_attention") && !kinds.has("sliding_attention")) {
     throw config.error("rope_parameters", "is not split by layer type",
@@ -164,11 +219,12 @@ RopeByLayerType read_rotary_by_layer_type(Settings& config, int64_t head_dim, in
   }
   Json scaled = kinds.child("full_attention").json();
   scaled.update(config.child("rope_scaling").json());
-  Settings full(scaled, [place = config.place_of(rotary_key(config))](const std::string&) { return place; });
-  Settings sliding = kinds.child("sliding_attention");
-  return {scaled_rotary(config, full, read_theta(config, full, "rope_theta", 1e6), head_dim, max_positions),
-          scaled_rotary(config, sliding, read_theta(config, sliding, "rope_local_base_freq", 1e4), head_dim,
-                        max_positions)};
+  Settings of_full(scaled, [place = config.place_of(rotary_key(config))](const std::string&) { return place; });
+  const auto read = [&](Settings rope, const char* theta_key, const RopeOfLayerType& kind) {
+    return whole_rotary(config, rope, read_theta(config, rope, theta_key, kind.default_theta), kind.head_dim,
+                        max_positions);
+  };
+  return {read(of_full, "rope_theta", full), read(kinds.child("sliding_attention"), "rope_local_base_freq", sliding)};
 }
 
 std::shared_ptr<const RopeSpec> reversed(RopeSpec rope) {

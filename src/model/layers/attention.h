@@ -7,6 +7,11 @@
 
 namespace drover::model {
 
+// Keys and values that one block makes and later ones use. All of them point to the same object.
+struct SharedKv {
+  std::string name;  // Of the tensor that passes between the blocks.
+};
+
 struct AttentionSpec {
   params::Heads heads;
   float scale = 1;     // Of the scores.
@@ -24,9 +29,22 @@ struct AttentionSpec {
   std::vector<std::string> qkv_names = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"};
   std::string output_name = "self_attn.o_proj";
   bool heads_grouped_in_files = false;  // Falcon's fused matrix has each KV head behind its own query heads.
+  std::string sinks_name;               // Empty without sinks.
+
+  // These need the QK norms.
+  bool qk_norm_spans_heads = false;
+  bool qk_norms_follow_rope = false;
+  // The sigmoid of a gate scales the result. Its matrix is the second of four `qkv_names`, or else the queries' has a
+  // gate beside each head.
+  bool has_output_gate = false;
+  std::optional<NormSpec> v_norm;
+  bool values_are_keys = false;  // Before the keys' norm. There is no matrix for V.
+  std::shared_ptr<const SharedKv> shared_kv;
+  bool reads_shared_kv = false;  // It then has no matrices or norms for K and V. Otherwise it writes them.
 
   std::unique_ptr<Layer> build(const Scope& scope) const;
   Capabilities capabilities() const;
+  std::vector<NamedTensorSpec> named_tensors() const;
   bool operator==(const AttentionSpec&) const = default;
 };
 

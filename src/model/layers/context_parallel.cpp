@@ -1,5 +1,7 @@
 #include "model/layers/context_parallel.h"
 
+#include "model/layers/all_to_all.h"
+
 namespace drover::model {
 namespace {
 
@@ -23,39 +25,9 @@ class UlyssesAllToAll {
     return attention_.q.new_empty({heads_of(Kind::query, group_.rank()).count * tokens_}, at::kFloat);
   }
 
-  // From this rank's tokens with all heads to all tokens with its own.
-  at::Tensor to_heads(const at::Tensor& x, Kind kind) const {
-    at::Tensor gathered = empty(kind);
-    std::vector<comm::P2pOp> sends, receives;
-    for (int64_t peer = 0; peer < group_.size(); ++peer) {
-      if (peer == group_.rank()) {
-        rows(gathered, peer).copy_(columns(x, heads_of(kind, peer)));
-        continue;
-      }
-      sends.push_back({peer, columns(x, heads_of(kind, peer)).contiguous()});
-      receives.push_back({peer, rows(gathered, peer)});
-    }
-    group_.send_receive(std::move(sends), std::move(receives)).wait();
-    return gathered;
-  }
-
-  // The way back. Several ranks may have had one KV head, and their parts add up.
+  at::Tensor to_heads(const at::Tensor& x, Kind kind) const { return to_own_columns(context_, x, columns_of(kind)); }
   void to_tokens(const at::Tensor& gathered, Kind kind, const at::Tensor& out) const {
-    std::vector<comm::P2pOp> sends, receives;
-    std::vector<at::Tensor> parts;
-    for (int64_t peer = 0; peer < group_.size(); ++peer) {
-      if (peer == group_.rank()) {
-        parts.push_back(rows(gathered, peer));
-        continue;
-      }
-      parts.push_back(out.new_empty(columns(out, heads_of(kind, peer)).sizes()));
-      sends.push_back({peer, rows(gathered, peer)});
-      receives.push_back({peer, parts.back()});
-    }
-    group_.send_receive(std::move(sends), std::move(receives)).wait();
-    out.zero_();
-    for (int64_t peer = 0; peer < group_.size(); ++peer)
-      context_.ops.add(parts[peer], columns(out, heads_of(kind, peer)));
+    to_own_tokens(context_, gathered, columns_of(kind), out);
   }
 
   // The kernels need each KV head to serve as many query heads. A rank's heads are up to three such runs.
@@ -101,11 +73,18 @@ class UlyssesAllToAll {
     part.k = k;
     part.v = v;
     part.dropout.token_keys = context_.all_dropout_keys;
-    part.dropout.first_head += heads_of(Kind::query, group_.rank()).first + run.query.first;
+    part.dropout.first_head += first_head(run);
+    part.sinks = for_heads(run, attention_.sinks);
     return part;
   }
 
+  at::Tensor for_heads(const Run& run, const at::Tensor& all) const {
+    return all.defined() ? all.narrow(0, first_head(run), run.query.count) : all;
+  }
+
  private:
+  int64_t first_head(const Run& run) const { return heads_of(Kind::query, group_.rank()).first + run.query.first; }
+
   Range heads_of(Kind kind, int64_t rank) const {
     const Range query = even_split(heads_, group_.size(), rank);
     if (kind == Kind::query) return query;
@@ -113,9 +92,11 @@ class UlyssesAllToAll {
     return {first, query.count > 0 ? divide_rounding_up(query.end(), group_size_) - first : 0};
   }
 
-  at::Tensor rows(const at::Tensor& gathered, int64_t rank) const {
-    const Range tokens = even_split(tokens_, group_.size(), rank);
-    return gathered.narrow(0, tokens.first, tokens.count);
+  ColumnsOfRank columns_of(Kind kind) const {
+    return [this, kind](int64_t rank) {
+      const Range heads = heads_of(kind, rank);
+      return Range{heads.first * attention_.head_dim, heads.count * attention_.head_dim};
+    };
   }
 
   const ForwardContext& context_;
@@ -126,13 +107,23 @@ class UlyssesAllToAll {
   int64_t tokens_;
 };
 
+void backward_with_sinks(const ForwardContext& context, const ops::Attention& attention, const Attended& attended,
+                         const at::Tensor& out_grad, const ops::QueryKeyValue& gradients,
+                         const at::Tensor& sinks_grad) {
+  if (sinks_grad.defined())
+    context.ops.add_sinks_gradient(attention, attended.out, attended.log_sum_exp, out_grad, sinks_grad);
+  context.ops.attention_backward(attention, attended.out, attended.log_sum_exp, out_grad, gradients);
+}
+
 }  // namespace
 
 Attended attend(const ForwardContext& context, const ops::Attention& attention) {
   const at::Tensor& q = attention.q;
   if (context.ranks.context.size() == 1) {
     const at::Tensor log_sum_exp = q.new_empty({q.size(0), q.size(1) / attention.head_dim}, at::kFloat);
-    return {context.ops.attention_output(attention, log_sum_exp), log_sum_exp};
+    const at::Tensor out = context.ops.attention_output(attention, log_sum_exp);
+    if (attention.sinks.defined()) context.ops.join_sinks(attention, out, log_sum_exp);
+    return {out, log_sum_exp};
   }
   const at::Tensor out = q.new_empty(q.sizes());
   const UlyssesAllToAll all_to_all(context, attention);
@@ -140,27 +131,30 @@ Attended attend(const ForwardContext& context, const ops::Attention& attention) 
   const at::Tensor attended = all_to_all.empty(Kind::query);
   const at::Tensor log_sum_exp = all_to_all.empty_log_sum_exp();
   for (const UlyssesAllToAll::Run& run : all_to_all.runs()) {
-    context.ops.attention_forward(all_to_all.attention_of(run, operands), all_to_all.columns(attended, run.query),
-                                  all_to_all.log_sum_exp_of(run, log_sum_exp));
+    const ops::Attention part = all_to_all.attention_of(run, operands);
+    const Attended own{all_to_all.columns(attended, run.query), all_to_all.log_sum_exp_of(run, log_sum_exp)};
+    context.ops.attention_forward(part, own.out, own.log_sum_exp);
+    if (part.sinks.defined()) context.ops.join_sinks(part, own.out, own.log_sum_exp);
   }
   all_to_all.to_tokens(attended, Kind::query, out);
   return {out, log_sum_exp};
 }
 
-void attend_backward(const ForwardContext& context, const ops::Attention& attention, const at::Tensor& out,
-                     const at::Tensor& log_sum_exp, const at::Tensor& out_grad, const ops::QueryKeyValue& gradients) {
+void attend_backward(const ForwardContext& context, const ops::Attention& attention, const Attended& attended,
+                     const at::Tensor& out_grad, const ops::QueryKeyValue& gradients, const at::Tensor& sinks_grad) {
   if (context.ranks.context.size() == 1)
-    return context.ops.attention_backward(attention, out, log_sum_exp, out_grad, gradients);
+    return backward_with_sinks(context, attention, attended, out_grad, gradients, sinks_grad);
   const UlyssesAllToAll all_to_all(context, attention);
   const ops::QueryKeyValue operands = all_to_all.operands_by_heads();
-  const at::Tensor attended = all_to_all.to_heads(out, Kind::query);
-  const at::Tensor attended_grad = all_to_all.to_heads(out_grad, Kind::query);
+  const at::Tensor out = all_to_all.to_heads(attended.out, Kind::query);
+  const at::Tensor incoming = all_to_all.to_heads(out_grad, Kind::query);
   const ops::QueryKeyValue by_heads{all_to_all.empty(Kind::query), all_to_all.empty(Kind::key_value),
                                     all_to_all.empty(Kind::key_value)};
   for (const UlyssesAllToAll::Run& run : all_to_all.runs()) {
-    context.ops.attention_backward(all_to_all.attention_of(run, operands), all_to_all.columns(attended, run.query),
-                                   all_to_all.log_sum_exp_of(run, log_sum_exp),
-                                   all_to_all.columns(attended_grad, run.query), all_to_all.part_of(run, by_heads));
+    backward_with_sinks(context, all_to_all.attention_of(run, operands),
+                        {all_to_all.columns(out, run.query), all_to_all.log_sum_exp_of(run, attended.log_sum_exp)},
+                        all_to_all.columns(incoming, run.query), all_to_all.part_of(run, by_heads),
+                        all_to_all.for_heads(run, sinks_grad));
   }
   all_to_all.to_tokens(by_heads.q, Kind::query, gradients.q);
   all_to_all.to_tokens(by_heads.k, Kind::key_value, gradients.k);

@@ -14,7 +14,7 @@ struct Attended {
 
 Attended attend(const ForwardContext& context, const ops::Attention& attention);
 
-void attend_backward(const ForwardContext& context, const ops::Attention& attention, const at::Tensor& out,
-                     const at::Tensor& log_sum_exp, const at::Tensor& out_grad, const ops::QueryKeyValue& gradients);
+void attend_backward(const ForwardContext& context, const ops::Attention& attention, const Attended& attended,
+                     const at::Tensor& out_grad, const ops::QueryKeyValue& gradients, const at::Tensor& sinks_grad);
 
 }  // namespace drover::model

@@ -93,13 +93,16 @@ struct ForwardContext {
   at::Tensor own_rows(const at::Tensor& all) const;
   at::Tensor reduced_to_own_rows(const at::Tensor& part) const;
 
-  // What a backward pass starts from, for a gradient of the loss.
-  at::Tensor scaled(const at::Tensor& gradient) const {
-    if (weights.gradient_scale() == 1) return gradient;
-    at::Tensor copy = gradient.clone();
-    ops.scale(copy, weights.gradient_scale());
+  // A copy of `x`, unless the factor is 1.
+  at::Tensor times(const at::Tensor& x, double factor) const {
+    if (factor == 1) return x;
+    at::Tensor copy = x.clone();
+    ops.scale(copy, factor);
     return copy;
   }
+
+  // What a backward pass starts from, for a gradient of the loss.
+  at::Tensor scaled(const at::Tensor& gradient) const { return times(gradient, weights.gradient_scale()); }
 
   ops::Dropout dropout(const DropoutSite& site) const {
     return dropout_keys.defined()

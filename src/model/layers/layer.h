@@ -32,6 +32,12 @@ struct Capabilities {
   int64_t cache_expires_at = 0;   // The position at which a sequence's cached state is out of date; 0 for never.
 
   static Capabilities token_wise() { return {.shared_prefixes = true, .context_parallel = true}; }
+
+  void keep_common(const Capabilities& other) {
+    shared_prefixes = shared_prefixes && other.shared_prefixes;
+    context_parallel = context_parallel && other.context_parallel;
+    cache_expires_at = std::max(cache_expires_at, other.cache_expires_at);
+  }
 };
 
 // Holds any spec: a struct with `operator==` and `build(const Scope&)`. It may also have `capabilities()`, and

@@ -8,28 +8,34 @@ Linear::Linear(const Scope& scope, const LinearSpec& spec)
   const LinearStyle& style = scope.linears();
   params::Policy policy = params::Policy::matrix();
   policy.is_one_matrix_for_muon = style.fused_is_one_matrix_for_muon;
+  policy.takes_lora = spec.takes_lora;
   std::optional<params::FileMapping::Stack> stack = spec.stack;
+  auto next_output = spec.outputs.begin();
   for (int64_t column = 0; const std::string& name : spec.names) {
-    std::vector<params::Dimension> row_parts =
-        spec.names.size() == 1 ? spec.outputs : std::vector{spec.outputs[parts_.size()]};
+    const int64_t count = !spec.outputs_per_name.empty() ? spec.outputs_per_name[parts_.size()]
+                                                         : std::ssize(spec.outputs) / std::ssize(spec.names);
+    std::vector<params::Dimension> row_parts(next_output, next_output + count);
+    next_output += count;
+    const int64_t row_groups = count > 1 ? spec.row_groups : 1;
     int64_t rows = 0;
     for (const params::Dimension& part : row_parts) rows += part.size;
     if (!row_parts.front().is_split()) row_parts.clear();
     const bool is_replicated = row_parts.empty() && !gives_partial_sums_;
-    weights_.push_back(scope.parameter({.name = name + ".weight",
-                                        .shape = {rows, spec.input.size},
-                                        .role = params::Role::linear,
-                                        .initialiser = spec.initialiser.value_or(style.initialiser),
-                                        .policy = policy,
-                                        .file = {style.transposed_in_files, spec.row_groups, stack},
-                                        .row_parts = row_parts,
-                                        .columns = gives_partial_sums_ ? std::optional(spec.input) : std::nullopt,
-                                        .has_partial_gradient = is_replicated}));
+    weights_.push_back(
+        scope.parameter({.name = name + ".weight",
+                         .shape = {rows, spec.input.size},
+                         .role = params::Role::linear,
+                         .initialiser = spec.initialiser.value_or(style.initialiser),
+                         .policy = policy,
+                         .file = {style.transposed_in_files || spec.transposed_in_files, row_groups, stack},
+                         .row_parts = row_parts,
+                         .columns = gives_partial_sums_ ? std::optional(spec.input) : std::nullopt,
+                         .has_partial_gradient = is_replicated}));
     if (spec.bias) {
       biases_.push_back(scope.parameter({.name = name + ".bias",
                                          .shape = {rows},
                                          .role = params::Role::bias,
-                                         .file = {.row_groups = spec.row_groups},
+                                         .file = {.row_groups = row_groups},
                                          .row_parts = row_parts,
                                          .has_partial_gradient = is_replicated}));
     }

@@ -14,8 +14,11 @@ struct LinearSpec {
   bool bias = false;
   std::optional<params::Initialiser> initialiser;  // Unset: the model's.
   float scale = 1;                                 // Multiplies the result of a layer without a bias.
-  int64_t row_groups = 1;                          // These two are as in params::FileMapping.
+  int64_t row_groups = 1;                          // These three are as in params::FileMapping.
   std::optional<params::FileMapping::Stack> stack;
+  bool transposed_in_files = false;
+  bool takes_lora = true;
+  std::vector<int64_t> outputs_per_name;  // Where some of several modules hold more than one.
 };
 
 class Linear {

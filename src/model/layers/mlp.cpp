@@ -18,11 +18,13 @@ class Mlp final : public Layer {
       : input_(scope, {spec.input_names, std::vector(spec.is_gated ? 2 : 1, intermediate), scope.hidden(), spec.bias}),
         output_(scope, {{spec.output_name}, {scope.hidden()}, intermediate, spec.bias, spec.output_initialiser}),
         activation_(spec.activation),
-        is_gated_(spec.is_gated) {}
+        is_gated_(spec.is_gated),
+        gate_scale_(spec.gate_scale) {}
 
   // Saves only the activation's input.
   at::Tensor forward(const ForwardContext& context, const at::Tensor& x, SavedTensors& saved) const override {
     const at::Tensor projected = input_.forward(context, x);  // [tokens, up] or [tokens, gate + up]
+    scale_gate(context, projected);
     saved.push(projected);
     return output_.forward(context, activate(context, projected, activation_, is_gated_));
   }
@@ -34,14 +36,20 @@ class Mlp final : public Layer {
         output_.backward(context, activate(context, projected, activation_, is_gated_), out_grad);
     const at::Tensor& projected_grad = projected;  // Written over it.
     context.ops.activation_backward(projected, activation_, is_gated_, activated_grad, projected_grad);
+    scale_gate(context, projected_grad);
     return input_.backward(context, x, projected_grad);
   }
 
  private:
+  void scale_gate(const ForwardContext& context, const at::Tensor& projected) const {
+    if (gate_scale_ != 1) context.ops.scale(projected.slice(1, 0, projected.size(1) / 2), gate_scale_);
+  }
+
   Linear input_;
   Linear output_;
   kernels::Activation activation_;
   bool is_gated_;
+  float gate_scale_;
 };
 
 }  // namespace

@@ -12,16 +12,26 @@ enum class NormWeight { weight, one_plus_weight, none };
 struct NormSpec {
   std::string name;
   float epsilon = 0;
-  bool is_layer_norm = false;  // Then it has a bias. Otherwise it is RMSNorm.
+  bool is_layer_norm = false;  // Otherwise it is RMSNorm.
+  bool layer_norm_has_bias = true;
   NormWeight weight = NormWeight::weight;
+  std::string weight_name = "weight";
+  bool is_identity = false;  // For a layer that has no norm before it. It only converts to the compute type.
 
-  NormSpec named(std::string other) const { return {std::move(other), epsilon, is_layer_norm, weight}; }
+  static NormSpec identity(std::string name) {
+    return {.name = std::move(name), .weight = NormWeight::none, .is_identity = true};
+  }
+  NormSpec named(std::string other) const {
+    NormSpec copy = *this;
+    copy.name = std::move(other);
+    return copy;
+  }
   bool operator==(const NormSpec&) const = default;
 };
 
 class Norm {
  public:
-  // With `head_dim`, it normalises each of this rank's heads.
+  // With `head_dim`, it normalises groups of that width, and each tensor-parallel rank has a part of its gradient.
   Norm(const Scope& scope, const NormSpec& spec, std::optional<int64_t> head_dim = {})
       : Norm(scope, spec, head_dim, false) {}
   // One that a block applies to this rank's rows of the residual stream.
@@ -36,7 +46,7 @@ class Norm {
   // sum = dropout(update) + residual. Returns its norm, in the compute type.
   at::Tensor forward_of_sum(const ForwardContext& context, const at::Tensor& update, const at::Tensor& residual,
                             const ops::Dropout& dropout, const at::Tensor& sum) const;
-  // With RoPE after the norm of each head, unless its table is undefined. The backward pass works in place.
+  // With RoPE after the norm of each head. The backward pass works in place.
   void forward(const ForwardContext& context, const at::Tensor& x, const ops::RopeTable& rope,
                const at::Tensor& out) const;
   void backward(const ForwardContext& context, const at::Tensor& x, const ops::RopeTable& rope,

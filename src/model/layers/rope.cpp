@@ -1,5 +1,6 @@
 #include "model/layers/rope.h"
 #include "model/layers/decode_cache.h"
+#include "model/layers/interleave.h"
 
 namespace drover::model {
 
@@ -22,6 +23,23 @@ const ops::RopeTable& rope_table(const ForwardContext& context, const RopeSpec& 
     }
     return context.ops.rope_table(inputs);
   });
+}
+
+void rotate_heads(const ForwardContext& context, const RopeSpec& rope, const at::Tensor& x, int64_t head_dim,
+                  bool inverse) {
+  const auto& [cos, sin] = rope_table(context, rope);
+  const auto reorder = [&] { deinterleave(x.unflatten(1, {-1, head_dim}).narrow(2, 0, 2 * cos.size(1)), inverse); };
+  if (rope.is_interleaved && !inverse) reorder();
+  context.ops.rotary(x, head_dim, cos, sin, inverse);
+  if (rope.is_interleaved && inverse) reorder();
+}
+
+void scale_queries(const ForwardContext& context, const RopeSpec& rope, const at::Tensor& q) {
+  if (rope.query_growth == 0) return;
+  const auto scales = [&] {
+    return context.ops.position_scales(context.positions, rope.query_growth, rope.query_period).to(q.scalar_type());
+  };
+  context.ops.scale(q, context.memo(&rope.query_growth, scales));
 }
 
 }  // namespace drover::model

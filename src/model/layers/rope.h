@@ -11,11 +11,21 @@ struct RopeSpec {
   // LongRoPE: a document that reaches position `long_from` has these frequencies throughout. Empty without it.
   std::vector<float> long_inverse_frequencies;
   int64_t long_from = 0;
+  bool is_interleaved = false;  // A pair is two neighbours, and not one feature of each half.
+  // Queries are multiplied by 1 + query_growth x log(1 + floor(position / query_period)).
+  float query_growth = 0;
+  int64_t query_period = 1;
 
   bool operator==(const RopeSpec&) const = default;
 };
 
 // For the context's tokens. Layers with the same RopeSpec object share one table.
 const ops::RopeTable& rope_table(const ForwardContext& context, const RopeSpec& rope);
+
+// These work in place, and are their own backward passes with `inverse`. Interleaved pairs end up as halves, which
+// changes no product of a query and a key.
+void rotate_heads(const ForwardContext& context, const RopeSpec& rope, const at::Tensor& x, int64_t head_dim,
+                  bool inverse);
+void scale_queries(const ForwardContext& context, const RopeSpec& rope, const at::Tensor& q);
 
 }  // namespace drover::model

@@ -3,6 +3,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <map>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -30,6 +32,9 @@ class SavedTensors {
   void replay_choices() {
     while (!empty()) to_replay_.push_back(pop());
   }
+
+  // For a recompute: inputs that several units read. They are not offloaded, since they stay in memory anyway.
+  std::map<std::string, at::Tensor> shared_inputs;
 
  private:
   static at::Tensor take_last(std::vector<at::Tensor>& tensors) {

@@ -12,6 +12,7 @@ struct ShortConvSpec {
   bool bias = false;
 
   std::unique_ptr<Layer> build(const Scope& scope) const;
+  Capabilities capabilities() const { return {.shared_prefixes = true, .context_parallel = true}; }
   bool operator==(const ShortConvSpec&) const = default;
 };
 

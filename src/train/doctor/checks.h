@@ -26,7 +26,7 @@ using ops::error_between;
 // Of the backend's operations, in its compute type. With fp8, only the matmuls that it changes.
 std::vector<Check> check_operations(const backend::Backend& backend);
 // A few steps of a small model with a dense block and one of experts. `settings` has the device and the precision.
-Check check_training(const config::Config& settings);
+std::vector<Check> check_training(const config::Config& settings);
 // All ranks call it.
 std::vector<Check> check_collectives(const comm::Job& job, at::Device device);
 // Each of NCCL's calls in a communicator of one rank, on the GPU in use.

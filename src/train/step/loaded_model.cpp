@@ -21,7 +21,8 @@ checkpoint::WeightSources open_sources(checkpoint::ModelSource& source, const co
                                        const checkpoint::Checkpoint* resumed) {
   const params::ParameterTable& table = source.table();
   checkpoint::WeightSources sources;
-  if (resumed == nullptr || table.count_elements(true) < table.count_elements(false)) {
+  if (resumed == nullptr || source.exports_depend_on_base() ||
+      table.count_elements(true) < table.count_elements(false)) {
     job.now_doing("opening the weights");
     job.one_rank_first([&] { sources = source.open_weights(); });
   } else {

@@ -5,7 +5,11 @@
 #include "layer_bench.h"
 #include "model/experts/experts.h"
 #include "model/layers/attention.h"
+#include "model/layers/delta_net.h"
+#include "model/layers/latent_attention.h"
+#include "model/layers/mamba2.h"
 #include "model/layers/short_conv.h"
+#include "model/layers/xielu_mlp.h"
 
 namespace drover::plan {
 namespace {
@@ -51,6 +55,25 @@ std::vector<Listed> listed_layers() {
   using model::AttentionSpec, model::ExpertsSpec, model::MlpSpec, model::ShortConvSpec;
   const auto rope = std::make_shared<model::RopeSpec>(model::RopeSpec{{1, 0.3F, 0.1F, 0.02F}});
   const model::NormSpec norm{.epsilon = 1e-3F};
+  const auto paired = std::make_shared<model::RopeSpec>(model::RopeSpec{
+      .inverse_frequencies = {1, 0.3F}, .is_interleaved = true, .query_growth = 0.3F, .query_period = 5});
+  const AttentionSpec normalised{
+      .heads = {6, 2, 10}, .scale = 0.3F, .rope = rope, .q_norm = norm.named("q_norm"), .k_norm = norm.named("k_norm")};
+  const auto with = [](auto spec, const auto& change) {
+    change(spec);
+    return model::LayerSpec(spec);
+  };
+  AttentionSpec sharing = normalised;
+  sharing.shared_kv = std::make_shared<model::SharedKv>("kv");
+  sharing.values_are_keys = true;
+  sharing.v_norm = {.epsilon = 1e-3F, .weight = model::NormWeight::none};
+  const model::RecurrenceSpec recurrence{.key_heads = 4, .key_dim = 6, .heads = 8, .value_dim = 5, .conv_bias = true};
+  const model::Mamba2Spec one_group{.recurrence = {.key_heads = 1, .key_dim = 6, .heads = 8, .value_dim = 5},
+                                    .norm_epsilon = 1e-3F};
+  const MlpSpec shared{.intermediate_size = 19,
+                       .input_names = {"shared.gate", "shared.up"},
+                       .output_name = "shared.down",
+                       .gate_scale = 0.7F};
   return {
       {"Attention", {AttentionSpec{.heads = {5, 5, 8}, .scale = 0.3F}}},
       {"GroupedAttention",
@@ -76,9 +99,44 @@ std::vector<Listed> listed_layers() {
                 .input_names = {"fc"}}}},
       {"Experts", {ExpertsSpec{.count = 5, .per_token = 2, .intermediate_size = 23}}},
       {"ExpertsWithCapacity",
-       {ExpertsSpec{
-           .count = 7, .per_token = 3, .intermediate_size = 23, .normalises_top_k = false, .capacity_factor = 0.8}}},
+       {ExpertsSpec{.count = 7,
+                    .per_token = 3,
+                    .intermediate_size = 23,
+                    .router = {.epsilon = std::nullopt},
+                    .capacity_factor = 0.8}}},
       {"ShortConv", {ShortConvSpec{.kernel_size = 4, .bias = true}}},
+      {"AttentionWithSinks", {AttentionSpec{.heads = {6, 2, 8}, .scale = 0.3F, .rope = paired, .sinks_name = "sinks"}}},
+      {"GatedAttention", {with(normalised, [](AttentionSpec& spec) { spec.has_output_gate = true; })}},
+      {"AttentionWithOneQkNorm", {with(normalised, [](AttentionSpec& spec) { spec.qk_norm_spans_heads = true; })}},
+      {"AttentionWithLateQkNorms", {with(normalised, [](AttentionSpec& spec) { spec.qk_norms_follow_rope = true; })}},
+      {"XieluMlp", {model::XieluMlpSpec{23}}},
+      {"SharedKv", {sharing, with(sharing, [](AttentionSpec& spec) { spec.reads_shared_kv = true; })}},
+      {"LatentAttention", {model::LatentAttentionSpec{5, 11, 9, 7, 4, 6, 0.3F, 0, true, paired}}},
+      {"DeltaNet",
+       {model::DeltaNetSpec{recurrence}, model::DeltaNetSpec{.recurrence = recurrence, .is_grouped_in_files = true}}},
+      {"Mamba2", {model::Mamba2Spec{.recurrence = recurrence, .norm_epsilon = 1e-3F}}},
+      {"Mamba2OfOneGroup", {one_group}},
+      {"Branches",
+       {model::BranchesSpec{{{shared, norm.named("before"), norm.named("after"), 0.8F, 1.2F}, {normalised}}}}},
+      {"SharedExperts",
+       {ExpertsSpec{.count = 6,
+                    .per_token = 2,
+                    .intermediate_size = 23,
+                    .router = {.uses_sigmoid = true, .groups = {3, 2}, .scale = 1.5F, .expert_scale_name = "scales"},
+                    .input_names = {"up"},
+                    .latent_size = 17,
+                    .latent_name = "latent",
+                    .shared = shared,
+                    .shared_gate_name = "shared_gate"}}},
+      {"BiasedExperts",
+       {ExpertsSpec{.count = 5,
+                    .per_token = 2,
+                    .intermediate_size = 23,
+                    .activation = kernels::Activation::clamped_swiglu,
+                    .router = {.bias = true, .norm = norm.named("router_norm")},
+                    .capacity_factor = 0.8,
+                    .files = model::ExpertFiles::interleaved,
+                    .input_norm = norm.named("input_norm")}}},
       {"NamedTensor", {SkipSpec{false}, SkipSpec{true}}},
   };
 }

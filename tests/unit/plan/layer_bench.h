@@ -163,7 +163,7 @@ class LayerBench {
   // Attention's reference kernel overwrites what autograd saves. This is the textbook one.
   struct Differentiable final : ops::Operations {
     void attention_forward(const ops::Attention& attention, const at::Tensor& out,
-                           const at::Tensor& /*log_sum_exp*/) const override {
+                           const at::Tensor& log_sum_exp) const override {
       const int64_t tokens = out.size(0), group = attention.q.size(1) / attention.k.size(1);
       const auto by_head = [&](const at::Tensor& x, int64_t copies) {
         return x.unflatten(1, {-1, attention.head_dim}).repeat_interleave(copies, 1).transpose(0, 1);
@@ -178,6 +178,7 @@ class LayerBench {
       }
       at::Tensor scores = by_head(attention.q, 1).matmul(by_head(attention.k, group).mT()).mul(attention.scale);
       if (attention.cap > 0) scores = scores.div(attention.cap).tanh().mul(attention.cap);
+      log_sum_exp.copy_(scores.add(mask).logsumexp(2).t());
       out.copy_(scores.add(mask).softmax(2).matmul(by_head(attention.v, group)).transpose(0, 1).flatten(1));
     }
   };

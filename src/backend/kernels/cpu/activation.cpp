@@ -10,14 +10,20 @@ HWY_BEFORE_NAMESPACE();
 namespace drover::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// Sets `value` to x sigmoid(u) and `slope` to its derivative, given that of u.
-HWY_INLINE void times_sigmoid(Floats x, Floats u, Floats u_slope, Floats& value, Floats& slope) {
+HWY_INLINE void sigmoid_of(Floats u, Floats& value, Floats& slope) {
   const Floats decay = exponential(hn::Neg(hn::Abs(u)));
   const Floats upper = hn::Div(splat(1), hn::Add(splat(1), decay));  // sigmoid(|u|)
   const Floats lower = hn::Mul(decay, upper);                        // 1 - sigmoid(|u|), with no cancellation
-  const Floats sigmoid = hn::IfThenElse(hn::Lt(u, zeros()), lower, upper);
+  value = hn::IfThenElse(hn::Lt(u, zeros()), lower, upper);
+  slope = hn::Mul(upper, lower);
+}
+
+// Sets `value` to x sigmoid(u) and `slope` to its derivative, given that of u.
+HWY_INLINE void times_sigmoid(Floats x, Floats u, Floats u_slope, Floats& value, Floats& slope) {
+  Floats sigmoid;
+  sigmoid_of(u, sigmoid, slope);
   value = hn::Mul(x, sigmoid);
-  slope = hn::MulAdd(hn::Mul(hn::Mul(upper, lower), x), u_slope, sigmoid);
+  slope = hn::MulAdd(hn::Mul(slope, x), u_slope, sigmoid);
 }
 
 // Sets `value` to f(x) and `slope` to f'(x). The compiler drops whichever is not used.
@@ -41,6 +47,13 @@ HWY_INLINE void evaluate(Activation function, Floats x, Floats& value, Floats& s
     const Floats below = hn::IfThenElse(hn::Lt(x, zeros()), tail, hn::Sub(splat(1), tail));
     value = hn::Mul(x, below);
     slope = hn::MulAdd(hn::Mul(x, bell), splat(0.39894228F), below);  // 1 / sqrt(2 pi)
+  } else if (function == Activation::sigmoid) {
+    sigmoid_of(x, value, slope);
+  } else if (function == Activation::clamped_swiglu) {
+    const auto is_over = hn::Gt(x, splat(swiglu_limit));
+    const Floats gate = hn::IfThenElse(is_over, splat(swiglu_limit), x);
+    times_sigmoid(gate, hn::Mul(gate, splat(swiglu_alpha)), splat(swiglu_alpha), value, slope);
+    slope = hn::IfThenZeroElse(is_over, slope);
   } else if (function == Activation::relu_squared) {
     const Floats rectified = hn::IfThenZeroElse(hn::Le(x, zeros()), x);
     value = hn::Mul(rectified, rectified);
@@ -52,6 +65,16 @@ HWY_INLINE void evaluate(Activation function, Floats x, Floats& value, Floats& s
   }
 }
 
+HWY_INLINE hn::Mask<FloatTag> is_clamped(Activation function, Floats up) {
+  return hn::Gt(hn::Abs(up), splat(function == Activation::clamped_swiglu ? swiglu_limit : INFINITY));
+}
+
+// What a gate multiplies.
+HWY_INLINE Floats gated_factor(Activation function, Floats up) {
+  if (function != Activation::clamped_swiglu) return up;
+  return hn::Add(hn::IfThenElse(is_clamped(function, up), hn::CopySign(splat(swiglu_limit), up), up), splat(1));
+}
+
 void forward_row(const Matrix& x, Activation function, bool gated, const Matrix& out, int64_t row, float weight) {
   const int64_t width = out.columns;
   const Row input(x, row);
@@ -60,7 +83,8 @@ void forward_row(const Matrix& x, Activation function, bool gated, const Matrix&
     Floats value;
     Floats slope;
     evaluate(function, input.get(at, count), value, slope);
-    output.set(at, count, hn::Mul(gated ? hn::Mul(value, input.get(width + at, count)) : value, splat(weight)));
+    if (gated) value = hn::Mul(value, gated_factor(function, input.get(width + at, count)));
+    output.set(at, count, hn::Mul(value, splat(weight)));
   });
 }
 
@@ -78,10 +102,10 @@ float backward_row(const Matrix& x, Activation function, bool gated, const Matri
     evaluate(function, input.get(at, count), value, slope);
     const Floats given = incoming.get(at, count), grad = hn::Mul(given, splat(weight));
     if (gated) {
-      const Floats up = input.get(width + at, count);
-      slope = hn::Mul(slope, up);
-      outgoing.set(width + at, count, hn::Mul(grad, value));
-      value = hn::Mul(value, up);
+      const Floats up = input.get(width + at, count), factor = gated_factor(function, up);
+      slope = hn::Mul(slope, factor);
+      outgoing.set(width + at, count, hn::IfThenZeroElse(is_clamped(function, up), hn::Mul(grad, value)));
+      value = hn::Mul(value, factor);
     }
     of_weight = hn::MulAdd(given, value, of_weight);
     outgoing.set(at, count, hn::Mul(grad, slope));

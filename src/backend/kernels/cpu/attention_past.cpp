@@ -160,7 +160,8 @@ void attend_split(const Attention& attention, const PastKeys& past, const Split&
 }
 
 // One head's results of `splits` splits, which are `spacing` floats apart.
-void join_splits(const float* results, int64_t splits, int64_t spacing, int64_t size, const Row out) {
+void join_splits(const float* results, int64_t splits, int64_t spacing, int64_t size, const float* sink,
+                 const Row out) {
   float largest = -std::numeric_limits<float>::infinity(), total = 0;
   for (int64_t split = 0; split < splits; ++split)
     largest = std::max(largest, results[split * spacing + size + largest_score]);
@@ -169,6 +170,7 @@ void join_splits(const float* results, int64_t splits, int64_t spacing, int64_t 
   };
   for (int64_t split = 0; split < splits; ++split)
     total += shrink(split) * results[split * spacing + size + sum_of_weights];
+  if (sink != nullptr) total += std::exp(*sink - largest);
   for_each_vector(size, [&](int64_t at, int64_t count) DROVER_INLINE {
     Floats sum = zeros();
     for (int64_t split = 0; split < splits; ++split)
@@ -203,9 +205,10 @@ void attend_all(const Attention& attention, std::span<const PastKeys> past, cons
   for (int64_t first = 0, index = 0; index < count; ++index) {
     const Split& split = splits[index];
     if (!split.is_last) continue;
-    for (int64_t head = 0; head < group; ++head) {
-      join_splits(results + first * spacing + head * result_floats, index + 1 - first, spacing, size,
-                  Row(out, split.query, (split.kv_head * group + head) * size));
+    for (int64_t in_group = 0; in_group < group; ++in_group) {
+      const int64_t head = split.kv_head * group + in_group;
+      join_splits(results + first * spacing + in_group * result_floats, index + 1 - first, spacing, size,
+                  attention.sinks != nullptr ? attention.sinks + head : nullptr, Row(out, split.query, head * size));
     }
     first = index + 1;
   }

@@ -95,6 +95,7 @@ struct Attention {
   std::span<const int32_t> document_starts;  // From 0 to tokens.
   Dropout dropout;                           // On the probabilities.
   float cap = 0;                             // Scaled scores become cap x tanh(score / cap); 0 for none.
+  const float* sinks = nullptr;              // For `attend_to_cache`: one more score for each head, which has no value.
 };
 
 // `log_sum_exp` is [tokens, heads], of the scaled scores.
@@ -104,6 +105,43 @@ void attention_backward(const Attention& attention, const Matrix& out, const flo
 
 // For generation: `k` and `v` are a cache, of which each query sees its `past`. Documents and dropout do not apply.
 void attend_to_cache(const Attention& attention, std::span<const PastKeys> past, const Matrix& out);
+
+// A depthwise convolution within each document. `weight` is [channels, taps], whose last tap is the token's own.
+struct Convolution {
+  std::span<const int32_t> document_starts;
+  int64_t taps = 0;
+  const float* weight = nullptr;
+};
+
+// `bias` may be null, and so may the two gradients that are added to.
+void causal_conv_forward(const Convolution& convolution, const float* bias, const Matrix& x, const Matrix& out);
+void causal_conv_backward(const Convolution& convolution, const Matrix& x, const Matrix& out_grad, const Matrix& x_grad,
+                          float* weight_grad, float* bias_grad);
+
+// The linear recurrence of ops::Scan, in fp32.
+struct Scan {
+  Matrix q, k, v;
+  int64_t key_dim = 0;
+  int64_t heads = 0;
+  const float* log_decay = nullptr;  // [tokens, heads]
+  const float* beta = nullptr;
+  const float* skip = nullptr;  // [heads], or null.
+  bool is_delta_rule = false;
+  std::span<const int32_t> document_starts;
+};
+
+struct ScanGradients {
+  Matrix q, k, v;
+  float* log_decay = nullptr;
+  float* beta = nullptr;
+  float* skip = nullptr;  // Added to, unless it is null.
+};
+
+constexpr int64_t scan_chunk = 32;  // Tokens.
+
+// `states` is null, or [documents, heads, key_dim, value_dim].
+void scan_forward(const Scan& scan, float* states, const Matrix& out);
+void scan_backward(const Scan& scan, const Matrix& out_grad, const ScanGradients& gradients);
 
 // For each row of fp32 logits z, with L its log-sum-exp and e the label smoothing:
 //   losses[row] = L - (1 - e) z[target] - e mean(z) + z_loss L^2

@@ -10,12 +10,22 @@ struct Tangent {
   float value, slope;
 };
 
-// x sigmoid(u), given the derivative of u.
-DROVER_ANYWHERE inline Tangent times_sigmoid(float x, float u, float u_slope) {
+DROVER_ANYWHERE inline Tangent sigmoid_of(float u) {
   const float decay = expf(-fabsf(u));
   const float upper = 1 / (1 + decay), lower = decay * upper;
-  const float sigmoid = u < 0 ? lower : upper;
-  return {x * sigmoid, sigmoid + upper * lower * x * u_slope};
+  return {u < 0 ? lower : upper, upper * lower};
+}
+
+// x sigmoid(u), given the derivative of u.
+DROVER_ANYWHERE inline Tangent times_sigmoid(float x, float u, float u_slope) {
+  const Tangent sigmoid = sigmoid_of(u);
+  return {x * sigmoid.value, sigmoid.value + sigmoid.slope * x * u_slope};
+}
+
+// What a gate multiplies.
+DROVER_ANYWHERE inline Tangent gated_factor(Activation function, float up) {
+  if (function != Activation::clamped_swiglu) return {up, 1};
+  return fabsf(up) > swiglu_limit ? Tangent{copysignf(swiglu_limit, up) + 1, 0} : Tangent{up + 1, 1};
 }
 
 DROVER_ANYWHERE inline Tangent activate(Activation function, float x) {
@@ -28,6 +38,11 @@ DROVER_ANYWHERE inline Tangent activate(Activation function, float x) {
   if (function == Activation::gelu) {
     const float below = erfcf(-x * 0.70710678F) / 2;
     return {x * below, below + x * expf(-x * x / 2) * 0.39894228F};
+  }
+  if (function == Activation::sigmoid) return sigmoid_of(x);
+  if (function == Activation::clamped_swiglu) {
+    if (x > swiglu_limit) return {swiglu_limit * sigmoid_of(swiglu_alpha * swiglu_limit).value, 0};
+    return times_sigmoid(x, swiglu_alpha * x, swiglu_alpha);
   }
   if (x <= 0) return {0, 0};
   return function == Activation::relu ? Tangent{x, 1} : Tangent{x * x, 2 * x};
@@ -54,7 +69,8 @@ struct ActivationForward {
     share_out<step>(team, out.columns, [&](int column) {
       const Pack<step> gate = from.get(row, column), up = gated ? from.get(row, out.columns + column) : gate;
       to.set(row, column, pack_of<step>([&](int lane) {
-               return activate(function, gate[lane]).value * (gated ? up[lane] : 1) * weight;
+               return activate(function, gate[lane]).value * (gated ? gated_factor(function, up[lane]).value : 1) *
+                      weight;
              }));
     });
   }
@@ -87,10 +103,10 @@ struct ActivationBackward {
       Pack<step> gate = from.get(row, column), up = gated ? from.get(row, width + column) : gate;
       for_each_lane<step>([&](int lane) {
         const Tangent activated = activate(function, gate[lane]);
-        const float other = gated ? up[lane] : 1;
-        of_weight += gradient[lane] * activated.value * other;
-        gate[lane] = weight * gradient[lane] * activated.slope * other;
-        up[lane] = weight * gradient[lane] * activated.value;
+        const Tangent other = gated ? gated_factor(function, up[lane]) : Tangent{1, 0};
+        of_weight += gradient[lane] * activated.value * other.value;
+        gate[lane] = weight * gradient[lane] * activated.slope * other.value;
+        up[lane] = weight * gradient[lane] * activated.value * other.slope;
       });
       if (gated) outgoing.set(row, width + column, up);
       outgoing.set(row, column, gate);

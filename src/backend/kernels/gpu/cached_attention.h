@@ -132,6 +132,7 @@ struct AttendToCache {
 struct JoinSplits {
   AttentionSplits parts;
   Matrix out;
+  const float* sinks = nullptr;  // One more score for each head, which has no value.
 
   static constexpr const char* name = "JoinSplits";
   static constexpr int team_size = 16;
@@ -149,6 +150,7 @@ struct JoinSplits {
     for (int split = 0; split < parts.splits; ++split) largest = fmaxf(largest, each[split].largest);
     for (int split = 0; split < parts.splits; ++split) sum += each[split].sum * expf(each[split].largest - largest);
     const int64_t heads = out.columns / parts.head_dim;
+    if (sinks != nullptr) sum += expf(sinks[task % heads] - largest);
     share_out<step>(team, parts.head_dim, [&](int column) {
       Pack<step> total{};
       for (int split = 0; split < parts.splits; ++split) {

@@ -1,4 +1,4 @@
-// The kernels that convert between the compute type and narrower formats: NF4, int8 and fp8.
+// The kernels that convert between the compute type and narrower formats: NF4, int8, fp8 and the published ones.
 #pragma once
 
 #include <c10/util/Float8_e4m3fn.h>
@@ -14,14 +14,14 @@ struct Dequantise {
   Quantisation kind = Quantisation::nf4;
   const uint8_t* rows = nullptr;  // Aligned for words.
   Matrix out;
-  const float* values = nullptr;  // `nf4_values` and then `nf4_scale_values`, on the device.
+  const float* values = nullptr;  // `code_values`, on the device.
 
   static constexpr const char* name = "Dequantise";
   static constexpr int team_size = 128, run = 32;  // So many NF4 codes are one load.
   template <class C>
   using Usual = Types<C>;
   std::array<Matrix, 1> matrices() const { return {out}; }
-  bool fits_packs() const { return out.columns % pack_size == 0 && (kind == Quantisation::int8 || is_aligned(rows)); }
+  bool fits_packs() const { return out.columns % pack_size == 0 && (kind != Quantisation::nf4 || is_aligned(rows)); }
   int64_t tasks() const { return out.rows; }
 
   template <class Team, class View>
@@ -35,11 +35,13 @@ struct Dequantise {
                pack_of<step>([&](int lane) { return floats[0] * static_cast<int8_t>(bytes[4 + column + lane]); }));
       });
     }
+    if (is_published(kind)) return read_published(team, bytes, row, to);
     const Nf4Row layout(out.columns);
     const int phase = *reinterpret_cast<const int32_t*>(bytes);
     const auto scale_at = [&](int column) {
       const uint8_t code = bytes[layout.block_codes + (phase % nf4_block + column) / nf4_block];
-      return values[16 + code] * floats[Nf4Row::group_scales / 4 + (phase + column) / nf4_group] + floats[1];
+      return values[code_offsets::nf4_scale + code] * floats[Nf4Row::group_scales / 4 + (phase + column) / nf4_group] +
+             floats[1];
     };
     share_out<run>(team, out.columns, [&](int first) {
       const int count = run_length(out.columns, first, run);
@@ -55,6 +57,28 @@ struct Dequantise {
                  return values[index % 2 == 0 ? pair / 16 : pair % 16] * (index < in_first_block ? early : late);
                }));
       });
+    });
+  }
+
+  template <class Team, class View>
+  DROVER_ANYWHERE void read_published(const Team& team, const uint8_t* bytes, int64_t row, const View& to) const {
+    constexpr int step = View::step;
+    const BlockRow layout(kind, out.columns);
+    const auto* const floats = reinterpret_cast<const float*>(bytes);
+    const int phase = *reinterpret_cast<const int32_t*>(bytes), block = static_cast<int>(layout.block);
+    const auto scale_of = [&](int index) {
+      return floats[1] * (layout.has_float_scales() ? floats[BlockRow::scales / 4 + index]
+                                                    : values[layout.scale_values + bytes[BlockRow::scales + index]]);
+    };
+    share_out<step>(team, out.columns, [&](int first) {
+      const int in_first_block = block - (phase + first) % block;
+      const float early = scale_of((phase + first) / block), late = scale_of((phase + first + step - 1) / block);
+      to.set(row, first, pack_of<step>([&](int lane) {
+               const int column = first + lane;
+               const int code = layout.has_nibbles ? bytes[layout.codes + column / 2] >> (column % 2 * 4) & 15
+                                                   : bytes[layout.codes + column];
+               return values[layout.values + code] * (lane < in_first_block ? early : late);
+             }));
     });
   }
 };

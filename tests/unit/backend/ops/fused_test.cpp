@@ -245,8 +245,8 @@ TEST(Rotary, TurnsBothWays) {
 }
 
 TEST(Activation, TakesEachFunctionPlainAndGated) {
-  for (const Activation function :
-       {Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::relu, Activation::relu_squared}) {
+  for (const Activation function : {Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::relu,
+                                    Activation::relu_squared, Activation::sigmoid, Activation::clamped_swiglu}) {
     for (const Shape shape : row_shapes) {
       for (const at::ScalarType type : {fp32, bf16}) {
         SCOPED_TRACE(describe(shape, {type, type}) << ", function " << static_cast<int>(function));

@@ -49,7 +49,6 @@ TEST(ModelConfig, WhatCannotBeBuiltIsNamedWithItsLine) {
   EXPECT_THAT(refusal(R"("num_key_value_heads": 3)"), HasSubstr("config.json:2: `num_key_value_heads`"));
   EXPECT_THAT(refusal(R"("vocab_size": "many")"), HasSubstr("config.json:2: `vocab_size`"));
   EXPECT_THAT(refusal(R"("hidden_act": "mish")"), HasSubstr("config.json:2: `hidden_act`"));
-  EXPECT_THAT(refusal(R"("quantization_config": {"bits": 4})"), HasSubstr("unquantised"));
   EXPECT_THAT(refusal(R"("vocab_size": })"), HasSubstr("config.json:2: is not valid JSON"));
 }
 

@@ -1,0 +1,28 @@
+// Checkpoints that hold a text model beside vision or audio models. Drover trains the text model, and copies the rest.
+#pragma once
+
+#include <map>
+
+#include "model/families/settings.h"
+#include "model/spec.h"
+
+namespace drover::model {
+
+struct Multimodal {
+  std::string text_type;  // The `model_type` of the text model, unless `text_config` may name another.
+  bool may_name_another = false;
+  bool tied_head = false;  // Where config.json is silent.
+};
+
+// By the `model_type` of config.json.
+const std::map<std::string, Multimodal>& multimodal_families();
+
+// The part of a config.json that describes its text model.
+Json& text_section(Json& config);
+// Those settings, with the type and the tying that the whole gives them.
+Settings text_settings(Settings& config, const Multimodal& family);
+
+// Gives the modules the names that they have within the published class.
+void nest_text_model(ModelSpec& model);
+
+}  // namespace drover::model
