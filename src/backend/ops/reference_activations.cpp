@@ -47,7 +47,7 @@ at::Tensor activated(const at::Tensor& x, Activation function, bool gated) {
 }
 
 at::Tensor xielu_negative_part(const at::Tensor& x, const Xielu& xielu) {
-  return x.minimum(xielu.epsilon).expm1_().sub_(x).masked_fill_(x > 0, 0);
+  return x.minimum(xielu.epsilon).expm1().sub(x).masked_fill_(x > 0, 0);
 }
 
 }  // namespace
@@ -83,8 +83,8 @@ void Operations::weighted_activation_backward(const at::Tensor& x, Activation fu
 
 void Operations::xielu_forward(const at::Tensor& x, const Xielu& xielu, const at::Tensor& out) const {
   const at::Tensor in = x.to(at::kFloat);
-  const at::Tensor result = xielu_negative_part(in, xielu).mul_(xielu.beta + at::softplus(xielu.alpha_n));
-  out.copy_(result.addcmul_(in.clamp_min(0).square_(), at::softplus(xielu.alpha_p)).addcmul_(in, xielu.beta));
+  const at::Tensor result = xielu_negative_part(in, xielu) * (xielu.beta + at::softplus(xielu.alpha_n));
+  out.copy_(result.addcmul_(in.clamp_min(0).square(), at::softplus(xielu.alpha_p)).addcmul_(in, xielu.beta));
 }
 
 void Operations::xielu_backward(const at::Tensor& x, const Xielu& xielu, const at::Tensor& out_grad,

@@ -167,8 +167,10 @@ class EveryLayer : public ::testing::TestWithParam<Listed> {
     EXPECT_LE(relative_error(actual.output, expected.output), 1e-5);
     // Some gradients, such as that of the keys' bias, are zero but for rounding.
     const double floor = 1e-3 * expected.gradients.front().norm().item<double>();
-    for (params::ParameterId id = 0; id < bench_.table().size(); ++id)
+    for (params::ParameterId id = 0; id < bench_.table().size(); ++id) {
+      if (bench_.table()[id].policy.is_buffer) continue;  // It has no gradient.
       EXPECT_LE(relative_error(actual.gradients[id], expected.gradients[id], floor), 1e-4) << bench_.table()[id].name;
+    }
   }
 
   std::vector<comm::Mesh> meshes() const {
