@@ -5,8 +5,8 @@ output_dir: outputs/lora-gpt-oss-20b
 
 datasets:
   - path: examples/sheepdog.jsonl
-    type: chat_template
-    template_thinking_key: thinking
+    # For conversations with reasoning:
+    # template_thinking_key: thinking
 sequence_len: 1024
 sample_packing: true
 
