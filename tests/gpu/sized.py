@@ -50,7 +50,7 @@ RECENT_SIZES = {
     **dict.fromkeys(("gemma3_vl", "mistral3", "qwen3_vl", "olmo3", "smollm3", "glm4"), ROTARY),
     **dict.fromkeys(("apertus", "arcee", "cohere2", "hunyuan", "nemotron", "phi", "seed_oss"), ROTARY),
     "afmoe": ROTARY | NARROW_EXPERTS,
-    "minimax_m2": ROTARY | {"intermediate_size": WIDTH // 4, "rotary_dim": HEAD // 2},
+    "minimax_m2": ROTARY | {"intermediate_size": WIDTH // 4, "rotary_dim": HEAD},  # transformers 5.17 ignores a part.
     "qwen2_5_vl": ROTARY | {"rope_scaling": {"type": "mrope", "mrope_section": [HEAD // 4, HEAD // 8, HEAD // 8]}},
     "qwen3_5": ROTARY | MIXERS,
     **dict.fromkeys(("qwen3_5_moe", "qwen3_next"), ROTARY | MIXERS | NARROW_EXPERTS),
@@ -61,7 +61,8 @@ RECENT_SIZES = {
     **dict.fromkeys(("lfm2_moe", "glm4_moe"), ROTARY | NARROW_EXPERTS),
     **dict.fromkeys(("deepseek_v2", "deepseek_v3", "glm4_moe_lite"), LATENT | NARROW_EXPERTS),
     "mistral4": LATENT | NARROW_EXPERTS | {"head_dim": HEAD + HEAD // 2},
-    "mamba2": {"hidden_size": WIDTH, "num_heads": 2 * HEADS, "head_dim": HEAD, "n_groups": 2, "state_size": HEAD},
+    # transformers 5.17 normalises all groups as one.
+    "mamba2": {"hidden_size": WIDTH, "num_heads": 2 * HEADS, "head_dim": HEAD, "n_groups": 1, "state_size": HEAD},
     "nemotron_h": ROTARY | NARROW_EXPERTS | {"mamba_head_dim": HEAD, "ssm_state_size": HEAD},
     "falcon_h1": ROTARY | {"mamba_d_ssm": 12 * HEAD, "mamba_d_state": HEAD},
     "granitemoehybrid": ROTARY | {"mamba_n_heads": 2 * HEADS, "mamba_d_state": HEAD, "intermediate_size": WIDTH // 4},
