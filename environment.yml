@@ -24,6 +24,8 @@ dependencies:
   - libutf8proc >=2.10,<3
   - libarrow >=21,<26
   - libparquet >=21,<26
+  - llama.cpp >=9222 cpu_* # For ggml. The tests also load exports with it.
+  - libedit >=3.1
   - zlib >=1.3,<2
   - zstd >=1.5,<2
   - rapidcheck >=2023.4

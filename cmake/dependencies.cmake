@@ -12,9 +12,16 @@ find_package(yaml-cpp CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 
 find_package(PkgConfig REQUIRED)
+pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
+
+# ggml's file writer and quantisers. Its own CMake package would ask for every back end's libraries too.
+find_library(ggml_base_library ggml-base REQUIRED)
+find_path(ggml_headers gguf.h REQUIRED)
+add_library(GgmlBase SHARED IMPORTED)
+set_target_properties(GgmlBase PROPERTIES IMPORTED_LOCATION ${ggml_base_library} INTERFACE_INCLUDE_DIRECTORIES ${ggml_headers})
 
 if(DROVER_WHEEL_PARTS)
   include(${CMAKE_CURRENT_LIST_DIR}/wheel_parts.cmake)

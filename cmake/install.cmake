@@ -15,6 +15,7 @@ install(TARGETS drover RUNTIME DESTINATION bin)
 install(TARGETS drover_shared EXPORT drover LIBRARY DESTINATION lib)
 install(DIRECTORY include/drover DESTINATION include)
 install(FILES src/train/report/drover_wandb.py DESTINATION lib/drover)
+install(FILES python/drover/functions.py DESTINATION lib/drover RENAME drover_functions.py)
 install(FILES LICENSE README.md DESTINATION share/doc/drover)
 install(DIRECTORY docs examples DESTINATION share/doc/drover USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
 

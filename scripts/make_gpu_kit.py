@@ -26,7 +26,13 @@ SOURCES = (
     "tests/reference/tiny_families.py",
     "tests/reference/tiny_models.py",
 )
-OWN_FILES = ("bin/drover", "lib/drover/libdrover_arrow.so", "lib/drover/drover_wandb.py")  # They change with the code.
+# They change with the code.
+OWN_FILES = (
+    "bin/drover",
+    "lib/drover/libdrover_arrow.so",
+    "lib/drover/drover_wandb.py",
+    "lib/drover/drover_functions.py",
+)
 STARTER = b"""#!/bin/sh
 PYTHONPATH=$(dirname "$0")/..${PYTHONPATH:+:$PYTHONPATH} exec "${PYTHON:-python3}" -P -m drover "$@"
 """

@@ -30,6 +30,12 @@ foreach(probe IN LISTS probes)
   add_dependencies(tests ${program})
 endforeach()
 
+# llama.cpp is the reference for GGUF files.
+find_library(llama_library llama REQUIRED)
+add_executable(llama_cpp probes/llama_cpp.cpp)
+target_link_libraries(llama_cpp PRIVATE ${llama_library} nlohmann_json::nlohmann_json)
+add_dependencies(tests llama_cpp)
+
 # The program with a mock for a GPU, whose gpu_runtime() the linker finds first.
 file(GLOB sources CONFIGURE_DEPENDS mock_gpu/*.cpp)
 add_executable(drover_on_mock ${sources})

@@ -127,6 +127,11 @@ struct GenerateOptions {
   bool chat = false;       // Put prompts in the chat template, and remember the turns.
   double temperature = 0;  // 0 is greedy.
   int64_t max_new_tokens = 256;
+  // These three narrow the tokens that are sampled from. The defaults leave all.
+  int64_t top_k = 0;
+  double top_p = 1;
+  double min_p = 0;
+  std::string system = {};  // A system message. It implies `chat`.
 };
 
 struct Reply {
@@ -146,17 +151,28 @@ class Generator {
   // `on_text` gets whole characters as they come. `origin` names the prompt in errors.
   Reply reply(const std::string& prompt, const std::function<void(std::string_view)>& on_text = {},
               const std::string& origin = "the prompt");
+  void reset();  // Forgets the turns.
 
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
 
+struct PromptFile {
+  std::filesystem::path path;  // Records in any format that GRPO reads.
+  std::optional<std::string> field_prompt = {};
+};
+
+// Answers each record on its own, in batches. `on_answer` gets them in the file's order, on every rank, as JSON objects
+// with the record's fields, `generated` and `finish_reason`. A bad record throws once those before it are answered.
+void answer(const Settings& settings, const PromptFile& file, const GenerateOptions& options,
+            const std::function<void(const std::string& json)>& on_answer);
+
 // For a program that may run on several ranks. Return this from main(): it runs `program`, prints a failure once for
 // all ranks, and gives the job's exit code.
 int run_program(const std::function<int()>& program);
-// Within that: joins the job of mpirun, srun or torchrun, if one started this process. train() and evaluate() then use
-// all its ranks. One that is silent for `timeout_seconds` ends the job.
+// Within that: joins the job of mpirun, srun or torchrun, if one started this process. train(), evaluate() and
+// answer() then use all its ranks. One that is silent for `timeout_seconds` ends the job.
 void join_job(double timeout_seconds = 1800);
 int64_t rank();
 

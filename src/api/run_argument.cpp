@@ -90,10 +90,13 @@ void rebase_paths(const fs::path& origin, const std::vector<std::string>& flags,
     if (*path) rebase(**path);
   }
   if (c.chat_template_jinja && c.chat_template_jinja->find('{') == std::string::npos) rebase(*c.chat_template_jinja);
-  for (config::RewardConfig& reward : c.trl.rewards) {
-    if (reward.kind == config::RewardConfig::Kind::model) rebase(reward.text);
-    for (std::string& word : reward.command) {
-      if (std::error_code absent; fs::is_regular_file(origin / word, absent)) rebase(word);
+  for (auto* rewards : {&c.trl.rewards, &c.eval_metrics}) {
+    for (config::RewardConfig& reward : *rewards) {
+      if (reward.kind == config::RewardConfig::Kind::model) rebase(reward.text);
+      if (reward.folder) rebase(*reward.folder);
+      for (std::string& word : reward.command) {
+        if (std::error_code absent; fs::is_regular_file(origin / word, absent)) rebase(word);
+      }
     }
   }
   for (auto* datasets : {&c.datasets, &c.pretraining_dataset, &c.test_datasets, &c.trl.ptx_datasets}) {

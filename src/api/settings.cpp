@@ -22,6 +22,13 @@ config::Config load_and_note(const std::optional<fs::path>& file, const std::vec
   return std::move(loaded.config);
 }
 
+// An export has the run's template, but neither its variables nor the form of its records.
+void write_prompts_as_run_did(const fs::path& folder, config::Config& config) {
+  const config::Config run = config::load_config(folder / checkpoint::settings_file_name, {}).config;
+  if (!config.is_set("chat_template_kwargs")) config.chat_template_kwargs = run.chat_template_kwargs;
+  if (!config.is_set("datasets")) config.datasets = run.datasets;
+}
+
 void note_trained_result(const config::Config& config) {
   std::error_code missing;
   const bool is_start = config.lora_model_dir ? !is_flag(config, "lora_model_dir") && started_from_named_adapter(config)
@@ -60,7 +67,9 @@ Settings Settings::for_model(const std::string& model, const std::vector<std::st
            "--revision-of-model=" + adapter.revision};
   }
   all.insert(all.end(), flags.begin(), flags.end());
-  return from_flags(all);
+  config::Config config = load_and_note(std::nullopt, all);
+  if (is_folder && holds_run(path)) with_public_errors([&] { write_prompts_as_run_did(path, config); });
+  return Settings(std::move(config));
 }
 
 std::string Settings::yaml() const { return config::config_to_yaml(*config_); }
@@ -77,6 +86,18 @@ config::Config for_inference(const Settings& settings) {
   }
   config.adapter = config::AdapterKind::none;
   return config;
+}
+
+void leave_out_layout(config::Config& c) {
+  for (const auto& [key, size] : {std::pair{"dp_replicate_size", &c.dp_replicate_size},
+                                  {"dp_shard_size", &c.dp_shard_size},
+                                  {"tensor_parallel_size", &c.tensor_parallel_size},
+                                  {"context_parallel_size", &c.context_parallel_size},
+                                  {"pipeline_parallel_size", &c.pipeline_parallel_size},
+                                  {"virtual_pipeline_size", &c.virtual_pipeline_size},
+                                  {"expert_parallel_size", &c.expert_parallel_size}}) {
+    if (!is_flag(c, key)) size->reset();
+  }
 }
 
 std::string describe_weights(const config::Config& config) {

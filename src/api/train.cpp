@@ -70,19 +70,6 @@ void choose_data(config::Config& config) {
   config.streaming = false;
 }
 
-// A result is whole, however its run was laid out.
-void leave_out_runs_layout(config::Config& c) {
-  for (const auto& [key, size] : {std::pair{"dp_replicate_size", &c.dp_replicate_size},
-                                  {"dp_shard_size", &c.dp_shard_size},
-                                  {"tensor_parallel_size", &c.tensor_parallel_size},
-                                  {"context_parallel_size", &c.context_parallel_size},
-                                  {"pipeline_parallel_size", &c.pipeline_parallel_size},
-                                  {"virtual_pipeline_size", &c.virtual_pipeline_size},
-                                  {"expert_parallel_size", &c.expert_parallel_size}}) {
-    if (!is_flag(c, key)) size->reset();
-  }
-}
-
 // A result is compared with its run's start, and another adapter with its base.
 std::optional<config::Config> choose_reference(const config::Config& config) {
   if (!train::has_reference(config)) return std::nullopt;
@@ -109,7 +96,7 @@ void announce_start_from_result(const config::Config& config) {
 
 train::Evaluation evaluate_on(const comm::Job& job, config::Config config) {
   choose_data(config);
-  if (starts_from_result(config) && job.world().size() == 1) leave_out_runs_layout(config);
+  if (starts_from_result(config) && job.world().size() == 1) leave_out_layout(config);
   train::settle_config(job, config);
   log_info("Evaluating " + describe_weights(config));
   const std::optional<config::Config> reference = choose_reference(config);

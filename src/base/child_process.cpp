@@ -49,6 +49,7 @@ std::vector<std::string> users_environment() {
   const char* const outer = std::getenv("DROVER_OUTER_LIBRARY_PATH");
   std::vector<std::string> variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (std::string_view(*entry).starts_with("DROVER_CALLER=")) continue;  // It serves this process alone.
     if (outer == nullptr || !std::string_view(*entry).starts_with(path)) variables.emplace_back(*entry);
   }
   if (outer != nullptr && *outer != 0) variables.push_back(std::string(path) + outer);

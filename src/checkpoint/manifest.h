@@ -13,10 +13,10 @@ constexpr const char* manifest_file_name = "manifest.json";
 
 // All that a run remembers besides tensors. The step determines the learning rate, dropout and unstreamed data.
 struct RunState {
-  int64_t step = 0;           // The last that was applied.
-  bool is_evaluated = false;  // Whether this step's evaluation is in the metrics.
-  int64_t high_losses = 0;    // In a row, for the watchdog.
-  std::optional<double> best_eval_loss;
+  int64_t step = 0;                      // The last that was applied.
+  bool is_evaluated = false;             // Whether this step's evaluation is in the metrics.
+  int64_t high_losses = 0;               // In a row, for the watchdog.
+  std::optional<double> best_eval_loss;  // Or the score of `metric_for_best_model`, negated if greater is better.
   int64_t best_step = 0;
   int64_t evaluations_since_best = 0;
 };

@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.h)
 add_library(drover_cli OBJECT ${sources})
-target_link_libraries(drover_cli PUBLIC drover_api drover_train_doctor CLI11::CLI11)
+target_link_libraries(drover_cli PUBLIC drover_api drover_train_doctor drover_checkpoint_gguf CLI11::CLI11 PkgConfig::libedit)
 add_executable(drover)
 target_link_libraries(drover PRIVATE drover_cli drover_api)
 

@@ -34,9 +34,12 @@ constexpr auto flag_synonyms = std::to_array<Synonyms>({
     {"temperature", "temp"},
     {"prompt", "text message"},
     {"chat", "interactive"},
+    {"system", "system_prompt"},
+    {"input", "prompts file data"},
+    {"quantize", "quantise quantization outtype"},
 });
 
-constexpr std::string_view other_sampling_flags = "top_p top_k min_p repetition_penalty do_sample num_beams";
+constexpr std::string_view other_sampling_flags = "repetition_penalty do_sample num_beams";
 
 bool lists(std::string_view names, const std::string& name) {
   return std::ranges::count(config::split(names), name) > 0;
@@ -81,7 +84,8 @@ void refuse_mistaken_flags(const Verb& verb, const std::vector<std::string>& wor
         meant && "--" + *meant != flag.file)
       throw InputError(flag, problem, fmt::format("Did you mean `--{}`?", *meant));
     if (verb.run == run_generate && lists(other_sampling_flags, name))
-      throw InputError(flag, problem, "Remove it: `--temperature` alone sets how tokens are drawn");
+      throw InputError(flag, problem,
+                       "Remove it: `--temperature`, `--top-k`, `--top-p` and `--min-p` set how tokens are drawn");
     if (name == "config") throw InputError(flag, problem, fmt::format("Write `drover {} FILE`", verb.name));
   }
 }

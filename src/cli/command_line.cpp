@@ -30,6 +30,8 @@ void add_nproc(CLI::App& app, Arguments& arguments) {
 void add_train_flags(CLI::App& app, Arguments& arguments) {
   add_overwrite(app, arguments);
   app.add_flag("--json", arguments.json, "At the end, print one JSON object with the last metrics");
+  app.add_option("--sweep", arguments.sweep, "Train once for each combination of this YAML file's lists of values")
+      ->type_name("FILE");
 }
 
 void add_config_flags(CLI::App& app, Arguments& arguments) {
@@ -57,7 +59,12 @@ void add_doctor_flags(CLI::App& app, Arguments& arguments) {
 }
 
 void add_export_flags(CLI::App& app, Arguments& arguments) {
-  app.add_option("DIR", arguments.destination, "The folder to write. Without it, --push uploads an existing export");
+  app.add_option("DIR", arguments.destination,
+                 "The folder to write, or the file for GGUF. Without it, --push uploads an existing export");
+  app.add_option("--format", arguments.format, "Unset: gguf for a name that ends in .gguf, and otherwise hf")
+      ->check(CLI::IsMember({"hf", "gguf"}));
+  app.add_option("--quantize", arguments.quantize, "The type of a GGUF file. Unset: q8_0")
+      ->transform(CLI::IsMember({"f32", "f16", "bf16", "q8_0", "q4_k_m"}, CLI::ignore_case));
   app.add_option("--save-dtype,--save_dtype", arguments.save_dtype, "Unset: the dtype that the run would export")
       ->transform(CLI::Transformer({{"fp32", "float32"}, {"fp16", "float16"}, {"bf16", "bfloat16"}}).description(""))
       ->check(CLI::IsMember({"float32", "float16", "bfloat16"}));
@@ -85,9 +92,31 @@ void add_preprocess_flags(CLI::App& app, Arguments& arguments) {
 }
 
 void add_generate_flags(CLI::App& app, Arguments& arguments) {
-  app.add_option("--prompt", arguments.prompt, "Without it, each line of standard input is a prompt");
-  app.add_flag("--chat", arguments.chat, "Put prompts in the chat template, and remember the turns");
+  CLI::Option* prompt =
+      app.add_option("--prompt", arguments.prompt, "Without it or --input, each line of standard input is a prompt");
+  CLI::Option* input =
+      app.add_option("--input", arguments.input, "Answer each record of this file on its own, in batches")
+          ->type_name("FILE")
+          ->excludes(prompt);
+  CLI::Option* output = app.add_option("--output", arguments.output, "Write those answers here. Unset: standard output")
+                            ->type_name("FILE")
+                            ->needs(input);
+  app.add_flag("--overwrite", arguments.overwrite, "Replace that file")->needs(output);
+  app.add_option("--field-prompt,--field_prompt", arguments.field_prompt,
+                 "The field of those records that holds the prompt")
+      ->type_name("NAME")
+      ->needs(input);
+  app.add_flag("--chat", arguments.chat,
+               "Put prompts in the chat template. Lines of standard input are then one conversation");
+  app.add_option("--system", arguments.system, "A system message. It implies --chat");
   app.add_option("--temperature", arguments.temperature, "0 is greedy")->capture_default_str();
+  app.add_option("--top-k,--top_k", arguments.top_k, "Sample from this many of the likeliest tokens")
+      ->check(CLI::NonNegativeNumber);
+  app.add_option("--top-p,--top_p", arguments.top_p, "Sample from the likeliest tokens that add up to this probability")
+      ->check(CLI::Range(0.0, 1.0) & CLI::PositiveNumber);
+  app.add_option("--min-p,--min_p", arguments.min_p,
+                 "Leave out tokens that are less likely than this share of the likeliest")
+      ->check(CLI::Range(0.0, 1.0));
   app.add_option("--max-new-tokens,--max_new_tokens", arguments.max_new_tokens,
                  "The maximum number of tokens to generate")
       ->capture_default_str();
@@ -105,24 +134,31 @@ void add_completion_flags(CLI::App& app, Arguments& arguments) {
 }
 
 constexpr std::string_view generate_examples =
-    "outputs/first --chat\nrun.yaml --prompt 'Once upon a time' --temperature 0.7";
+    "outputs/first --chat\nrun.yaml --prompt 'Once upon a time' --temperature 0.7 --seed 1\n"
+    "outputs/first --input test.jsonl --output answers.jsonl";
 
 constexpr auto verbs = std::to_array<Verb>({
     {"train", "CONFIG", "Train a model or an adapter", add_train_flags, run_train,
-     "run.yaml\nrun.yaml --nproc 4 --learning-rate 1e-4\nrun.yaml --auto-resume-from-checkpoints"},
+     "run.yaml\nrun.yaml --nproc 4 --learning-rate 1e-4\nrun.yaml --auto-resume-from-checkpoints\nrun.yaml --sweep "
+     "sweep.yaml"},
     {"config", "CONFIG", "Check a config and print its resolved settings", add_config_flags, run_config,
      "run.yaml\nrun.yaml --json"},
     {"plan", "CONFIG", "Print the steps, memory and disk that a run needs", add_plan_flags, run_plan,
      "run.yaml\nrun.yaml --device cuda --nproc 8 --memory-limit 80GiB"},
     {"preprocess", "CONFIG", "Tokenize and cache the data, and report on it", add_preprocess_flags, run_preprocess,
      "run.yaml --debug\nrun.yaml --dump samples.jsonl"},
-    {"evaluate", "CONFIG", "Print the loss on the evaluation data", add_json, run_evaluate, "run.yaml\noutputs/first"},
-    {"generate", "MODEL_OR_CONFIG", "Continue a prompt, or chat", add_generate_flags, run_generate, generate_examples},
+    {"evaluate", "CONFIG", "Print the loss and the scores on the evaluation data", add_json, run_evaluate,
+     "run.yaml\noutputs/first"},
+    {"generate", "MODEL_OR_CONFIG", "Continue a prompt, chat, or answer a file of prompts", add_generate_flags,
+     run_generate, generate_examples},
     {"inference", "MODEL_OR_CONFIG", "The same as generate", add_generate_flags, run_generate, generate_examples},
     {"merge-lora", "CONFIG", "Write the model with its adapter merged in to output_dir/merged", add_overwrite,
      run_merge_lora, "run.yaml\noutputs/first"},
-    {"export", "SOURCE", "Turn a run or a checkpoint into a Hugging Face folder", add_export_flags, run_export,
-     "outputs/first/checkpoint-100 exported\noutputs/first --push owner/name", false},
+    {"export", "SOURCE", "Turn a run or a checkpoint into a Hugging Face folder, or a GGUF file", add_export_flags,
+     run_export,
+     "outputs/first/checkpoint-100 exported\noutputs/first model.gguf --format gguf --quantize q4_k_m\noutputs/first "
+     "--push owner/name",
+     false},
     {"report", "", "Write an HTML report for one or more runs", add_report_flags, run_report,
      "outputs/first\noutputs/first outputs/second --output both.html", false},
     {"doctor", "", "Report the devices and libraries, and check each device", add_doctor_flags, run_doctor,
@@ -161,6 +197,9 @@ void check(const Arguments& arguments, const Verb& verb, const std::vector<std::
     throw InputError({"--temperature"}, "the value is not a number of at least 0",
                      "Give 0 for greedy decoding, or a value such as 0.7");
   }
+  if (verb.run == run_generate && arguments.nproc > 1 && !arguments.input)
+    throw InputError({"--nproc"}, "several ranks answer only a file of prompts",
+                     "Add --input FILE, or remove the flag");
   for (const auto& [flag, count] : {std::pair{"--max-new-tokens", arguments.max_new_tokens},
                                     std::pair{"--debug-num-examples", arguments.debug_samples}}) {
     if (count < 1) throw InputError({flag}, "the value is below 1", "Raise it");

@@ -20,7 +20,9 @@ struct Verb {
   std::string_view examples;  // A line each, without the program and the verb.
   bool takes_keys = true;
 
-  bool runs_on_ranks() const { return run == run_train || run == run_evaluate || run == run_doctor; }
+  bool runs_on_ranks() const {
+    return run == run_train || run == run_evaluate || run == run_generate || run == run_doctor;
+  }
 };
 
 std::span<const Verb> all_verbs();

@@ -70,6 +70,10 @@ void say_source(const checkpoint::Checkpoint& source) {
 
 void run_export(const Arguments& arguments) {
   const fs::path folder = arguments.destination;
+  if (arguments.format.value_or(folder.extension() == ".gguf" ? "gguf" : "hf") == "gguf")
+    return run_gguf_export(arguments);
+  if (arguments.quantize)
+    throw InputError({"--quantize"}, "only a GGUF file is quantised", "Add --format gguf, or use --save-dtype");
   std::optional<hub::Upload> upload;
   if (arguments.push) upload.emplace(*arguments.push, Place{"--push"});
   if (folder.empty()) {

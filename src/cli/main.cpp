@@ -13,6 +13,7 @@
 #include "cli/command_line.h"
 #include "comm/launch_environment.h"
 #include "comm/launcher.h"
+#include "config/flags.h"
 #include "config/load.h"
 
 namespace drover::cli {
@@ -36,14 +37,14 @@ double configured_timeout(const Verb& verb, const std::vector<std::string>& word
 int run_verb(const std::vector<std::string>& words, bool is_own_rank) {
   const Verb& verb = find_verb(words.front());
   const comm::LaunchEnvironment launch = comm::read_launch_environment();
-  if (!verb.runs_on_ranks() && launch.rank != 0) return 0;
   const std::vector<std::string> rest(words.begin() + 1, words.end());
-  if (verb.runs_on_ranks() && launch.can_join()) {
-    api::join_job(configured_timeout(verb, rest));
-  }
+  const bool uses_ranks = verb.runs_on_ranks() && (verb.run != run_generate || config::flags_set(rest, "input"));
+  if (!uses_ranks && launch.rank != 0) return 0;
+  if (uses_ranks && launch.can_join()) api::join_job(configured_timeout(verb, rest));
   std::optional<Arguments> arguments = parse(verb, rest);
   if (!arguments) return 0;
-  if (verb.runs_on_ranks() && !is_own_rank) {
+  if (arguments->sweep) return run_sweep(*arguments);
+  if (uses_ranks && !is_own_rank) {
     // Flags that set keys stay out of the message, since one might hold a token.
     comm::require_usable_launcher(
         launch, fmt::format("drover {} {}{}", verb.name, arguments->target, arguments->keys.empty() ? "" : " ..."));
@@ -51,6 +52,8 @@ int run_verb(const std::vector<std::string>& words, bool is_own_rank) {
       if (std::error_code absent; fs::is_other(arguments->target, absent)) {
         throw InputError({arguments->target}, "several ranks cannot read a config from a pipe", "Save it to a file");
       }
+      if (std::error_code absent; arguments->input && fs::is_other(*arguments->input, absent))
+        throw InputError({"--input"}, "several ranks cannot read prompts from a pipe", "Save them to a file");
       return comm::launch_ranks(*arguments->nproc, words);
     }
     if (arguments->nproc > 1) {

@@ -1,5 +1,6 @@
 // drover report
 #include "base/log.h"
+#include "checkpoint/written_files.h"
 #include "cli/verbs.h"
 #include "train/report/page.h"
 

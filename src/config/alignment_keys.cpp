@@ -1,10 +1,7 @@
 // The keys of preference training, reward models and rollouts.
-#include <algorithm>
-#include <array>
-
 #include "config/fields.h"
 #include "config/keys.h"
-#include "config/reward_kinds.h"
+#include "config/rewards.h"
 
 namespace drover::config {
 namespace {
@@ -13,61 +10,13 @@ Condition with_objective(std::string_view needs, const Draft& c, RlKind kind) {
   return used_by(needs, [&c, kind] { return c.rl == kind; });
 }
 
-Table reward_keys(RewardConfig& reward) {
-  using Kind = RewardConfig::Kind;
-  const auto of_kind = [&reward](Kind kind, Field field) {
-    field.read = [&reward, kind, read = field.read](const Value& value, Findings& findings) {
-      reward.kind = kind;
-      read(value, findings);
-    };
-    return written_if(field, [&reward, kind] { return reward.kind == kind; });
-  };
+Table rollout_keys(Draft& c) {
+  TrlConfig& t = c.trl;
   return {
-      {"regex", of_kind(Kind::regex, text(reward.text)), "Scores 1 if this pattern is found in the completion."},
-      {"exact_match", of_kind(Kind::exact_match, text(reward.text)),
-       "Scores 1 if the completion equals this field of the record."},
-      {"last_number", of_kind(Kind::last_number, text(reward.text)),
-       "Scores 1 if the last number in the completion equals the one in this field of the record."},
-      {"model", of_kind(Kind::model, text(reward.text)), "A reward model's folder or Hub id."},
-      {"command", of_kind(Kind::command, text_list(reward.command)),
-       "A program and its arguments. It reads a JSON line for each completion, and answers with a number or `null`."},
-      {"weight", number(reward.weight, any_number), "Its weight in the sum of rewards."},
-      {"timeout", timeout(reward.timeout), "How long the command may take to score one completion.",
-       used_by("`command`", [&reward] { return reward.kind == Kind::command; })},
-  };
-}
-
-void read_reward(const Value& entry, RewardConfig& reward, Findings& findings) {
-  const Given given = read_mapping(reward_keys(reward), read_as_mapping(entry, findings), findings);
-  if (std::ranges::count_if(reward_kinds, [&](const char* kind) { return given.contains(kind); }) != 1) {
-    findings.refuse(entry.place,
-                    "a reward needs exactly one of `regex`, `exact_match`, `last_number`, `model` and `command`",
-                    "Write each as an entry of its own, as in `- {regex: PATTERN, weight: 1}`");
-  }
-  if (reward.kind != RewardConfig::Kind::command) reward.timeout = RewardConfig().timeout;
-}
-
-Field reward_list(std::vector<RewardConfig>& rewards) {
-  const auto read = [&](const Value& value, Findings& findings) {
-    for (const Value& entry : read_as_list(value, findings)) {
-      read_reward(entry, rewards.emplace_back(entry.place), findings);
-    }
-  };
-  const auto write = [&] {
-    Value list{Value::Kind::list};
-    for (RewardConfig& reward : rewards) list.items.push_back(write_mapping(reward_keys(reward)));
-    return list;
-  };
-  const auto nested = [](const auto& visit) {
-    RewardConfig reward;
-    visit(reward_keys(reward));
-  };
-  return {"list of rewards", read, write, nested};
-}
-
-Table rollout_keys(TrlConfig& t) {
-  return {
-      {"rewards", reward_list(t.rewards), "The reward functions. Required."},
+      {"rewards", reward_list(t.rewards), "What scores the completions. This or `reward_funcs` is required."},
+      {"reward_funcs", read_only(text_list(c.reward_funcs)),
+       "Python functions with TRL's signature, as `module.function`. Each is added to `rewards`."},
+      {"reward_weights", read_only(number_list(c.reward_weights)), "A weight for each of `reward_funcs`. Unset: 1."},
       {"num_generations", whole(t.num_generations, 1),
        "Completions per prompt. Unset: 8 for GRPO, which needs 2 or more, and 1 for PPO."},
       {"max_completion_length response_length", whole(t.max_completion_length, 1),
@@ -75,6 +24,8 @@ Table rollout_keys(TrlConfig& t) {
       {"temperature", number(t.temperature, positive), "The sampling temperature. Unset: 1 for GRPO, 0.7 for PPO."},
       {"top_k", unset_by(-1, whole(t.top_k, 0)), "Top-k sampling. 0 turns it off."},
       {"top_p", number(t.top_p, {.high = 1, .without_low = true}), "Top-p (nucleus) sampling."},
+      {"min_p", written_if(number(t.min_p, zero_to_one), [&] { return t.min_p > 0; }),
+       "Never sample a token that is less likely than this share of the likeliest."},
       {"rollout_batch_size", whole(t.rollout_batch_size, 1),
        "The generation batch size per rank. Unset: chosen to fit in memory."},
       {"merge_lora", toggle(t.merge_lora),
@@ -139,7 +90,7 @@ Table trl_keys(Draft& c) {
     for (Key& key : rows) key.condition = condition;
     append(table, "", std::move(rows));
   };
-  add(rollout_keys(c.trl), used_by("`rl: grpo` or `ppo`", [&] { return c.has_rollouts(); }));
+  add(rollout_keys(c), used_by("`rl: grpo` or `ppo`", [&] { return c.has_rollouts(); }));
   add(grpo_keys(c.trl), with_objective("`rl: grpo`", c, RlKind::grpo));
   add(ppo_keys(c.trl), with_objective("`rl: ppo`", c, RlKind::ppo));
   append(table, "", unapplied_trl_keys());

@@ -253,6 +253,14 @@ Field whole_list(std::vector<int64_t>& variable, int64_t least) {
   return {"list of whole numbers", read, [&] { return to_value(variable); }};
 }
 
+Field number_list(std::vector<double>& variable) {
+  const auto read = [&variable](const Value& value, Findings& findings) {
+    for (const Value& item : read_as_list(value, findings))
+      number(variable.emplace_back(), any_number).read(item, findings);
+  };
+  return {"list of numbers", read, [&] { return to_value(variable); }};
+}
+
 Field text_map(TextMap& variable) {
   const auto read = [&](const Value& value, Findings& findings) {
     for (const Value& member : read_as_mapping(value, findings).items) {

@@ -38,6 +38,7 @@ Field timeout(std::optional<double>& variable);  // Also takes a bare number of 
 Field date(std::optional<std::string>& variable);
 Field text_list(std::vector<std::string>& variable);  // One text counts as a list of one.
 Field whole_list(std::vector<int64_t>& variable, int64_t least);
+Field number_list(std::vector<double>& variable);
 Field text_map(TextMap& variable);
 Field text_in_map(TextMap& variable, const std::string& name);
 Field text_list_map(std::map<std::string, std::vector<std::string>>& variable);

@@ -2,6 +2,7 @@
 #include "config/keys.h"
 
 #include "config/fields.h"
+#include "config/rewards.h"
 #include "config/rollout_batch.h"
 #include "config/yaml_reader.h"
 
@@ -370,9 +371,9 @@ Table watching_keys(Draft& c, const Condition& with_evaluation_data) {
       {"target_eval_loss", unset_by(0, number(c.target_eval_loss, positive)),
        "Stop when the evaluation loss reaches this value.", with_evaluation_data},
       {"early_stopping_patience", unset_by(0, whole(c.early_stopping_patience, 1)),
-       "Stop after this many consecutive evaluations without a new lowest loss.", with_evaluation_data},
+       "Stop after this many consecutive evaluations without a new best.", with_evaluation_data},
       {"load_best_model_at_end", truth(c.load_best_model_at_end),
-       "Keep a checkpoint of the step with the lowest evaluation loss, and export that one.", with_evaluation_data},
+       "Keep a checkpoint of the step with the best evaluation, and export that one.", with_evaluation_data},
       {"use_tensorboard", truth(c.use_tensorboard),
        "Also write the metrics as TensorBoard events, in `output_dir`/runs."},
       {"wandb_project", text(c.wandb_project),
@@ -409,6 +410,7 @@ Table config_keys(Draft& draft) {
   append(table, "Layout", layout_keys(draft));
   append(table, "Saving", saving_keys(draft));
   append(table, "Watching", watching_keys(draft, with_evaluation_data));
+  append(table, "Watching", eval_metric_keys(draft, with_evaluation_data));
   append(table, "", unapplied_config_keys(draft, with_evaluation_data));
   return table;
 }

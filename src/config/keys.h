@@ -29,6 +29,8 @@ struct Draft : Config {
   std::optional<double> rl_beta;
   std::optional<double> orpo_alpha;
   std::optional<RlKind> dpo_loss_type;
+  std::vector<std::string> reward_funcs;
+  std::vector<double> reward_weights;
   std::vector<Sharding> sharding;
   bool checkpointing_offloads = false;
   std::optional<bool> use_wandb;

@@ -15,14 +15,17 @@ enum class LossWeighting { token, turn };
 
 enum class RlKind { none, dpo, ipo, simpo, orpo, kto, grpo, ppo };
 
-// An entry of `trl.rewards`.
+// An entry of `trl.rewards` or of `eval_metrics`.
 struct RewardConfig {
   Place place;
-  enum class Kind { regex, exact_match, last_number, model, command } kind = Kind::regex;
-  std::string text;  // The pattern, the field or the model.
+  enum class Kind { regex, exact_match, last_number, model, command, function } kind = Kind::regex;
+  std::string text;  // The pattern, the field, the model or `module.function`.
   std::vector<std::string> command;
   double weight = 1;
-  std::optional<double> timeout = 60;  // Seconds for one answer of a command; always set.
+  std::optional<double> timeout = 60;  // Seconds for each completion, of a command or a function; always set.
+  std::optional<std::string> name;
+  bool uses_own_answer = false;       // It compares with the record's reply, and `text` names no field.
+  std::optional<std::string> folder;  // Where a function's module is looked for, after the working folder.
 };
 
 enum class RewardScaling { group, batch, none };
@@ -43,6 +46,7 @@ struct TrlConfig {
   std::optional<double> temperature;
   int64_t top_k = 0;
   double top_p = 1;
+  double min_p = 0;
   std::optional<int64_t> rollout_batch_size;  // Unset: the plan chooses.
   Toggle merge_lora = Toggle::automatic;
   bool log_completions = false;
@@ -98,8 +102,14 @@ struct ObjectiveConfig {
   double center_rewards_coefficient = 0;
   TrlConfig trl;
 
+  // Scores of generated answers
+  std::vector<RewardConfig> eval_metrics;
+  int64_t eval_generate_samples = 64;
+  std::optional<int64_t> eval_max_new_tokens;  // Loading sets it if there are `eval_metrics`.
+
   bool scores_text() const { return reward_model || process_reward_model; }
   bool has_rollouts() const { return rl == RlKind::grpo || rl == RlKind::ppo; }
+  bool writes_completions() const { return has_rollouts() || !eval_metrics.empty(); }
   DataKind data_kind() const {
     if (has_rollouts()) return DataKind::prompts;
     if (rl == RlKind::kto) return DataKind::labelled;

@@ -44,6 +44,8 @@ struct OutputConfig {
   std::optional<double> target_eval_loss;
   std::optional<int64_t> early_stopping_patience;
   bool load_best_model_at_end = false;
+  std::optional<std::string> metric_for_best_model;  // Loading leaves `eval_score/NAME`, or unsets it for the loss.
+  std::optional<bool> greater_is_better;             // Loading sets it if and only if that is set.
   bool use_tensorboard = false;
   std::optional<std::string> wandb_project;
   std::optional<std::string> wandb_entity;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/files.h"
+#include "config/rewards.h"
 #include "config/step_sequences.h"
 
 namespace drover::config {
@@ -234,10 +235,6 @@ void resolve_paths(Draft& c) {
     if (*path) expand(**path);
   }
   std::ranges::for_each(c.mended_data_files, expand);
-  for (RewardConfig& reward : c.trl.rewards) {
-    if (reward.kind == RewardConfig::Kind::model) expand(reward.text);
-    std::ranges::for_each(reward.command, expand);
-  }
   for (auto* datasets : {&c.datasets, &c.pretraining_dataset, &c.test_datasets, &c.trl.ptx_datasets}) {
     for (DatasetConfig& dataset : *datasets) {
       expand(dataset.path);
@@ -301,6 +298,7 @@ void resolve(Draft& draft, Findings& findings) {
   resolve_saving(draft, findings);
   resolve_wandb(draft, findings);
   resolve_evaluation(draft, findings);
+  resolve_eval_metrics(draft, findings);
   check_uses_of_evaluation(draft, findings);
   check_perplexity(draft, findings);
 }

@@ -6,6 +6,7 @@
 
 #include "config/preference_types.h"
 #include "config/resolve.h"
+#include "config/rewards.h"
 #include "config/rollout_batch.h"
 
 namespace drover::config {
@@ -81,7 +82,8 @@ void check_language_model_mix(Config& c, Findings& findings) {
   }
 }
 
-void resolve_rollouts(Config& c, Findings& findings) {
+void resolve_rollouts(Draft& c, Findings& findings) {
+  resolve_rewards(c, findings);
   TrlConfig& trl = c.trl;
   const bool is_grpo = c.rl == RlKind::grpo;
   trl.num_generations = trl.num_generations.value_or(is_grpo ? 8 : 1);
@@ -95,7 +97,8 @@ void resolve_rollouts(Config& c, Findings& findings) {
   }
   if (trl.rewards.empty()) {
     findings.refuse(c.place_of("rl"), "nothing scores the completions",
-                    "List rewards under `trl.rewards`, as in `- {regex: PATTERN}` or `- {model: FOLDER}`");
+                    "List rewards under `trl.rewards`, as in `- {regex: PATTERN}` or `- {model: FOLDER}`, or Python "
+                    "functions under `trl.reward_funcs`");
   }
   if (c.context_parallel_size > 1) {
     refuse_both(c, "context_parallel_size", "rl", "Remove it: generation does not split a sequence among ranks",

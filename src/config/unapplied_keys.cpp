@@ -79,7 +79,6 @@ Table noted_keys() {
       noted("wandb_watch wandb_log_model", "only the metrics and the settings are sent"),
       noted("hub_strategy", "only the final export is uploaded"),
       noted("eval_batch_size", "the evaluation loss is the same at every batch size"),
-      noted("eval_max_new_tokens", "evaluation generates no text"),
       noted("strict", "unknown keys are always rejected"),
       noted("debug", "`drover preprocess --debug` shows the samples"),
       noted("save_safetensors", "tensors are always saved as safetensors"),
@@ -143,11 +142,10 @@ Table unapplied_config_keys(const Draft& draft, const Condition& with_evaluation
   table.push_back(std::move(kernel_plugins));
 
   for (Key& key : refused_keys()) table.push_back(std::move(key));
-  Key other_metrics = refused("metric_for_best_model greater_is_better do_bench_eval",
-                              "Remove it: evaluation measures the loss", "0 loss eval_loss");
+  Key other_metrics = refused("do_bench_eval", "Remove it, and score held-out records with `eval_metrics`", "0");
   other_metrics.condition = with_evaluation_data;
   table.push_back(std::move(other_metrics));
-  Key predictions = refused("eval_table_size", "Remove it: evaluation generates no text", "0");
+  Key predictions = refused("eval_table_size", "Remove it: with `eval_metrics`, the report shows answers", "0");
   predictions.condition = {"evaluation data and `wandb_project`, which gets the table",
                            [&draft, has_data = with_evaluation_data.holds] {
                              return has_data() && draft.use_wandb.value_or(draft.wandb_project.has_value());
@@ -159,13 +157,11 @@ Table unapplied_config_keys(const Draft& draft, const Condition& with_evaluation
 
 Table unapplied_trl_keys() {
   return {
-      refused("reward_funcs", "List a program that gives the reward under `trl.rewards`, as `- command: [ARGV]`"),
-      refused("reward_weights", "Give each entry of `trl.rewards` a `weight`"),
       refused("generation_batch_size steps_per_generation",
               "Remove it: a rollout is `global_batch_size` completions, made `trl.rollout_batch_size` at a time"),
-      refused("min_p generation_kwargs vllm_guided_decoding_regex vllm_structured_outputs_regex",
-              "Remove it: sampling takes `temperature`, `top_k` and `top_p`", "0"),
-      refused("repetition_penalty", "Remove it: sampling takes `temperature`, `top_k` and `top_p`", "1"),
+      refused("generation_kwargs vllm_guided_decoding_regex vllm_structured_outputs_regex",
+              "Remove it: sampling takes `temperature`, `top_k`, `top_p` and `min_p`", "0"),
+      refused("repetition_penalty", "Remove it: sampling takes `temperature`, `top_k`, `top_p` and `min_p`", "1"),
       refused("chat_template_kwargs", "Move it to the top level"),
       refused("importance_sampling_level", "Remove it: each token has its own ratio", "token"),
       refused("multi_objective_aggregation", "Remove it: rewards are summed, then scaled", "sum_then_normalize"),

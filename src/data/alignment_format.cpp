@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "data/files/json_text.h"
 #include "data/format.h"
 #include "data/prompt_replies_reader.h"
 #include "data/record_templates.h"
@@ -27,11 +26,11 @@ void add_document(const Tokens& ids, size_t prompt_length, Encoded& encoded) {
 
 class AlignmentFormat : public Format {
  public:
-  explicit AlignmentFormat(const FormatInputs& inputs)
+  AlignmentFormat(const FormatInputs& inputs, config::DataKind kind)
       : codec_(inputs.codec),
         encoder_{inputs.codec, inputs.dataset},
         templates_(inputs.config, inputs.codec),
-        kind_(inputs.config.data_kind()),
+        kind_(kind),
         reader_(inputs.dataset, kind_, {.calls = codec_.chat ? call_form_of(*codec_.chat) : CallForm()}) {}
 
   PromptReplies read(const Record& record) const { return reader_.read(record); }
@@ -49,21 +48,29 @@ class AlignmentFormat : public Format {
   }
 
   Encoded encode(const Record& record) const override {
-    PromptReplies exchange = reader_.read(record);
-    exchange.record = &record;
-    if (exchange.is_chat()) exchange.chat = templates_.of(record);
+    PromptReplies exchange = read_to_encode(record);
     Encoded encoded = kind_ == config::DataKind::prompts ? encode_for_rollout(exchange, record)
                                                          : encode_replies(exchange, record.place);
     encoded.remarks = exchange.remarks;
     return encoded;
   }
 
+  std::optional<Question> question(const Record& record) const override {
+    PromptReplies exchange = read_to_encode(record);
+    return encoder_.question(exchange, record.place);
+  }
+
  private:
+  PromptReplies read_to_encode(const Record& record) const {
+    PromptReplies exchange = reader_.read(record);
+    exchange.record = &record;
+    if (exchange.is_chat()) exchange.chat = templates_.of(record);
+    return exchange;
+  }
+
   Encoded encode_for_rollout(PromptReplies& exchange, const Record& record) const {
     Encoded encoded = untrained({encoder_.prompt(exchange, record.place)});
-    Json stored = {{"prompt", exchange.prompt}, {"fields", with_plain_numbers(record.fields, record.place)}};
-    if (!exchange.tools.is_null()) stored["tools"] = exchange.tools;
-    encoded.record = stored.dump();
+    encoded.record = Question{.prompt = exchange.prompt, .tools = exchange.tools}.stored_with(record);
     return encoded;
   }
 
@@ -93,8 +100,12 @@ class AlignmentFormat : public Format {
 
 }  // namespace
 
+std::unique_ptr<Format> prompts_format(const FormatInputs& inputs) {
+  return std::make_unique<AlignmentFormat>(inputs, config::DataKind::prompts);
+}
+
 std::unique_ptr<Format> alignment_format(const FormatInputs& inputs, const Record& first) {
-  auto format = std::make_unique<AlignmentFormat>(inputs);
+  auto format = std::make_unique<AlignmentFormat>(inputs, inputs.config.data_kind());
   if (inputs.dataset.type != config::DatasetType::automatic || !inputs.codec.chat) return format;
   const PromptReplies exchange = format->read(first);
   if (std::ranges::count(exchange.remarks, Remark::implicit_prompt) > 0) {

@@ -7,6 +7,7 @@
 #include "data/conversation.h"
 #include "data/field_account.h"
 #include "data/format.h"
+#include "data/prompt_replies.h"
 #include "data/record_templates.h"
 #include "data/template_habits.h"
 
@@ -27,16 +28,13 @@ class ChatFormat : public Format {
  public:
   explicit ChatFormat(const FormatInputs& inputs)
       : dataset_(inputs.dataset),
+        encoder_{inputs.codec, inputs.dataset},
         tokenizer_(inputs.codec.tokenizer),
         chat_(inputs.codec.required_chat(inputs.dataset.place)),
         templates_(inputs.config, inputs.codec),
         options_{.train_all_roles = inputs.config.train_on_inputs, .calls = call_form_of(chat_), .reads_masks = true},
-        stop_ids_(inputs.codec.end_of_turn_ids) {
+        stop_ids_(inputs.codec.turn_ending_ids()) {
     check_roles_to_train(dataset_);
-    if (const std::optional<TokenId> eos = tokenizer_.named_id("eos_token")) stop_ids_.push_back(*eos);
-    for (const TokenId id : inputs.codec.model_stop_ids) {
-      if (std::ranges::count(stop_ids_, id) == 0) stop_ids_.push_back(id);
-    }
   }
 
   std::string_view name() const override { return "chat_template"; }
@@ -93,6 +91,17 @@ class ChatFormat : public Format {
     return encoded;
   }
 
+  std::optional<Question> question(const Record& record) const override {
+    Conversation conversation = read_conversation(record, dataset_, options_);
+    PromptReplies exchange{
+        .prompt = std::move(conversation.messages), .tools = conversation.tools, .chat = templates_.of(record)};
+    if (Json& messages = exchange.prompt; !messages.empty() && messages.back().at("role") == "assistant") {
+      exchange.answer = Json::array({messages.back()});
+      messages.erase(messages.size() - 1);
+    }
+    return encoder_.question(exchange, record.place);
+  }
+
  private:
   // The first stop token after the turn's body, with the white space before it: the model has to write that too.
   // It may open the next turn, as Gemma 4's does after a tool call.
@@ -110,6 +119,7 @@ class ChatFormat : public Format {
   }
 
   const config::DatasetConfig& dataset_;
+  PromptRepliesEncoder encoder_;
   const Tokenizer& tokenizer_;
   const ChatTemplate& chat_;
   RecordTemplates templates_;

@@ -161,11 +161,12 @@ void dismiss_unread_fields(const config::ObjectiveConfig& config, const config::
     };
     const auto reads_it = [&](const config::RewardConfig& reward) {
       using enum config::RewardConfig::Kind;
-      if (reward.kind == command) return field == own_name(field);
+      if (reward.kind == command || reward.kind == function) return field == own_name(field);
       return (reward.kind == exact_match || reward.kind == last_number) &&
              (reward.text == field || reward.text == config::lower_case(field));
     };
     return std::ranges::any_of(dataset.ignore_fields, is_listed) ||
+           std::ranges::any_of(config.eval_metrics, reads_it) ||
            (config.has_rollouts() && std::ranges::any_of(config.trl.rewards, reads_it));
   });
 }

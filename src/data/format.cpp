@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "data/conversation.h"
+#include "data/files/json_text.h"
 
 namespace drover::data {
 namespace {
@@ -137,6 +138,13 @@ const TextCodec& required_codec(const TextCodec* codec, const config::DatasetCon
 }
 
 }  // namespace
+
+std::string Question::stored_with(const Record& record) const {
+  Json stored = {{"prompt", prompt}, {"fields", with_plain_numbers(record.fields, record.place)}};
+  if (!tools.is_null()) stored["tools"] = tools;
+  if (answer) stored["answer"] = *answer;
+  return stored.dump();
+}
 
 config::DatasetType settle_type(const config::DatasetConfig& dataset, const Record& first) {
   const config::DatasetType type =

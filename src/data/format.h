@@ -29,6 +29,16 @@ struct Encoded {
   std::string record;
 };
 
+// A record as a prompt for the model to answer.
+struct Question {
+  std::vector<TokenId> ids;
+  Json prompt;                        // Text or messages.
+  Json tools;                         // Null without any.
+  std::optional<std::string> answer;  // The record's own, as the model would write it.
+
+  std::string stored_with(const Record& record) const;  // As Sample::record.
+};
+
 class Format {
  public:
   virtual ~Format() = default;
@@ -38,6 +48,8 @@ class Format {
   virtual void add_settings(Digest& key) const = 0;
   // May be called from many threads at once.
   virtual Encoded encode(const Record& record) const = 0;
+  // Unset for a format whose records are not a prompt and a reply.
+  virtual std::optional<Question> question(const Record& /*record*/) const { return std::nullopt; }
 };
 
 // These must outlive the Format that is made from them.
@@ -57,6 +69,7 @@ std::unique_ptr<Format> choose_format(const config::Config& config, const config
                                       const Record& first, const TextCodec* codec);
 
 std::unique_ptr<Format> alignment_format(const FormatInputs& inputs, const Record& first);
+std::unique_ptr<Format> prompts_format(const FormatInputs& inputs);  // That of rollouts, whatever the objective.
 std::unique_ptr<Format> chat_format(const FormatInputs& inputs);
 std::unique_ptr<Format> alpaca_format(const FormatInputs& inputs);
 std::unique_ptr<Format> custom_prompt_format(const FormatInputs& inputs);

@@ -13,6 +13,7 @@
 #include "data/dataset.h"
 #include "data/held_out.h"
 #include "data/packing.h"
+#include "data/questions.h"
 #include "data/sample_maker.h"
 #include "data/sequence_source.h"
 
@@ -129,7 +130,8 @@ std::vector<EvaluationSet> evaluation_sets(const std::vector<config::DatasetConf
     const auto replicas = static_cast<int64_t>(entries.size() - index);
     SequenceSet sequences = sequences_of(index, left ? std::optional(*left / replicas) : std::nullopt);
     if (left) *left -= sequences.samples.tokens();
-    if (!sequences.sequences.empty()) sets.push_back({std::move(sequences), name_among(entries, index)});
+    if (!sequences.sequences.empty())
+      sets.push_back({std::move(sequences), name_among(entries, index), &entries[index]});
   }
   return sets;
 }
@@ -185,6 +187,7 @@ PreparedData prepare_data(const DataContext& context) {
     if (data.evaluation.empty()) throw tally.nothing_left(config, "test_datasets");
   }
   for (size_t index = 0; index < datasets.size(); ++index) add_weighted(datasets[index], index, config, data.train);
+  if (!config.eval_metrics.empty()) data.questions = held_out_questions(context, data.evaluation);
 
   log_size("Training", data.train);
   for (const EvaluationSet& set : data.evaluation) {

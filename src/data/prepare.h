@@ -20,13 +20,15 @@ struct DataContext {
 
 // One dataset's sequences, in a fixed order.
 struct EvaluationSet : SequenceSet {
-  std::string name;  // No other set of the run has it.
+  std::string name;                              // No other set of the run has it.
+  const config::DatasetConfig* entry = nullptr;  // In the run's config.
 };
 
 struct PreparedData {
   SampleSet train;                        // In file order. Empty if the training data is streamed.
   Tally tally;                            // Of the training data.
   std::vector<EvaluationSet> evaluation;  // From test_datasets or val_set_size, within max_eval_tokens.
+  SampleSet questions;                    // Some of those as prompts, for `eval_metrics`.
 };
 
 // The sequences of `samples`, or of as many from their start as `allowed_tokens` holds, but of one at least.

@@ -21,6 +21,19 @@ std::vector<TokenId> encode_chat(const PromptRepliesEncoder& encoder, const Json
   return encoder.codec.tokenizer.encode(rendered.text, false).ids;
 }
 
+// What the template writes for the first message of the answer, up to the end of its turn.
+std::optional<std::string> written_answer(const ChatTemplate& chat, const PromptReplies& exchange, const Place& place) {
+  Json messages = exchange.prompt;
+  messages.push_back(exchange.answer.front());
+  const RenderedChat whole = chat.render(messages, exchange.tools, false, place);
+  if (!whole.turns.back()) return std::nullopt;
+  const Span body = whole.turns.back()->body;
+  // The model also has to write any markup between its prompt and the body, such as an empty block of reasoning.
+  const std::string prompt = chat.render(exchange.prompt, exchange.tools, true, place).text;
+  const size_t begin = whole.text.starts_with(prompt) ? std::min(prompt.size(), body.end) : body.begin;
+  return whole.text.substr(begin, body.end - begin);
+}
+
 }  // namespace
 
 Json one_turn(std::string_view role, std::string_view content) {
@@ -49,6 +62,14 @@ std::vector<TokenId> PromptRepliesEncoder::with_reply(PromptReplies& exchange, c
   std::string text = exchange.prompt.get<std::string>() + answer;
   if (answer.empty() || !text.ends_with(eos->second)) text += eos->second;
   return codec.tokenizer.encode(text, true).ids;
+}
+
+Question PromptRepliesEncoder::question(PromptReplies& exchange, const Place& place) const {
+  Question question{prompt(exchange, place), exchange.prompt, exchange.tools};
+  if (exchange.answer.is_string()) question.answer = exchange.answer;
+  if (exchange.answer.is_array() && !question.ids.empty())
+    question.answer = written_answer(exchange.chat ? *exchange.chat : codec.required_chat(place), exchange, place);
+  return question;
 }
 
 }  // namespace drover::data

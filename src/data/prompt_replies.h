@@ -5,9 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/files/record.h"
-#include "data/tally.h"
-#include "data/text_codec.h"
+#include "data/format.h"
 
 namespace drover::data {
 
@@ -17,6 +15,7 @@ struct PromptReplies {
   Json tools;                   // Null without any.
   std::vector<Json> replies;    // None, one, or the chosen and then the rejected.
   bool is_undesirable = false;  // Of a single reply.
+  Json answer;  // The reply that the record holds to be right, even if only its prompt is wanted. Null without one.
   std::vector<Remark> remarks;
   // Where it comes from a record: that, and its template if it is a chat.
   const Record* record = nullptr;
@@ -28,7 +27,7 @@ struct PromptReplies {
 // A list of one message.
 Json one_turn(std::string_view role, std::string_view content);
 
-// Both add a remark to `exchange` if the template leaves something out.
+// All add a remark to `exchange` if the template leaves something out.
 struct PromptRepliesEncoder {
   const TextCodec& codec;
   const config::DatasetConfig& dataset;
@@ -37,6 +36,7 @@ struct PromptRepliesEncoder {
   std::vector<TokenId> prompt(PromptReplies& exchange, const Place& place) const;
   // The prompt and `reply` as one document. Plain text ends with one EOS.
   std::vector<TokenId> with_reply(PromptReplies& exchange, const Json& reply, const Place& place) const;
+  Question question(PromptReplies& exchange, const Place& place) const;
 };
 
 }  // namespace drover::data

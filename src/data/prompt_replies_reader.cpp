@@ -218,6 +218,7 @@ PromptReplies PromptRepliesReader::read(const Record& record) const {
   } else {
     finish_text(record, prompt_field, exchange);
   }
+  if (!exchange.replies.empty()) exchange.answer = exchange.is_undesirable ? Json() : exchange.replies.front();
   if (kind_ == config::DataKind::prompts) exchange.replies.clear();
   return exchange;
 }
@@ -311,7 +312,10 @@ void PromptRepliesReader::finish_chat(const Record& record, const std::optional<
     if (reply.is_string()) reply = one_turn("assistant", reply.get<std::string>());
   }
   const PromptReplies written = exchange;
-  if (prompt_field && is_conversation(*prompt_field) && ends_with_own_reply(exchange)) prompt.erase(prompt.size() - 1);
+  if (prompt_field && is_conversation(*prompt_field) && ends_with_own_reply(exchange)) {
+    exchange.answer = markup_ != nullptr ? prompt.back().at("content") : Json::array({prompt.back()});
+    prompt.erase(prompt.size() - 1);
+  }
   take_prompt_from_conversations(exchange);
   note_lost_turns(written.prompt, prompt_field.value_or(""), exchange, record);
   for (size_t index = 0; index < written.replies.size(); ++index) {

@@ -24,6 +24,7 @@ struct Sample {
   int32_t second = 0;
   bool is_undesirable = false;  // KTO's label.
   // Of a prompt for rollouts: a JSON object with `prompt` (its text or its messages) and `fields` (its record's).
+  // It may have `tools`, and a question also its own `answer`.
   std::string_view record;
 
   int64_t targets() const;  // The tokens that count in the loss.

@@ -132,6 +132,15 @@ const ChatTemplate& TextCodec::required_chat(const Place& place) const {
       "Set `chat_template: chatml` or `chat_template_jinja`, or start from a model that was tuned for chat");
 }
 
+std::vector<TokenId> TextCodec::turn_ending_ids() const {
+  std::vector<TokenId> ids = end_of_turn_ids;
+  if (const std::optional<TokenId> eos = tokenizer.named_id("eos_token")) ids.push_back(*eos);
+  for (const TokenId id : model_stop_ids) {
+    if (std::ranges::count(ids, id) == 0) ids.push_back(id);
+  }
+  return ids;
+}
+
 Tokenizer load_tokenizer(const config::BaseModelConfig& config, const fs::path& folder, std::string_view model_type) {
   Tokenizer tokenizer(folder, model_type);
   // New tokens get their ids in this order, which is Axolotl's.

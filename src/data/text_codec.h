@@ -26,6 +26,8 @@ struct TextCodec {
   // Where the model's generation stops, such as after a tool call. These also end a turn.
   std::vector<TokenId> model_stop_ids;
 
+  // All that end an assistant's turn: the template's, the EOS token and the model's.
+  std::vector<TokenId> turn_ending_ids() const;
   // `chat`, or an InputError that says why there is none. `place` is what needs it.
   const ChatTemplate& required_chat(const Place& place) const;
 };

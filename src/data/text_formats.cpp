@@ -102,6 +102,14 @@ class PromptFormat : public Format {
     return encoded;
   }
 
+  std::optional<Question> question(const Record& record) const override {
+    std::vector<Remark> remarks;
+    const std::string prompt = prompt_.write(record, remarks);
+    return Question{.ids = encoder_.encode(prompt, true, false).ids,
+                    .prompt = prompt,
+                    .answer = Fields(record).text_or(prompt_.settings().field_output, "")};
+  }
+
  private:
   std::string_view name_;
   InstructionPrompt prompt_;

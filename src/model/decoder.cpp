@@ -37,6 +37,13 @@ void build_head(const Scope& scope, const ModelSpec& model, std::optional<Head>&
   }
 }
 
+// A decoding step has too few tokens to split, so context-parallel and sequence-parallel ranks each take them all.
+comm::Ranks with_all_tokens(comm::Ranks ranks) {
+  ranks.context = {};
+  ranks.sequence_parallel = false;
+  return ranks;
+}
+
 }  // namespace
 
 params::ParameterTable declare_parameters(const ModelSpec& model) {
@@ -56,6 +63,7 @@ Decoder::Decoder(const ModelSpec& spec, const params::ParameterTable& table, con
       operations_(operations),
       weights_(weights),
       ranks_(ranks),
+      generating_ranks_(with_all_tokens(ranks)),
       scope_(Scope::on_rank(table, spec.hidden_size, spec.linears, ranks.tensor.size(), ranks.tensor.rank())),
       capabilities_(spec.capabilities()),
       named_tensors_(spec.named_tensors()),
@@ -101,9 +109,7 @@ SharedPrefixes Decoder::shared_prefixes_of(const data::MicroBatch& batch) const 
 
 ForwardContext Decoder::make_context(const data::MicroBatch& batch, const std::optional<DropoutSeed>& dropout,
                                      DecodeCache* cache) const {
-  ForwardContext context = empty_context();
-  context.cache = cache;
-  if (cache != nullptr) context.splits_residual = false;  // A decoding step has too few tokens to gain from it.
+  ForwardContext context = empty_context(cache);
   context.document_starts = batch.document_starts;
   context.sequence_ends = batch.sequence_ends;
   context.all_positions = batch.positions;
@@ -111,7 +117,7 @@ ForwardContext Decoder::make_context(const data::MicroBatch& batch, const std::o
   const SharedPrefixes& prefixes = context.prefixes;
   context.tokens = prefixes.are_used()
                        ? Range{0, prefixes.distinct.size(0)}
-                       : even_split(std::ssize(batch.ids), ranks_.context.size(), ranks_.context.rank());
+                       : even_split(std::ssize(batch.ids), context.ranks.context.size(), context.ranks.context.rank());
   const auto own = [&](const at::Tensor& all) {
     return prefixes.are_used() ? operations_.gather_rows(all, prefixes.distinct)
                                : all.narrow(0, context.tokens.first, context.tokens.count);

@@ -27,12 +27,14 @@ class Decoder {
   ForwardContext make_context(const data::MicroBatch& batch, const std::optional<DropoutSeed>& dropout,
                               DecodeCache* cache = nullptr) const;
   // The two halves of that which need no data, for a dry run.
-  ForwardContext empty_context() const {
+  ForwardContext empty_context(DecodeCache* cache = nullptr) const {
+    const comm::Ranks& ranks = cache != nullptr ? generating_ranks_ : ranks_;
     return {.ops = operations_,
             .weights = weights_,
-            .ranks = ranks_,
-            .splits_residual = ranks_.sequence_parallel,
-            .qat = qat_};
+            .ranks = ranks,
+            .splits_residual = ranks.sequence_parallel,
+            .qat = qat_,
+            .cache = cache};
   }
   void start_named_tensors(const ForwardContext& context) const;
 
@@ -72,6 +74,7 @@ class Decoder {
   const ops::Operations& operations_;
   const params::Weights& weights_;
   const comm::Ranks& ranks_;
+  comm::Ranks generating_ranks_;
   Scope scope_;
   Capabilities capabilities_;
   std::vector<NamedTensorSpec> named_tensors_;

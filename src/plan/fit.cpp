@@ -96,6 +96,7 @@ class Search {
   Fit run() {
     std::optional<Choices> found = fastest_that_fits();
     if (found && work_.config.has_rollouts()) widen_rollouts(*found);
+    if (found && work_.answering) widen_answers(*found);
     Fit fit = found ? judge(*found, planner_.plan(*found)) : closest();
     if (layouts_.size() > 1) fit.layout_reason = reason_for(fit.choices);
     return fit;
@@ -235,13 +236,17 @@ class Search {
     return false;
   }
 
-  // Generation has a peak of its own, so its batch takes what the other choices leave.
+  // Generation has a peak of its own, so its batch takes what the other choices leave. `size` is one of `choices`.
+  void widen(int64_t& size, std::optional<int64_t> asked, int64_t sequences, const Choices& choices) {
+    size = std::min(asked.value_or(backend::traits_of(machine_.device).rollout_batch_size),
+                    divide_rounding_up(sequences, choices.mesh.data_ranks()));
+    while (size > 1 && !fits(choices)) size = divide_rounding_up(size, 2);
+  }
+
+  void widen_answers(Choices& choices) { widen(choices.answer_batch_size, {}, work_.answering->prompts, choices); }
+
   void widen_rollouts(Choices& choices) {
-    const int64_t most =
-        work_.config.trl.rollout_batch_size.value_or(backend::traits_of(machine_.device).rollout_batch_size);
-    const int64_t sequences = divide_rounding_up(work_.config.global_batch_size, choices.mesh.data_ranks());
-    int64_t& size = choices.rollout_batch_size;
-    for (size = std::min(most, sequences); size > 1 && !fits(choices);) size = divide_rounding_up(size, 2);
+    widen(choices.rollout_batch_size, work_.config.trl.rollout_batch_size, work_.config.global_batch_size, choices);
     if (work_.config.trl.merge_lora != config::Toggle::automatic || !has_lora()) return;
     choices.merges_lora = true;
     choices.merges_lora = fits(choices);

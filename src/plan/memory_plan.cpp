@@ -157,33 +157,53 @@ int64_t widest_rank(const params::ParameterTable& table, int64_t ranks) {
   });
 }
 
-int64_t cache_bytes(const Workload& work, const DryRun& dry_run, const Choices& choices) {
+// What generation has under way at once.
+struct Generating {
+  int64_t prompts = 0, longest_prompt = 0;
+  int64_t completions = 0, new_tokens = 0;
+  int64_t sampled_rows = 0;
+  bool merges_lora = false;
+};
+
+Generating in_rollouts(const Workload& work, const Choices& choices) {
   const config::TrlConfig& trl = work.config.trl;
-  const int64_t group = work.trains() ? trl.num_generations.value() : 1;
+  const int64_t group = work.trains() ? trl.num_generations.value() : 1, size = choices.rollout_batch_size;
   const bool starts_anywhere = work.config.global_batch_size % (choices.mesh.data_ranks() * group) != 0;
   const int64_t sequences = divide_rounding_up(work.config.global_batch_size, choices.mesh.data_ranks());
+  // The last group whose prompt is read may not fit into the batch.
+  const int64_t waiting = std::min(trl.num_generations.value_or(1), size) - 1;
   // Evaluation has one completion for each prompt.
-  const int64_t prompts = !work.evaluation.empty() ? choices.rollout_batch_size
-                                                   : std::min(cached_prompts(choices.rollout_batch_size, group),
-                                                              prompts_among(sequences, group, starts_anywhere));
-  constexpr int64_t most_tokens = int64_t{1} << 24;
-  const int64_t rows = prompts * std::min(work.longest_prompt, most_tokens) +
-                       choices.rollout_batch_size * std::min(trl.max_completion_length, most_tokens);
-  return dry_run.cache_bytes(rows, 2 * choices.rollout_batch_size, choices.merges_lora);
+  return {.prompts = !work.evaluation.empty()
+                         ? size
+                         : std::min(cached_prompts(size, group), prompts_among(sequences, group, starts_anywhere)),
+          .longest_prompt = work.longest_prompt,
+          .completions = size,
+          .new_tokens = trl.max_completion_length,
+          .sampled_rows = std::min(size + waiting, std::max(size, work.config.global_batch_size)),
+          .merges_lora = choices.merges_lora};
 }
 
-// A pass over some prompts, which is no larger than a micro-batch's, or the logits and what sampling makes of them.
-int64_t generating_bytes(const Workload& work, const params::LocalShard& shard, const Choices& choices,
+Generating in_answers(const Answering& answering, int64_t size) {
+  return {size, answering.longest_prompt, size, answering.new_tokens, size};
+}
+
+int64_t cache_bytes(const Generating& batch, const DryRun& dry_run) {
+  constexpr int64_t most_tokens = int64_t{1} << 24;
+  const int64_t rows = batch.prompts * std::min(batch.longest_prompt, most_tokens) +
+                       batch.completions * std::min(batch.new_tokens, most_tokens);
+  return dry_run.cache_bytes(rows, 2 * batch.completions, batch.merges_lora);
+}
+
+// A pass over some prompts, which is no larger than a micro-batch's on all context-parallel ranks together, or the
+// logits and what sampling makes of them.
+int64_t generating_bytes(const Generating& batch, int64_t vocab_size, const params::LocalShard& shard,
                          const ActivationBytes& working) {
-  // The last group whose prompt is read may not fit into the batch.
-  const int64_t waiting = std::min(work.config.trl.num_generations.value_or(1), choices.rollout_batch_size) - 1;
-  const int64_t rows = std::min(choices.rollout_batch_size + waiting,
-                                std::max(choices.rollout_batch_size, work.config.global_batch_size));
-  int64_t most = 4 * work.model.vocab_size * rows * (choices.mesh.size.tensor > 1 ? 3 : 1);
+  const comm::Axes& ranks = shard.mesh.size;
+  int64_t most = 4 * vocab_size * batch.sampled_rows * (ranks.tensor > 1 ? 3 : 1);
   for (const int64_t unit : shard.own_units()) {
-    if (unit < shard.table.head_unit()) most = std::max(most, working.units[unit].forward);
+    if (unit < shard.table.head_unit()) most = std::max(most, ranks.context * working.units[unit].forward);
   }
-  return working.context + working.hidden_states + most;
+  return ranks.context * (working.context + working.hidden_states) + most;
 }
 
 void add_to_host(const MemoryPlan& rank, int64_t ranks, const backend::Machine& machine, MemoryPlan& plan) {
@@ -305,9 +325,14 @@ MemoryPlan MemoryPlanner::plan_rank(Stage& stage, const Choices& choices, bool f
     follows_schedule
         ? walk_through(held, choices, walk)
         : walk.glance(held.shard, working, held.is_trained, choices.micro_batches(work_.config.global_batch_size));
-    if (work_.config.has_rollouts() && &held == &stage.models.front()) {
-      walk.add_rollout(cache_bytes(work_, held.dry_run, choices),
-                       generating_bytes(work_, held.shard, choices, working));
+    const auto generate = [&](const Generating& batch, const ActivationBytes& of_prompts) {
+      walk.add_generation(cache_bytes(batch, held.dry_run),
+                          generating_bytes(batch, work_.model.vocab_size, held.shard, of_prompts));
+    };
+    if (&held == &stage.models.front()) {
+      if (work_.config.has_rollouts()) generate(in_rollouts(work_, choices), working);
+      if (work_.answering)
+        generate(in_answers(*work_.answering, choices.answer_batch_size), held.working_for(work_.evaluation, choices));
     }
     plan.offloaded.activations = std::max(plan.offloaded.activations, walk.most_activations_away());
     if (walk.peak().total() > plan.device.total()) plan.device = walk.peak();

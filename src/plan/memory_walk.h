@@ -31,7 +31,7 @@ class MemoryWalk {
   }
 
   // Generation holds all of the rank's weights and a KV cache.
-  void add_rollout(int64_t cache, int64_t workspace) {
+  void add_generation(int64_t cache, int64_t workspace) {
     const Breakdown before = held_;
     for (const UnitStore& unit : stored_) held_.weights += choices_.fetches_weights() ? unit.fetched.weights : 0;
     held_.activations += cache;

@@ -74,8 +74,10 @@ std::string shorten_sequences(Workload& work, const backend::Machine& machine) {
       if (!shapes->empty()) *shapes = full_sequence_shapes(length, options);
     }
     shorter.longest_prompt = length;
+    if (shorter.answering) shorter.answering->longest_prompt = length;
     if (!can_fit(shorter, machine)) break;
     work.longest_prompt = length;
+    work.answering = shorter.answering;
     work.training = shorter.training;
     work.evaluation = shorter.evaluation;
     setting = fmt::format("`sequence_len: {}`", length);

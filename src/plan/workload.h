@@ -23,6 +23,13 @@ struct PlannedModel {
   BatchShapes shapes;  // Set if it reads other tokens than the main model.
 };
 
+// Prompts that are answered outside rollouts: for `eval_metrics`, or from a file.
+struct Answering {
+  int64_t prompts = 0;
+  int64_t longest_prompt = 0;
+  int64_t new_tokens = 0;
+};
+
 struct Workload {
   config::Config config;
   model::ModelSpec model;
@@ -34,6 +41,7 @@ struct Workload {
   // Further models. They have the main one's layout and micro-batches, and no two work at the same time.
   std::vector<PlannedModel> auxiliary_models;
   int64_t longest_prompt = 0;  // With rollouts.
+  std::optional<Answering> answering;
 
   std::optional<MeanSequence> mean;  // Unset if the data is not known.
 
@@ -51,6 +59,7 @@ struct Choices {
   comm::Mesh mesh;
   int64_t rollout_batch_size = 1;  // The completions that a rank generates at once.
   bool merges_lora = false;        // For generation, into a copy of the weights.
+  int64_t answer_batch_size = 1;   // As `rollout_batch_size`, for Workload::answering.
 
   bool offloads() const { return offload_optimizer || offload_activations || offload_params; }
   bool fetches_weights() const { return offload_params || mesh.shards_weights(); }

@@ -42,6 +42,7 @@ std::optional<Evaluation> evaluate(Objective& objective, const std::vector<data:
   if (const config::Config& config = objective.model().run_config();
       config.do_causal_lm_eval && config.has_evaluation_data())
     result.extra_metrics.emplace_back("perplexity", std::exp(result.loss));
+  objective.score_answers(result);
   return result;
 }
 

@@ -1,4 +1,4 @@
-// The loss on held-out data.
+// The loss and the scores on held-out data.
 #pragma once
 
 #include "data/prepare.h"

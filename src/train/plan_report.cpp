@@ -42,6 +42,7 @@ std::string describe_choices(const RunPlan& plan) {
     parts.push_back(fmt::format("rollout_batch_size {}{}", choices.rollout_batch_size,
                                 mark(config.trl.rollout_batch_size != choices.rollout_batch_size)));
   }
+  if (plan.work.answering) parts.push_back(fmt::format("{} answers at a time", choices.answer_batch_size));
   const auto add = [&](bool is_used, const char* key, config::Toggle setting) {
     if (is_used) parts.push_back(fmt::format("{}{}", key, mark(setting == config::Toggle::automatic)));
   };

@@ -193,6 +193,9 @@ checkpoint::RunIdentity identify_run(const checkpoint::ModelSource& source, cons
                                      const data::TrainingSequences& sequences) {
   Digest evaluation;
   evaluation.add_field(std::to_string(source.config().max_eval_tokens.value_or(0)));
+  if (const config::Config& c = source.config(); c.metric_for_best_model)
+    evaluation.add_field(
+        fmt::format("{} {} {}", *c.metric_for_best_model, *c.greater_is_better, c.eval_generate_samples));
   for (const data::EvaluationSet& set : data.evaluation) {
     for (const data::DataFingerprint& file : data::fingerprint_by_file(set.samples)) evaluation.add_field(file.samples);
   }
@@ -246,7 +249,7 @@ checkpoint::RunState announce_resume(const checkpoint::Checkpoint& checkpoint, c
     log_note(fmt::format("changed since the checkpoint: {}", fmt::join(settings, ", ")));
   }
   if (part_differs(checkpoint, identity, evaluation_part)) {
-    log_warning("the evaluation data changed, so earlier evaluation losses no longer count");
+    log_warning("the evaluation data changed, or its metric, so earlier evaluations no longer count");
     state = {.step = state.step, .is_evaluated = state.is_evaluated, .high_losses = state.high_losses};
   }
   const std::vector<int64_t> steps = checkpoint::checkpoint_steps(config.output_dir);

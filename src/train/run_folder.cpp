@@ -59,7 +59,7 @@ void RunFolder::begin() const {
   set_earlier_records_aside(folder_);
   written.insert({checkpoint::settings_file_name, checkpoint::summary_file_name, checkpoint::metrics_file_name,
                   checkpoint::report_file_name});
-  if (config_.has_rollouts()) written.insert(checkpoint::completions_file_name);
+  if (config_.writes_completions()) written.insert(checkpoint::completions_file_name);
   checkpoint::list_written_files(folder_, written);
   // The settings repeat the run from its start, so they name no checkpoint.
   config::Config settings = config_;
@@ -78,7 +78,9 @@ bool RunFolder::export_earlier(int64_t step, checkpoint::FloatType type) const {
     log_warning(fmt::format("the export is that of the last step and not the best, since {}", damage.finding()));
     return false;
   }
-  log_info(fmt::format("The export is that of step {}, which had the lowest evaluation loss", step));
+  log_info(
+      fmt::format("The export is that of step {}, which had the {}", step,
+                  config_.metric_for_best_model ? "best " + *config_.metric_for_best_model : "lowest evaluation loss"));
   return true;
 }
 

@@ -121,7 +121,7 @@ DiskPlan plan_disk(const PreparedRun& run, const Cadence& cadence, const data::S
   disk.checkpoint_bytes += stream.kept_bytes;
   for (const AuxiliaryModel& auxiliary : run.auxiliary_models)
     disk.checkpoint_bytes += auxiliary.is_trained() ? plan_files(*auxiliary.source).checkpoint_bytes : 0;
-  disk.checkpoint_bytes += (config.has_rollouts() ? 2 : 1) * line_bytes_in_checkpoint(disk.checkpoint_bytes);
+  disk.checkpoint_bytes += (config.writes_completions() ? 2 : 1) * line_bytes_in_checkpoint(disk.checkpoint_bytes);
 
   // A checkpoint goes only once the one that replaces it is whole.
   const bool keeps_best = keeps_best_checkpoint(config);
@@ -188,16 +188,20 @@ plan::BatchOptions options_of(const RunPlan& plan) {
   return plan::batch_options(plan.work.config, plan.machine, plan.work.model.vocab_size);
 }
 
-void add_evaluation(const std::vector<data::EvaluationSet>& sets, RunPlan& plan) {
+void add_evaluation(const data::PreparedData& data, RunPlan& plan) {
   plan::Workload& work = plan.work;
   plan::BatchOptions options = options_of(plan);
   options.group = 1;
-  for (const data::EvaluationSet& set : sets) {
+  for (const data::EvaluationSet& set : data.evaluation) {
     plan::raise_shapes(work.config.has_rollouts() ? plan::full_sequence_shapes(work.longest_prompt, options)
                                                   : plan::evaluation_shapes(set, options),
                        work.evaluation);
     work.data_bytes += sample_bytes(set.samples);
   }
+  if (data.questions.size() == 0) return;
+  work.answering = {data.questions.size(), longest_sample({data.questions}), work.config.eval_max_new_tokens.value()};
+  work.data_bytes += sample_bytes(data.questions);
+  plan::raise_shapes(plan::full_sequence_shapes(work.answering->longest_prompt, {options.sizes, 1}), work.evaluation);
 }
 
 void add_mixed_in(const PreparedRun& run, RunPlan& plan) {
@@ -252,7 +256,7 @@ RunPlan plan_training(const PreparedRun& run, const PlanRequest& request) {
   plan.steps = request.batches != nullptr ? request.batches->steps() : config.max_steps.value();
   work.data_bytes += request.has_data ? sample_bytes(run.data.train) : unread_data_bytes(config);
   if (config.trl.ptx_coef > 0) add_mixed_in(run, plan);
-  add_evaluation(run.data.evaluation, plan);
+  add_evaluation(run.data, plan);
   const data::StreamPlan stream = config.streams() ? data::plan_stream(config) : data::StreamPlan();
   work.data_bytes += std::max(stream.peak_bytes, request.stream_bytes_seen);
   if (plan.machine.device != backend::DeviceKind::cpu) work.data_bytes += stream.kept_bytes;  // Made ahead.
@@ -280,7 +284,7 @@ StepEstimate estimate_step(const RunPlan& plan) {
 RunPlan plan_evaluation(const PreparedRun& run, const comm::Job& job) {
   const config::Config& config = run.source->config();
   RunPlan plan = start_plan(run, job, std::nullopt);
-  add_evaluation(run.data.evaluation, plan);
+  add_evaluation(run.data, plan);
   measure_disks(config, job.world(), false, plan);
   plan.fit = plan::fit_run(plan.work, plan.machine);
   return plan;

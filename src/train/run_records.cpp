@@ -24,7 +24,7 @@ std::string describe_data(const config::Config& config, const data::PreparedData
 
 RunRecords::RunRecords(const config::Config& config, const RunPlan& plan, const data::PreparedData& data,
                        const data::TrainingSequences& sequences, const std::optional<fs::path>& earlier)
-    : folder_(config.output_dir), metrics_(folder_, earlier, config.has_rollouts(), config.use_tensorboard) {
+    : folder_(config.output_dir), metrics_(folder_, earlier, config.writes_completions(), config.use_tensorboard) {
   Json summary = read_json_object(folder_ / checkpoint::summary_file_name);  // It already lists the run's files.
   summary.update({{"base_model", config.base_model},
                   {"planned_bytes", plan.fit.memory.device.total()},

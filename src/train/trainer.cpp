@@ -28,6 +28,23 @@ std::string headline(const NamedMetrics& extra_metrics, std::string_view separat
   return "";
 }
 
+std::string describe_scores(const Evaluation& evaluation) {
+  constexpr std::string_view prefix = "score/";
+  std::string text;
+  for (const auto& [name, value] : evaluation.extra_metrics) {
+    if (name.starts_with(prefix))
+      text += fmt::format("{} {} {:.3f}", text.empty() ? ";" : ",", name.substr(prefix.size()), value);
+  }
+  return text.empty() ? "" : fmt::format("{} on {} answers", text, evaluation.answers.size());
+}
+
+// What the best model has least of. It is NaN for a score that no answer got.
+double criterion(const Evaluation& evaluation, const config::OutputConfig& config) {
+  if (!config.metric_for_best_model) return evaluation.loss;
+  const double score = evaluation.fields().value(*config.metric_for_best_model, double{NAN});
+  return *config.greater_is_better ? -score : score;
+}
+
 }  // namespace
 
 Trainer::Trainer(const Parts& parts, const checkpoint::RunState& start)
@@ -121,6 +138,7 @@ void Trainer::take_step() {
   metrics.learning_rate = parts_.lr_schedule.learning_rate(step);
   metrics.flops /= static_cast<double>(job_.world().size());
   parts_.sequences.finish_step();
+  parts_.objective.count_step();
   state_.step = step;
   state_.is_evaluated = false;
 
@@ -170,13 +188,14 @@ std::optional<double> Trainer::evaluate_step() {
   if (!evaluation) return std::nullopt;
   state_.is_evaluated = true;
   if (parts_.metrics != nullptr) parts_.metrics->add(state_.step, *evaluation);
-  log_info(fmt::format("Evaluation at step {}: loss {:.4f}{} on {} tokens", state_.step, evaluation->loss,
-                       headline(evaluation->extra_metrics, ", "), format_count(evaluation->tokens)));
+  log_info(fmt::format("Evaluation at step {}: loss {:.4f}{} on {} tokens{}", state_.step, evaluation->loss,
+                       headline(evaluation->extra_metrics, ", "), format_count(evaluation->tokens),
+                       describe_scores(*evaluation)));
   for (const Evaluation& dataset : evaluation->datasets) {
     log_info(fmt::format("  {}: loss {:.4f} on {} tokens", dataset.name, dataset.loss, format_count(dataset.tokens)));
   }
   announce(parts_.events.evaluation, state_.step, *evaluation);
-  return evaluation->loss;
+  return criterion(*evaluation, config_);
 }
 
 void Trainer::evaluate_if_due() {
@@ -217,7 +236,9 @@ std::optional<std::string> Trainer::ending() {
     return "the evaluation loss has reached `target_eval_loss`";
   }
   if (config_.early_stopping_patience && state_.evaluations_since_best >= *config_.early_stopping_patience) {
-    return fmt::format("`early_stopping_patience` has run out, and the evaluation loss was lowest at step {}",
+    return fmt::format("`early_stopping_patience` has run out, and {} at step {}",
+                       config_.metric_for_best_model ? fmt::format("`{}` was best", *config_.metric_for_best_model)
+                                                     : "the evaluation loss was lowest",
                        state_.best_step);
   }
   // Each launch takes a step, or a run whose loading takes all the time would never advance.

@@ -43,7 +43,7 @@ class Trainer {
   void watch_loss(double loss);
   std::string save_after_failure();  // Says how it went.
   int64_t run_steps();
-  std::optional<double> evaluate_step();
+  std::optional<double> evaluate_step();  // Returns what the best model has least of.
   void evaluate_if_due();
   void save_if_due();
   void stop_if_signalled();

@@ -48,7 +48,7 @@ def test_the_flag_suggested_for_resume_resumes(job):
         (["train", "run.yaml", "--num-processes=2"], "Did you mean `--nproc`?"),
         (["train", "--config", "run.yaml"], "Write `drover train FILE`"),
         (["generate", "run.yaml", "--max-tokens", "9"], "Did you mean `--max-new-tokens`?"),
-        (["generate", "run.yaml", "--repetition-penalty", "2"], "`--temperature` alone"),
+        (["generate", "run.yaml", "--repetition-penalty", "2"], "set how tokens are drawn"),
     ],
 )
 def test_a_mistaken_verb_or_flag_is_named(drover, words, advice):

@@ -1,4 +1,5 @@
-// Picks a token from softmax weights, with top-k and top-p, and without sorting. The CPU and GPU kernels share it.
+// Picks a token from softmax weights, with top-k, top-p and min-p, and without sorting. The CPU and GPU kernels share
+// it.
 //
 // It is written for a team of threads, as backend/kernels/gpu/team.h has them. Weights are summed as integers, so the
 // order of the sums does not matter, and all ranks that have the same weights pick the same token.
@@ -38,6 +39,7 @@ class TokenPicker {
           [](float weight) { return mass_of(weight); },
           [&](uint64_t total) { return static_cast<uint64_t>(std::ceil(options.top_p * static_cast<double>(total))); });
     }
+    least_ = std::max(least_, static_cast<float>(options.min_p));
     const int run = (count_ + team_.size() - 1) / team_.size();
     const int first = team_.rank() * run, end = first + run < count_ ? first + run : count_;
     uint64_t own = 0;

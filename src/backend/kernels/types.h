@@ -62,6 +62,7 @@ struct SamplingOptions {
   double temperature = 0;  // 0 takes the first highest logit.
   int64_t top_k = 0;       // 0 for all.
   double top_p = 1;
+  double min_p = 0;  // A share of the largest probability. It applies last.
 };
 
 // Each has an element for each row of the logits.

@@ -41,6 +41,7 @@ void Operations::sample(const at::Tensor& logits, const kernels::SamplingOptions
       const at::Tensor weights = wide.sub_(wide.amax(1, true)).div_(options.temperature).softmax(1);
       rows(draws.entropies).copy_(weights.xlogy(weights).sum(1).neg_());
       keep_likeliest(weights, options);
+      if (options.min_p > 0) weights.masked_fill_(weights < options.min_p * weights.amax(1, true), 0);
       const at::Tensor sums = weights.cumsum(1);
       rows(draws.tokens).copy_((sums.slice(1, 0, -1) <= rows(uniform) * sums.slice(1, -1)).sum(1));
     }

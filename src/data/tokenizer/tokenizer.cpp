@@ -359,6 +359,8 @@ bool Tokenizer::inherit(const Tokenizer& base) {
   return true;
 }
 
+const tokenizing::TokenizerFile& Tokenizer::file() const { return state_->files.tokenizer; }
+
 void Tokenizer::save(const fs::path& folder, std::string_view model_type) const {
   write_file(folder / "tokenizer.json", state_->saved_tokenizer());
   write_json_file(folder / "tokenizer_config.json", state_->saved_config(state_->saved_class(model_type)));

@@ -24,6 +24,10 @@ struct Span {
   bool operator==(const Span&) const = default;
 };
 
+namespace tokenizing {
+struct TokenizerFile;
+}
+
 struct Encoding {
   std::vector<TokenId> ids;
   // The bytes of the input that each token stands for, its leading space included. Empty for a token that the
@@ -60,6 +64,9 @@ class Tokenizer {
   // These follow transformers' add_tokens and add_special_tokens: a known token keeps its id.
   TokenId add_token(const std::string& token, bool special);
   TokenId set_named_token(const std::string& role, const std::string& token);
+
+  // tokenizer.json as it runs here, without the tokens that were added.
+  const tokenizing::TokenizerFile& file() const;
 
   // Changes whenever encode() could.
   std::string fingerprint() const;

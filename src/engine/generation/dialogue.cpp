@@ -3,49 +3,53 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <limits>
+#include <numeric>
 
 #include "base/json.h"
 #include "base/utf8.h"
 
 namespace drover::engine {
 
-Dialogue::Dialogue(const model::ModelSpec& model, const data::TextCodec& codec, bool chat, GenerationOptions options,
-                   uint64_t seed)
-    : codec_(codec),
-      chat_(chat),
-      options_(std::move(options)),
-      seed_(seed),
-      position_limit_(!model.has_learned_positions() ? std::numeric_limits<int32_t>::max() : model.max_positions),
-      vocabulary_(model.vocab_size) {
-  if (chat) codec.required_chat({"--chat"});
+void check_prompt(const model::ModelSpec& model, const data::Tokenizer& tokenizer,
+                  std::span<const data::TokenId> prompt, const Place& place) {
+  if (prompt.empty()) throw InputError(place, "the prompt has no tokens", "Give some text to continue");
+  if (const data::TokenId highest = std::ranges::max(prompt); highest >= model.vocab_size) {
+    throw InputError(
+        place,
+        fmt::format("the prompt has the token {:?}, for which the model has no embedding", tokenizer.token_of(highest)),
+        "Leave it out, or name it under `tokens` to give it an untrained one");
+  }
+  if (model.has_learned_positions() && std::ssize(prompt) > model.max_positions) {
+    throw InputError(
+        place, fmt::format("the prompt has {} tokens, and the model {} positions", prompt.size(), model.max_positions),
+        "Shorten it");
+  }
+}
+
+RandomStream random_for(uint64_t seed, std::span<const data::TokenId> prompt, uint64_t earlier_turns) {
+  return {seed, "sampling", {earlier_turns, std::accumulate(prompt.begin(), prompt.end(), uint64_t{0}, random_bits)}};
+}
+
+Dialogue::Dialogue(const model::ModelSpec& model, const data::TextCodec& codec, bool chat, std::string system,
+                   GenerationOptions options, uint64_t seed)
+    : model_(model), codec_(codec), chat_(chat), system_(std::move(system)), options_(std::move(options)), seed_(seed) {
+  if (chat) codec.required_chat({system_.empty() ? "--chat" : "--system"});
 }
 
 std::vector<data::TokenId> Dialogue::encode_chat(const Place& place) const {
   Json messages = Json::array();
-  for (const std::string& turn : turns_) {
-    messages.push_back({{"role", messages.size() % 2 == 0 ? "user" : "assistant"}, {"content", turn}});
-  }
+  if (!system_.empty()) messages.push_back({{"role", "system"}, {"content", system_}});
+  for (size_t index = 0; index < turns_.size(); ++index)
+    messages.push_back({{"role", index % 2 == 0 ? "user" : "assistant"}, {"content", turns_[index]}});
   return codec_.tokenizer.encode(codec_.chat->render(messages, nullptr, true, place).text, false).ids;
 }
 
 void Dialogue::ask(const std::string& prompt, const Place& place) {
-  if (!is_utf8(prompt)) throw InputError(place, "the prompt is not UTF-8", "Give it as UTF-8");
+  if (!is_utf8(prompt) || !is_utf8(system_)) throw InputError(place, "the prompt is not UTF-8", "Give it as UTF-8");
   if (turns_.size() % 2 == 1) turns_.pop_back();  // A prompt that got no answer.
   turns_.push_back(prompt);
   prompt_ = chat_ ? encode_chat(place) : codec_.tokenizer.encode(prompt, true).ids;
-  if (prompt_.empty()) throw InputError(place, "the prompt has no tokens", "Give some text to continue");
-  if (const data::TokenId highest = std::ranges::max(prompt_); highest >= vocabulary_) {
-    throw InputError(place,
-                     fmt::format("the prompt has the token {:?}, for which the model has no embedding",
-                                 codec_.tokenizer.token_of(highest)),
-                     "Leave it out, or name it under `tokens` to give it an untrained one");
-  }
-  if (std::ssize(prompt_) > position_limit_) {
-    throw InputError(
-        place, fmt::format("the prompt has {} tokens, and the model {} positions", prompt_.size(), position_limit_),
-        "Shorten it");
-  }
+  check_prompt(model_, codec_.tokenizer, prompt_, place);
 }
 
 bool Dialogue::reply(const Engine& engine, const params::LocalShard& shard,
@@ -62,10 +66,11 @@ bool Dialogue::reply(const Engine& engine, const params::LocalShard& shard,
   options.on_token = [&](data::TokenId token) {
     tokens.push_back(token);
     text = codec_.tokenizer.decode(tokens, false);
-    const bool may_be_half_a_character = text.ends_with("\uFFFD");
-    if (!may_be_half_a_character) show();
+    // A character may be unfinished. And a run of byte tokens is decoded as a whole, so a later byte can spoil it all.
+    const bool may_change = text.ends_with("\uFFFD") || codec_.tokenizer.token_of(token).starts_with("<0x");
+    if (!may_change) show();
   };
-  const Request request{prompt_, RandomStream(seed_, "sampling", {turns_.size()})};
+  const Request request{prompt_, random_for(seed_, prompt_, turns_.size() - 1)};
   const bool finished = generate(engine, shard, {&request, 1}, options).front().is_finished;
   show();
   turns_.push_back(text);

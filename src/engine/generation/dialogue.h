@@ -6,11 +6,20 @@
 
 namespace drover::engine {
 
+// Throws InputError at `place` for a prompt that the model cannot take.
+void check_prompt(const model::ModelSpec& model, const data::Tokenizer& tokenizer,
+                  std::span<const data::TokenId> prompt, const Place& place);
+
+// The numbers that sample the answer to a prompt. They do not depend on the prompts that run beside it.
+RandomStream random_for(uint64_t seed, std::span<const data::TokenId> prompt, uint64_t earlier_turns = 0);
+
 class Dialogue {
  public:
-  // Keeps a reference to `codec`. Throws InputError for a chat without a template.
-  Dialogue(const model::ModelSpec& model, const data::TextCodec& codec, bool chat, GenerationOptions options,
-           uint64_t seed);
+  // Keeps the references. Throws InputError for a chat without a template. `system` may be empty.
+  Dialogue(const model::ModelSpec& model, const data::TextCodec& codec, bool chat, std::string system,
+           GenerationOptions options, uint64_t seed);
+
+  void reset() { turns_.clear(); }
 
   // Needs no weights. Throws InputError at `place` for a prompt that the model cannot take.
   void ask(const std::string& prompt, const Place& place);
@@ -23,12 +32,12 @@ class Dialogue {
  private:
   std::vector<data::TokenId> encode_chat(const Place& place) const;
 
+  const model::ModelSpec& model_;
   const data::TextCodec& codec_;
   bool chat_;
+  std::string system_;
   GenerationOptions options_;
   uint64_t seed_;
-  int64_t position_limit_;
-  int64_t vocabulary_;
   std::vector<std::string> turns_;  // The user's and the model's, alternating.
   std::vector<data::TokenId> prompt_;
 };

@@ -49,6 +49,8 @@ void scale_as_yarn(Settings& rope, double theta, double trained_positions, doubl
   };
   double first = index_of(rope.positive("beta_fast", 32));
   double last = index_of(rope.positive("beta_slow", 1));
+  rotary.origin.factor = factor;
+  rotary.origin.has_usual_ramp = rope.flag("truncate", true) && first == index_of(32) && last == index_of(1);
   if (rope.flag("truncate", true)) {
     first = std::floor(first);
     last = std::ceil(last);
@@ -127,18 +129,25 @@ RopeSpec scaled_rotary(Settings& config, Settings rope, double theta, int64_t fe
   const std::string trained_key = "original_max_position_embeddings";
   const auto trained_positions = static_cast<double>(config.size(trained_key, rope.size(trained_key, max_positions)));
   const std::string type = type_of(rope);
+  rotary.origin = {
+      .theta = theta, .scaling = RopeOrigin::Scaling::by_pair, .trained_positions = std::llround(trained_positions)};
   if (type == "linear") {
+    rotary.origin.scaling = RopeOrigin::Scaling::linear;
+    rotary.origin.factor = rope.positive("factor");
     for (float& frequency : rotary.inverse_frequencies) frequency /= static_cast<float>(rope.positive("factor"));
   } else if (type == "llama3") {
     scale_as_llama3(rope, trained_positions, rotary);
   } else if (type == "yarn") {
+    rotary.origin.scaling = RopeOrigin::Scaling::yarn;
     scale_as_yarn(rope, theta, trained_positions, static_cast<double>(max_positions), rotary);
   } else if (type == "proportional") {
     // Only the fastest pairs rotate.
     const int64_t turning = share_of(features, read_share(config, rope, 1)) / 2;
     for (int64_t pair = 0; float& frequency : rotary.inverse_frequencies)
       frequency = pair++ < turning ? frequency / static_cast<float>(rope.positive("factor", 1)) : 0;
-  } else if (type != "default" && type != "mrope") {  // A text has the same position on each of M-RoPE's axes.
+  } else if (type == "default" || type == "mrope") {  // A text has the same position on each of M-RoPE's axes.
+    rotary.origin.scaling = RopeOrigin::Scaling::none;
+  } else {
     throw config.error(rotary_key(config), fmt::format("has the type `{}`, which is not supported", type),
                        "Use default, linear, llama3, proportional or yarn");
   }
@@ -172,7 +181,8 @@ RopeSpec read_ntk_rotary(Settings& config, int64_t head_dim, int64_t max_positio
   if (type_of(rope) != "dynamic" || !rope.has("alpha")) return read_rotary(config, head_dim, max_positions, 10000);
   const auto features = static_cast<double>(head_dim);
   const double growth = std::pow(rope.positive("alpha"), features / (features - 2));
-  return {inverses(periods_of(config, read_theta(config, rope, "rope_theta", 10000) * growth, head_dim))};
+  const double theta = read_theta(config, rope, "rope_theta", 10000) * growth;
+  return {.inverse_frequencies = inverses(periods_of(config, theta, head_dim)), .origin = {theta}};
 }
 
 void require_rotary_scaling(Settings& config) {
@@ -196,18 +206,22 @@ float yarn_softmax_factor(Settings& config) {
 RopeSpec read_long_rotary(Settings& config, int64_t head_dim, int64_t max_positions) {
   Settings rope = one_set_of_parameters(config);
   const int64_t features = share_of(head_dim, read_share(config, rope, 1));
-  const std::vector<float> periods = periods_of(config, read_theta(config, rope, "rope_theta", 10000), features);
+  const double theta = read_theta(config, rope, "rope_theta", 10000);
+  const std::vector<float> periods = periods_of(config, theta, features);
   const int64_t trained = config.size("original_max_position_embeddings", 4096);
   const std::string type = type_of(rope);
-  if (type == "default") return {inverses(periods)};
+  if (type == "default") return {.inverse_frequencies = inverses(periods), .origin = {theta}};
   if (type != "longrope" && type != "su" && type != "yarn") {  // The last two are its earlier names.
     throw config.error(rotary_key(config), fmt::format("has the type `{}`, which this family does not have", type),
                        "Use default or longrope");
   }
   const double factor = rope.positive("factor", static_cast<double>(max_positions) / static_cast<double>(trained));
   const double magnitude = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(std::max<int64_t>(2, trained)));
-  return {slowed_by(rope, "short_factor", periods), static_cast<float>(rope.positive("attention_factor", magnitude)),
-          slowed_by(rope, "long_factor", periods), trained};
+  return {.inverse_frequencies = slowed_by(rope, "short_factor", periods),
+          .magnitude = static_cast<float>(rope.positive("attention_factor", magnitude)),
+          .long_inverse_frequencies = slowed_by(rope, "long_factor", periods),
+          .long_from = trained,
+          .origin = {.theta = theta, .scaling = RopeOrigin::Scaling::by_pair, .trained_positions = trained}};
 }
 
 RopeByLayerType read_rotary_by_layer_type(Settings& config, const RopeOfLayerType& full, const RopeOfLayerType& sliding,

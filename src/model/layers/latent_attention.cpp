@@ -14,7 +14,7 @@ class Bottleneck {
              const params::Dimension& outputs, bool bias)
       : rank_(rank),
         down_(scope, {{down_name}, {params::Dimension::whole(rank + more)}, scope.hidden(), bias}),
-        norm_(scope, {.name = name + "_a_layernorm", .epsilon = 1e-6F}, rank),
+        norm_(scope, {.name = name + "_a_layernorm", .epsilon = LatentAttentionSpec::norm_epsilon}, rank),
         up_(scope, {{name + "_b_proj"}, {outputs}, params::Dimension::whole(rank)}) {}
 
   at::Tensor down(const ForwardContext& context, const at::Tensor& x) const { return down_.forward(context, x); }

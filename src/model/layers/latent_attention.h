@@ -8,6 +8,8 @@
 namespace drover::model {
 
 struct LatentAttentionSpec {
+  static constexpr float norm_epsilon = 1e-6F;  // Of the latent vectors, whatever the model's.
+
   int64_t heads = 0;
   int64_t q_rank = 0;  // 0 if the queries have one matrix, and no latent vector.
   int64_t kv_rank = 0;

@@ -5,6 +5,19 @@
 
 namespace drover::model {
 
+// How a RopeSpec's frequencies came about, for a file format that derives them again.
+struct RopeOrigin {
+  enum class Scaling { none, linear, yarn, by_pair };
+
+  double theta = 0;
+  Scaling scaling = Scaling::none;
+  double factor = 1;
+  int64_t trained_positions = 0;
+  bool has_usual_ramp = true;  // YaRN's runs from 32 turns to 1, between whole pairs.
+
+  bool operator==(const RopeOrigin&) const = default;
+};
+
 struct RopeSpec {
   std::vector<float> inverse_frequencies;  // One for each pair of features that rotates, from the head's start.
   float magnitude = 1;                     // Multiplies cos and sin.
@@ -15,6 +28,7 @@ struct RopeSpec {
   // Queries are multiplied by 1 + query_growth x log(1 + floor(position / query_period)).
   float query_growth = 0;
   int64_t query_period = 1;
+  RopeOrigin origin;
 
   bool operator==(const RopeSpec&) const = default;
 };

@@ -1,1 +1,1 @@
-drover_library(PUBLIC drover_engine_generation drover_train_step)
+drover_library(PUBLIC drover_train_step)

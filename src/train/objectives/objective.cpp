@@ -8,8 +8,22 @@ Objective::Objective(const ObjectiveInputs& inputs)
     : config_(inputs.run.source->config()),
       model_(*inputs.run.source, inputs.job,
              inputs.sequences != nullptr ? LoadedModel::Use::training : LoadedModel::Use::inference, inputs.fit,
-             inputs.resumed) {
+             inputs.resumed),
+      sequences_(inputs.sequences),
+      steps_done_(inputs.resumed != nullptr ? inputs.resumed->manifest.state.step : 0) {
   if (inputs.sequences != nullptr) learner_.emplace(model_);
+  if (inputs.run.data.questions.size() > 0) eval_metrics_.emplace(model_, inputs.run, inputs.fit, trainer_state());
+}
+
+void Objective::load() {
+  model_.load();
+  if (eval_metrics_) eval_metrics_->load();
+}
+
+TrainerState Objective::trainer_state() const {
+  if (sequences_ == nullptr) return {};
+  return {steps_done_, sequences_->steps(),
+          static_cast<double>(steps_done_) / static_cast<double>(sequences_->steps_per_epoch())};
 }
 
 void Objective::identify(checkpoint::RunIdentity& identity) const {

@@ -3,8 +3,7 @@
 #pragma once
 
 #include "data/training_sequences.h"
-#include "train/report/metrics.h"
-#include "train/setup/data_checks.h"
+#include "train/objectives/eval_metrics.h"
 #include "train/step/learner.h"
 
 namespace drover::train {
@@ -34,7 +33,7 @@ class Objective {
 
   // Adds what a resume must find unchanged, and is known only now.
   virtual void identify(checkpoint::RunIdentity& identity) const;
-  virtual void load() { model_.load(); }
+  virtual void load();
   virtual void write_state(const fs::path& folder) const { model_.write_state(folder); }
 
   // Leaves out of the metrics what the loop knows. Throws StepFailure.
@@ -45,6 +44,11 @@ class Objective {
   virtual Measured measure(const data::SampleSet& samples, std::span<const data::Sequence> sequences) = 0;
   virtual double loss_of(const Means& means) const { return means["loss"]; }
   virtual NamedMetrics extra_metrics_of(const Means& means) const { return means.beside_loss(); }
+  void score_answers(Evaluation& evaluation) const {
+    if (eval_metrics_) eval_metrics_->add_to(evaluation, trainer_state());
+  }
+
+  void count_step() { ++steps_done_; }
 
  protected:
   // A whole step of one update, for an objective that has `means()`.
@@ -59,12 +63,18 @@ class Objective {
     return metrics;
   }
 
+  TrainerState trainer_state() const;
+
   const config::Config& config_;
   LoadedModel model_;
   std::optional<Learner> learner_;  // Unset for a run that only evaluates.
 
  private:
   StepMetrics metrics_of(const RankBatches& own, const Learner::Gradient& gradient, const Means& means) const;
+
+  const data::TrainingSequences* sequences_;
+  int64_t steps_done_;
+  std::optional<EvalMetrics> eval_metrics_;
 };
 
 // Whether the objective compares pairs or labelled replies with a reference model's scores.

@@ -1,24 +1,29 @@
-// Gives a rollout its rewards, from rules, commands and reward models.
+// Gives a rollout its scores, from rules, commands, Python functions and reward models.
 #pragma once
 
 #include "train/objectives/rollout.h"
-#include "train/rewards/rules.h"
+#include "train/rewards/python_rewards.h"
 #include "train/setup/auxiliary_models.h"
 
 namespace drover::train {
 
+// All ranks make each call.
 class RewardFunctions {
  public:
-  // Starts the commands, on each rank that leads its replies. Keeps the reference.
-  explicit RewardFunctions(const LoadedModel& policy);
+  // Starts the commands, on each rank that leads its replies, and Python on the first. Keeps the references.
+  RewardFunctions(const LoadedModel& policy, const std::vector<config::RewardConfig>& rewards);
 
   // Keeps the reference to `model`.
   void add_model(const AuxiliaryModel& auxiliary, const LoadedModel& model) {
     models_[auxiliary.reward] = {&model, auxiliary.text_tokens};
   }
 
-  // All ranks call it, and all throw StepFailure if a reward fails on one.
-  void score(Rollout& rollout) const;
+  // Has all but the models score a made-up completion of the first prompt, and throws InputError if one fails. A
+  // function gets a whole `group` of them. It needs no weights.
+  void try_out(const data::SampleSet& prompts, int64_t group, const TrainerState& state) const;
+
+  // Throws StepFailure on all ranks if a reward fails on one.
+  void score(Rollout& rollout, const TrainerState& state) const;
 
  private:
   struct Scorer {
@@ -27,13 +32,16 @@ class RewardFunctions {
   };
 
   void apply_rules(Rollout& rollout) const;
+  void apply_function(size_t index, Rollout& rollout, const TrainerState& state) const;
   void apply_model(size_t index, Rollout& rollout) const;
+  void apply_all_but_models(Rollout& rollout, const TrainerState& state) const;
 
   const LoadedModel& policy_;
   const std::vector<config::RewardConfig>& rewards_;
-  // Each reward has one of these two.
+  // For each reward, where it is of that kind.
   std::vector<std::unique_ptr<RewardRule>> rules_;
   std::vector<Scorer> models_;
+  std::optional<PythonRewards> python_;
 };
 
 }  // namespace drover::train

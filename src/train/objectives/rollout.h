@@ -1,11 +1,13 @@
-// A step's completions, which every rank has whole.
+// The completions of a step or an evaluation, which every rank has whole.
 #pragma once
 
-#include "engine/generation/generator.h"
+#include "base/json.h"
 #include "train/losses/means.h"
-#include "train/step/loaded_model.h"
+#include "train/step/completions.h"
 
 namespace drover::train {
+
+inline Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
 
 struct Rollout {
   struct Reply {
@@ -13,14 +15,17 @@ struct Rollout {
     engine::Completion completion;
     std::string text;
     int64_t first_token = 0;                    // Among those of all completions.
-    std::vector<std::optional<double>> scores;  // For each of `trl.rewards`, unweighted.
+    std::vector<std::optional<double>> scores;  // For each reward, unweighted.
     std::optional<double> reward;               // Unset if all of them are.
+    Json logged = Json::object();               // What reward functions have added to its line.
   };
 
   const data::SampleSet& prompts;
   std::vector<Reply> replies;   // A prompt's are neighbours.
   data::SequenceSet sequences;  // For each, its prompt and its completion, whose tokens are the targets.
+  Means logged;                 // By reward functions.
 
+  void add(int64_t prompt, engine::Completion completion, std::string text);
   int64_t tokens() const { return sequences.samples.targets(); }
   std::vector<std::optional<double>> rewards() const;
   // The elements of `values`, which has one for each completion token, that are of these sequences.
@@ -29,16 +34,12 @@ struct Rollout {
   Means means(const config::TrlConfig& trl) const;
   // For completions.jsonl.
   std::vector<std::string> lines(const config::TrlConfig& trl, int64_t step) const;
+  Json line_of(const Reply& reply, int64_t step) const;  // Without its scores.
 };
 
 // Gives each of `sequences`, which hold one prompt, `group` completions. Each has random numbers of its own, from
 // `step` and its place in the step, or in an evaluation from its prompt. All ranks call it.
 Rollout sample_rollout(const LoadedModel& policy, const data::SampleSet& prompts,
                        std::span<const data::Sequence> sequences, int64_t group, std::optional<int64_t> step);
-
-// A data-parallel rank's replies.
-Range own_replies(const LoadedModel& policy, const Rollout& rollout);
-// Whether this rank speaks for the others that have those.
-bool leads_own_replies(const LoadedModel& policy);
 
 }  // namespace drover::train

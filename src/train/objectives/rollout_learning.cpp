@@ -8,8 +8,9 @@
 namespace drover::train {
 
 RolloutLearning::RolloutLearning(const ObjectiveInputs& inputs)
-    : Objective(inputs), trl_(config_.trl), reward_functions_(model_) {
+    : Objective(inputs), trl_(config_.trl), reward_functions_(model_, trl_.rewards) {
   for (AuxiliaryModel& auxiliary : inputs.run.auxiliary_models) {
+    if (auxiliary.role == ModelRole::metric) continue;
     LoadedModel::Auxiliary sharing{.main = &model_, .name = auxiliary.name()};
     if (auxiliary.weight_owner)
       sharing.weight_owner = *auxiliary.weight_owner == 0 ? &model_ : &auxiliary_models_[*auxiliary.weight_owner - 1];
@@ -24,6 +25,10 @@ RolloutLearning::RolloutLearning(const ObjectiveInputs& inputs)
     if (auxiliary.role == ModelRole::reward) reward_functions_.add_model(auxiliary, model);
     if (trains) trained_[auxiliary.checkpoint_folder] = &model;
   }
+  const data::PreparedData& data = inputs.run.data;
+  const bool trains = inputs.sequences != nullptr;
+  reward_functions_.try_out(trains ? data.train : data.evaluation.front().samples,
+                            trains ? trl_.num_generations.value() : 1, trainer_state());
 }
 
 void RolloutLearning::identify(checkpoint::RunIdentity& identity) const {
@@ -46,7 +51,7 @@ void RolloutLearning::write_state(const fs::path& folder) const {
 
 StepMetrics RolloutLearning::take_step(int64_t step, const data::StepSequences& sequences, double learning_rate) {
   Rollout rollout = sample_rollout(model_, sequences.samples, sequences.sequences, trl_.num_generations.value(), step);
-  reward_functions_.score(rollout);
+  reward_functions_.score(rollout, trainer_state());
   Tally tally{.means = rollout.means(trl_)};
   tally.means.add("reward_std", Spread(rollout.rewards()).deviation);
   learn(step, rollout, learning_rate, tally);
@@ -63,7 +68,7 @@ StepMetrics RolloutLearning::take_step(int64_t step, const data::StepSequences& 
 
 Measured RolloutLearning::measure(const data::SampleSet& samples, std::span<const data::Sequence> sequences) {
   Rollout rollout = sample_rollout(model_, samples, sequences, 1, std::nullopt);
-  reward_functions_.score(rollout);
+  reward_functions_.score(rollout, trainer_state());
   Measured measured{rollout.means(trl_), rollout.tokens()};
   for (const std::optional<double>& reward : rollout.rewards()) {
     if (reward) measured.means.add("loss", -*reward);

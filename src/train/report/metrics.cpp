@@ -38,10 +38,20 @@ std::vector<Json> read_step_lines(const fs::path& path) {
   return lines;
 }
 
-MetricsFile::MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier, bool has_rollouts,
+Json last_metrics(const fs::path& run_folder) {
+  Json training = Json::object(), evaluation = Json::object();
+  for_each_step_line(run_folder / checkpoint::metrics_file_name,
+                     [&](const Json& line) { (line.contains("eval_loss") ? evaluation : training) = line; });
+  if (!evaluation.empty()) evaluation["eval_step"] = evaluation.at("step");
+  evaluation.erase("step");
+  training.update(evaluation);
+  return training;
+}
+
+MetricsFile::MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier, bool has_completions,
                          bool has_events)
     : metrics_(folder / checkpoint::metrics_file_name, earlier) {
-  if (has_rollouts) completions_.emplace(folder / checkpoint::completions_file_name, earlier);
+  if (has_completions) completions_.emplace(folder / checkpoint::completions_file_name, earlier);
   if (has_events) {
     events_.emplace(folder, read_step_lines(folder / checkpoint::metrics_file_name));
   } else {
@@ -86,6 +96,7 @@ void MetricsFile::add(int64_t step, const Evaluation& evaluation) {
   Json line = {{"step", step}};
   line.update(evaluation.fields());
   add_line(line);
+  for (const std::string& answer : evaluation.answers) completions_.value().add(answer);
 }
 
 }  // namespace drover::train

@@ -1,4 +1,5 @@
-// metrics.jsonl: a line for each logged step and each evaluation. And completions.jsonl, with some of each rollout.
+// metrics.jsonl: a line for each logged step and each evaluation. And completions.jsonl, with some of each rollout
+// and the answers that an evaluation scored.
 #pragma once
 
 #include <cstdint>
@@ -41,6 +42,7 @@ struct Evaluation {
   std::string name;
   std::vector<Evaluation> datasets;  // Each one's own, if there are several.
   NamedMetrics extra_metrics;
+  std::vector<std::string> answers;  // Lines for completions.jsonl.
 
   Json fields() const;  // As metrics.jsonl and `drover evaluate` name them.
 };
@@ -50,10 +52,13 @@ struct Evaluation {
 void for_each_step_line(const fs::path& path, const std::function<void(const Json&)>& visit);
 std::vector<Json> read_step_lines(const fs::path& path);
 
+// The fields of a run's last step and of its last evaluation, whose step is `eval_step`.
+Json last_metrics(const fs::path& run_folder);
+
 class MetricsFile {
  public:
   // `earlier` is the checkpoint that the run goes on from.
-  MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier, bool has_rollouts, bool has_events);
+  MetricsFile(const fs::path& folder, const std::optional<fs::path>& earlier, bool has_completions, bool has_events);
 
   void copy_to(const fs::path& folder, int64_t most_bytes) const;
 

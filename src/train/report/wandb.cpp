@@ -7,13 +7,13 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/own_files.h"
+#include "base/python.h"
 #include "train/report/metrics.h"
 
 namespace drover::train {
 
 WandbFollower::WandbFollower(const fs::path& run_folder, bool is_resumed) {
-  const char* const chosen = std::getenv("DROVER_PYTHON");
-  const std::string python = chosen != nullptr && *chosen != 0 ? chosen : "python3";
+  const std::string python = python_program();
   try {
     const std::string sent =
         is_resumed ? std::to_string(read_step_lines(run_folder / checkpoint::metrics_file_name).size()) : "0";

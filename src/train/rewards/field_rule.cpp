@@ -31,8 +31,10 @@ std::optional<double> FieldRule::score(const Reply& reply) {
   return answer_in(reply.completion) == expected ? 1 : 0;
 }
 
-std::optional<std::string> FieldRule::expected_answer(std::string_view record, const Place& row) const {
+std::optional<std::string> FieldRule::expected_text(std::string_view record, const Place& row) const {
   const Json parsed = Json::parse(record);
+  if (reward_.uses_own_answer)
+    return parsed.contains("answer") ? std::optional<std::string>(parsed.at("answer")) : std::nullopt;
   const Json& fields = parsed.at("fields");
   if (!fields.contains(reward_.text)) throw missing_field(reward_, fields, row);
   const Json& field = fields.at(reward_.text);
@@ -43,15 +45,20 @@ std::optional<std::string> FieldRule::expected_answer(std::string_view record, c
                                  reward_.text, field.is_array() ? "a list" : "a mapping", in_brackets(reward_.place)),
                      "Name a field that holds text or a number, or score the row with a `command`");
   }
-  const std::string text = field.is_string() ? field.get<std::string>() : field.dump();
-  std::optional<std::string> answer = answer_in(text);
-  if (!answer) {
-    throw InputError(row,
-                     fmt::format("the field `{}` is {}, with no number for `last_number`{}", reward_.text,
-                                 quoted_excerpt(text), in_brackets(reward_.place)),
-                     "Put the answer in it in digits, or make it null where the reward does not apply");
-  }
-  return answer;
+  return field.is_string() ? field.get<std::string>() : field.dump();
+}
+
+std::optional<std::string> FieldRule::expected_answer(std::string_view record, const Place& row) const {
+  const std::optional<std::string> text = expected_text(record, row);
+  if (!text) return std::nullopt;
+  if (std::optional<std::string> answer = answer_in(*text)) return answer;
+  const bool is_own = reward_.uses_own_answer;
+  throw InputError(row,
+                   fmt::format("the {} is {}, with no number for `last_number`{}",
+                               is_own ? "answer" : "field `" + reward_.text + "`", quoted_excerpt(*text),
+                               in_brackets(reward_.place)),
+                   is_own ? "Name a field that holds the number, with null where the metric does not apply"
+                          : "Put the answer in it in digits, or make it null where the reward does not apply");
 }
 
 std::optional<std::string> FieldRule::answer_in(std::string_view text) const {

@@ -1,4 +1,5 @@
-// `exact_match` and `last_number`: 1 where the completion and a field of the row hold the same answer.
+// `exact_match` and `last_number`: 1 where the completion and a field of the row, or its own reply, hold the same
+// answer.
 #pragma once
 
 #include "train/rewards/rules.h"
@@ -12,7 +13,8 @@ class FieldRule : public RewardRule {
   explicit FieldRule(config::RewardConfig reward) : reward_(std::move(reward)) {}
 
   std::optional<double> score(const Reply& reply) override;
-  // Unset for a null field. Throws InputError if the field is missing or holds no answer.
+  // Both are unset for a null field. They throw InputError if it is missing, and the second if it holds no answer.
+  std::optional<std::string> expected_text(std::string_view record, const Place& row) const;
   std::optional<std::string> expected_answer(std::string_view record, const Place& row) const;
 
  private:

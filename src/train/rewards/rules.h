@@ -14,9 +14,10 @@
 namespace drover::train {
 
 struct Reply {
-  std::string_view record;  // A JSON object with `prompt` (text or messages) and `fields` (the row's).
+  std::string_view record;  // As data::Sample has it.
   std::string_view completion;
-  Place place;  // The row's.
+  Place place;                         // The row's.
+  std::span<const data::TokenId> ids;  // Of the completion.
 };
 
 // One thread uses it at a time.
@@ -27,14 +28,11 @@ class RewardRule {
   virtual std::optional<double> score(const Reply& reply) = 0;
 };
 
-// For every kind but `model`. Throws InputError for a bad pattern or a program that cannot be started.
+// For every kind but `model` and `function`. Throws InputError for a bad pattern or a program that cannot be started.
 std::unique_ptr<RewardRule> make_reward_rule(const config::RewardConfig& reward);
 
 // Throws InputError for the first row that lacks a field that a rule names, or holds in it what the rule cannot
 // compare. A null field passes.
 void check_reward_fields(const std::vector<config::RewardConfig>& rewards, const data::SampleSet& prompts);
-
-// For metrics: the key of each one's kind, with _2, _3 and so on for repeats.
-std::vector<std::string> reward_names(const std::vector<config::RewardConfig>& rewards);
 
 }  // namespace drover::train

@@ -12,12 +12,13 @@
 namespace drover::train {
 namespace {
 
-void add_reward_model(const config::Config& run, size_t index, checkpoint::ModelSource::Text text,
+void add_reward_model(const config::Config& run, ModelRole role, size_t index, checkpoint::ModelSource::Text text,
                       AuxiliaryModels& auxiliary_models) {
-  const config::RewardConfig& reward = run.trl.rewards[index];
+  const config::RewardConfig& reward = (role == ModelRole::metric ? run.eval_metrics : run.trl.rewards)[index];
+  if (reward.kind != config::RewardConfig::Kind::model) return;
   const config::Config config = auxiliary_config(reward.text, reward.place, run);
-  AuxiliaryModel& added = add_auxiliary_model(auxiliary_models, ModelRole::reward,
-                                              config.lora_model_dir ? config : without_adapter(config), text);
+  AuxiliaryModel& added =
+      add_auxiliary_model(auxiliary_models, role, config.lora_model_dir ? config : without_adapter(config), text);
   added.reward = index;
   if (!added.source->has_trained_scalar_head()) {
     throw InputError(reward.place, fmt::format("{} is not a reward model", reward.text),
@@ -126,7 +127,7 @@ AuxiliaryModel& add_auxiliary_model(AuxiliaryModels& auxiliary_models, ModelRole
 }
 
 std::string AuxiliaryModel::name() const {
-  return std::array{"reference model", "reward model", "value model"}[static_cast<size_t>(role)];
+  return std::array{"reference model", "reward model", "value model", "metric's model"}[static_cast<size_t>(role)];
 }
 
 config::Config without_adapter(config::Config config) {
@@ -138,8 +139,7 @@ AuxiliaryModels find_auxiliary_models(const checkpoint::ModelSource& policy, boo
                                       checkpoint::ModelSource::Text text) {
   const config::Config& run = policy.config();
   AuxiliaryModels auxiliary_models;
-  if (!run.has_rollouts()) return auxiliary_models;
-  if (trains && run.trl.beta > 0) {
+  if (run.has_rollouts() && trains && run.trl.beta > 0) {
     // A new adapter adds nothing at step 0.
     config::Config start = run.lora_model_dir ? run : without_adapter(run);
     if (!run.lora_model_dir && run.adapter != config::AdapterKind::none) start.partition_rules.clear();
@@ -148,12 +148,12 @@ AuxiliaryModels find_auxiliary_models(const checkpoint::ModelSource& policy, boo
         auxiliary_models, ModelRole::reference, start, text,
         grew ? checkpoint::ModelSource::Rows::for_all_tokens : checkpoint::ModelSource::Rows::as_needed);
   }
-  for (size_t index = 0; index < run.trl.rewards.size(); ++index) {
-    if (run.trl.rewards[index].kind == config::RewardConfig::Kind::model)
-      add_reward_model(run, index, text, auxiliary_models);
-  }
+  for (size_t index = 0; index < run.trl.rewards.size() && run.has_rollouts(); ++index)
+    add_reward_model(run, ModelRole::reward, index, text, auxiliary_models);
   if (trains && run.rl == config::RlKind::ppo) add_value_model(policy, text, auxiliary_models);
   share_frozen_weights(policy, trains, auxiliary_models);
+  for (size_t index = 0; index < run.eval_metrics.size() && run.has_evaluation_data(); ++index)
+    add_reward_model(run, ModelRole::metric, index, text, auxiliary_models);
   return auxiliary_models;
 }
 

@@ -1,4 +1,4 @@
-// The models that GRPO and PPO need beside the policy, before any weight is read.
+// The models that GRPO, PPO and `eval_metrics` need beside the policy, before any weight is read.
 #pragma once
 
 #include <deque>
@@ -7,11 +7,11 @@
 
 namespace drover::train {
 
-enum class ModelRole { reference, reward, value };
+enum class ModelRole { reference, reward, value, metric };
 
 struct AuxiliaryModel {
   ModelRole role = ModelRole::reference;
-  size_t reward = 0;                              // A reward model's place in `trl.rewards`.
+  size_t reward = 0;                              // A reward model's place in `trl.rewards`, or in `eval_metrics`.
   config::Config config;                          // The run's, changed to describe this model.
   std::optional<checkpoint::ModelSource> source;  // Always set.
   std::optional<size_t>
@@ -27,7 +27,7 @@ struct AuxiliaryModel {
 // They never move, since model sources refer to their configs.
 using AuxiliaryModels = std::deque<AuxiliaryModel>;
 
-// Empty without rollouts. A run that only evaluates needs only the reward models.
+// A run that only evaluates needs only the reward models. Those of `eval_metrics` come last, and share no weights.
 AuxiliaryModels find_auxiliary_models(const checkpoint::ModelSource& policy, bool trains,
                                       checkpoint::ModelSource::Text text = checkpoint::ModelSource::Text::wanted);
 

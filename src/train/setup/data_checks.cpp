@@ -32,9 +32,9 @@ std::vector<const data::SampleSet*> all_samples(const data::PreparedData& data) 
   return sets;
 }
 
-std::optional<data::Sample> find_longest(const data::PreparedData& data) {
+std::optional<data::Sample> find_longest(const std::vector<const data::SampleSet*>& sets) {
   std::optional<data::Sample> longest;
-  for (const data::SampleSet* samples : all_samples(data)) {
+  for (const data::SampleSet* samples : sets) {
     for (int64_t index = 0; index < samples->size(); ++index) {
       if (!longest || samples->length(index) > std::ssize(longest->ids)) longest = (*samples)[index];
     }
@@ -77,10 +77,13 @@ void check_prompts(const PreparedRun& run) {
 }
 
 // Its tokenizer may be finer than the policy's, and a record may be far longer than what the policy was given of it.
-int64_t reward_text_tokens(const PreparedRun& run, const checkpoint::ModelSource& reward) {
+int64_t reward_text_tokens(const PreparedRun& run, const AuxiliaryModel& auxiliary) {
   const config::Config& config = run.source->config();
+  const checkpoint::ModelSource& reward = *auxiliary.source;
+  const bool is_metric = auxiliary.role == ModelRole::metric;
   int64_t prompt = config.sequence_len;
-  if (const std::optional<data::Sample> longest = find_longest(run.data)) {
+  if (const std::optional<data::Sample> longest =
+          find_longest(is_metric ? std::vector{&run.data.questions} : all_samples(run.data))) {
     try {
       prompt = std::min(prompt,
                         2 * std::ssize(data::encode_for_scoring(*reward.codec(), longest->record, "", longest->place)));
@@ -91,7 +94,9 @@ int64_t reward_text_tokens(const PreparedRun& run, const checkpoint::ModelSource
                        "Put the one that it was trained with into its folder, as chat_template.jinja");
     }
   }
-  const int64_t tokens = prompt + 2 * std::min<int64_t>(config.trl.max_completion_length, int64_t{1} << 30);
+  const int64_t tokens =
+      prompt + 2 * std::min<int64_t>(is_metric ? *config.eval_max_new_tokens : config.trl.max_completion_length,
+                                     int64_t{1} << 30);
   return !reward.spec().has_learned_positions() ? tokens : std::min(tokens, reward.spec().max_positions);
 }
 
@@ -110,7 +115,7 @@ int64_t rows_called_for(const PreparedRun& run, const checkpoint::Checkpoint* re
 }  // namespace
 
 int64_t longest_sample(const data::PreparedData& data) {
-  const std::optional<data::Sample> longest = find_longest(data);
+  const std::optional<data::Sample> longest = find_longest(all_samples(data));
   return longest ? std::ssize(longest->ids) : 0;
 }
 
@@ -134,12 +139,15 @@ PreparedRun::PreparedRun(const config::Config& config, const comm::Job& job, dat
     const checkpoint::ModelSource::Text text =
         wanted == Data::wanted ? checkpoint::ModelSource::Text::wanted : checkpoint::ModelSource::Text::left_out;
     auxiliary_models = find_auxiliary_models(source.emplace(config, text), purpose == data::Purpose::training, text);
-    for (const config::RewardConfig& reward : config.trl.rewards) {
-      if (reward.kind == config::RewardConfig::Kind::regex) make_reward_rule(reward);  // Only to check its pattern.
+    for (const auto* rewards : {&config.trl.rewards, &config.eval_metrics}) {
+      for (const config::RewardConfig& reward : *rewards) {
+        if (reward.kind == config::RewardConfig::Kind::regex) make_reward_rule(reward);  // Only to check its pattern.
+      }
     }
     if (wanted == Data::wanted) {
       data = prepare_data_for(*source);
       if (config.has_rollouts()) check_prompts(*this);
+      check_reward_fields(config.eval_metrics, data.questions);
       if (purpose == data::Purpose::training) mixed_in = prepare_mixed_in(data_context(*source));
       if (mixed_in) check_positions(source->spec(), mixed_in->config, {mixed_in->samples});
       const int64_t rows = source->spec().vocab_size;
@@ -149,7 +157,8 @@ PreparedRun::PreparedRun(const config::Config& config, const comm::Job& job, dat
       }
     }
     for (AuxiliaryModel& auxiliary : auxiliary_models) {
-      if (auxiliary.role == ModelRole::reward) auxiliary.text_tokens = reward_text_tokens(*this, *auxiliary.source);
+      if (auxiliary.role == ModelRole::reward || auxiliary.role == ModelRole::metric)
+        auxiliary.text_tokens = reward_text_tokens(*this, auxiliary);
     }
   });
 }

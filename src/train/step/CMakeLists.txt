@@ -1,1 +1,1 @@
-drover_library(PUBLIC drover_train_losses drover_train_optim drover_train_report drover_train_setup)
+drover_library(PUBLIC drover_engine_generation drover_train_losses drover_train_optim drover_train_report drover_train_setup)

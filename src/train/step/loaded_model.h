@@ -20,7 +20,7 @@ class LoadedModel {
 
   // For a further model of a run.
   struct Auxiliary {
-    LoadedModel* main;          // Whose lower tier it uses, if the two are in memory at once.
+    const LoadedModel* main;    // Whose lower tier it uses, if the two are in memory at once.
     LoadedModel* weight_owner;  // Of its shared parameters, if it has any.
     std::string name;
   };
@@ -38,9 +38,8 @@ class LoadedModel {
   double training_flops(const data::MicroBatch& batch, int64_t targets) const;
 
   const checkpoint::ModelSource& source() const { return source_; }
-  const config::Config& run_config() const {
-    return run_config_;
-  }  // A further model's model source has a config of its own.
+  // A further model's source has a config of its own.
+  const config::Config& run_config() const { return run_config_; }
   const comm::Job& job() const { return job_; }
   const params::LocalShard& shard() const { return shard_; }
   const plan::Choices& choices() const { return choices_; }

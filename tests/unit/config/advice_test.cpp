@@ -63,8 +63,9 @@ TEST(Advice, AKeyInTheWrongPlaceIsToldWhereItBelongs) {
 }
 
 TEST(Advice, NothingFarOffOrRefusedIsSuggestedAndAFlagHasNoIndentation) {
-  for (const char* name : {"zz", "colour", "min_steps", "adam_beta3", "galore_rank", "neftune_noise_alpah", "gptqq",
-                           "max_packed_sequence_length", "reward_funcs", "special_tokens.cls_token", "trl.colour"}) {
+  for (const char* name :
+       {"zz", "colour", "min_steps", "adam_beta3", "galore_rank", "neftune_noise_alpah", "gptqq",
+        "max_packed_sequence_length", "generation_kwargs", "special_tokens.cls_token", "trl.colour"}) {
     EXPECT_THAT(refusal("", {fmt::format("--{}=1", name)}),
                 AllOf(HasSubstr("is not a known key"), Not(HasSubstr("Did you mean")), Not(HasSubstr("indent"))));
   }

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "base/json.h"
+#include "config/rewards.h"
 #include "support/scratch.h"
 
 namespace drover::train {
@@ -139,9 +140,10 @@ TEST(RewardFields, AreCheckedInEveryRow) {
 }
 
 TEST(RewardNames, NumberRepeats) {
-  EXPECT_THAT(reward_names({reward(Kind::regex), reward(Kind::model), reward(Kind::regex), reward(Kind::command),
+  EXPECT_THAT(
+      config::reward_names({reward(Kind::regex), reward(Kind::model), reward(Kind::regex), reward(Kind::command),
                             reward(Kind::exact_match), reward(Kind::last_number), reward(Kind::regex)}),
-              ElementsAre("regex", "model", "regex_2", "command", "exact_match", "last_number", "regex_3"));
+      ElementsAre("regex", "model", "regex_2", "command", "exact_match", "last_number", "regex_3"));
 }
 
 }  // namespace

@@ -1,0 +1,98 @@
+#include "base/python.h"
+
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+
+#include "base/child_process.h"
+#include "base/json.h"
+#include "base/own_files.h"
+#include "base/progress.h"
+
+namespace drover {
+namespace {
+
+constexpr const char* caller_variable = "DROVER_CALLER";  // The path of its socket.
+
+class Child final : public PythonLink {
+  std::string exchange(std::string_view& unsent) override {
+    process_.send(unsent);
+    process_.wait_briefly(!unsent.empty());
+    const std::optional<std::string> fate = process_.fate(process_.has_closed_output() ? 1 : 0);
+    std::string received = process_.receive();
+    if (received.empty() && fate) throw RunError("did not answer, since Python " + *fate);
+    return received;
+  }
+
+  ChildProcess process_{{python_program(), own_file("drover_functions.py")}};
+};
+
+class Caller final : public PythonLink {
+ public:
+  explicit Caller(std::string_view path) : socket_(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
+    sockaddr_un address{AF_UNIX};
+    path.copy(address.sun_path, sizeof address.sun_path - 1);
+    if (::connect(socket_, reinterpret_cast<sockaddr*>(&address), sizeof address) != 0)
+      throw RunError(fmt::format("the one that started Drover cannot be reached ({})", std::strerror(errno)));
+  }
+  Caller(const Caller&) = delete;
+  Caller& operator=(const Caller&) = delete;
+  ~Caller() override { ::close(socket_); }
+
+ private:
+  std::string exchange(std::string_view& unsent) override {
+    unsent.remove_prefix(
+        std::max<ssize_t>(0, ::send(socket_, unsent.data(), unsent.size(), MSG_DONTWAIT | MSG_NOSIGNAL)));
+    pollfd watched{socket_, static_cast<int16_t>(unsent.empty() ? POLLIN : POLLIN | POLLOUT)};
+    constexpr int milliseconds = 100;
+    ::poll(&watched, 1, milliseconds);
+    std::array<char, 1 << 16> buffer{};
+    const ssize_t count = ::recv(socket_, buffer.data(), buffer.size(), MSG_DONTWAIT);
+    if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR))
+      throw RunError("did not answer, since the Python process that started Drover has ended");
+    return {buffer.data(), static_cast<size_t>(std::max<ssize_t>(0, count))};
+  }
+
+  int socket_;
+};
+
+}  // namespace
+
+std::string python_program() {
+  const char* const chosen = std::getenv("DROVER_PYTHON");
+  return chosen != nullptr && *chosen != 0 ? chosen : "python3";
+}
+
+Json PythonLink::ask(const Json& request, double seconds) try {
+  if (!failure_.empty()) throw RunError(failure_);
+  const std::string line = json_line(request) + '\n';
+  std::string_view unsent = line;
+  std::string answer;
+  for (const Stopwatch clock; !answer.ends_with('\n'); answer += exchange(unsent)) {
+    if (clock.seconds() > seconds) throw RunError(fmt::format("did not answer within {} s", seconds));
+  }
+  return Json::parse(answer);
+} catch (const RunError& error) {
+  failure_ = error.what();
+  throw;
+}
+
+bool has_python_caller() { return std::getenv(caller_variable) != nullptr; }
+
+std::shared_ptr<PythonLink> python_caller() {
+  static const auto caller = std::make_shared<Caller>(std::getenv(caller_variable));
+  return caller;
+}
+
+std::shared_ptr<PythonLink> link_to_python() try {
+  return has_python_caller() ? python_caller() : std::make_shared<Child>();
+} catch (const std::system_error& error) {
+  throw RunError(fmt::format("{} cannot be started ({})", python_program(), error.code().message()));
+}
+
+}  // namespace drover
