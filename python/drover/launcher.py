@@ -92,7 +92,10 @@ def replace_process(program: Path, environment: dict[str, str]) -> NoReturn:
     os.execve(program, [str(program), *sys.argv[1:]], environment)
 
 
-def main() -> NoReturn:
+def find_program() -> tuple[Path, dict[str, str]]:
+    """The program and its environment. Raises UnusableTorchError, with a remedy."""
+    if built := os.environ.get("DROVER_PROGRAM"):
+        return Path(built), {"DROVER_PYTHON": sys.executable} | os.environ
     built_for = Torch(**json.loads((NATIVE / "torch.json").read_text(encoding="utf-8")))
     installed = None
     try:
@@ -102,14 +105,21 @@ def main() -> NoReturn:
         require_loadable(program, environment)
     except UnusableTorchError as error:
         message = (
-            f"error: this Drover runs on PyTorch {built_for.release}, for CUDA {built_for.cuda} or for CPUs, and "
+            f"this Drover runs on PyTorch {built_for.release}, for CUDA {built_for.cuda} or for CPUs, and "
             f"{error}. Run `{sys.executable} -m pip install --force-reinstall torch=={built_for.release}`"
         )
         if installed and installed.release != built_for.release and re.fullmatch(r"[0-9.]+", installed.release):
             message += f", or build the wheel for yours with `make wheel TORCH_VERSION={installed.release}`"
-        print(message + ".", file=sys.stderr)
+        raise UnusableTorchError(message + ".") from None
+    return program, environment
+
+
+def main() -> NoReturn:
+    try:
+        replace_process(*find_program())
+    except UnusableTorchError as error:
+        print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
-    replace_process(program, environment)
 
 
 def mpirun() -> NoReturn:
