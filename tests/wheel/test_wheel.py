@@ -98,6 +98,40 @@ def test_the_hub_is_reached_with_certifis_roots(job, hub_model, monkeypatch):
     assert job.plan(base_model=name)["parameters"] == 134_515_008
 
 
+@pytest.fixture
+def farm(venv, tmp_path, hub_model, monkeypatch):
+    """A copy of the example, with the wheel and llama.cpp on the path."""
+    hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    monkeypatch.setenv(
+        "PATH", os.pathsep.join([str(venv / "bin"), os.environ["PATH"], f"{os.environ['DROVER_ENV']}/bin"])
+    )
+    return shutil.copytree(ROOT / "examples/farm", tmp_path / "examples/farm")
+
+
+@pytest.mark.timeout(1800)
+def test_the_guide_works_as_written(farm, tmp_path):
+    commands = re.findall(r"```sh\n(.*?)```", (farm / "README.md").read_text(), re.S)
+    output = run("bash", "-euc", "".join(commands), cwd=tmp_path)
+    before, after = Run(tmp_path / "outputs/farm").column("eval_score/exact")
+    assert before < 0.1 and after > 0.8 and f"eval_score/exact: {after}" in output
+    reply = json.loads(output.splitlines()[-1])["choices"][0]["message"]["content"]
+    assert reply == 'move(animal="ewes", count=12, to="barn")'
+
+
+@pytest.mark.timeout(1800)
+def test_the_notebook_runs_from_top_to_bottom(farm, venv):
+    run(venv / "bin/python", "-c", "from nbclient.cli import main; main()", "--inplace", "notebook.ipynb", cwd=farm)
+    cells = json.loads((farm / "notebook.ipynb").read_text())["cells"]
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    printed = "".join(line for output in outputs for line in output.get("text", []))
+    before, after = re.search(r"(\d+)% before, (\d+)% after", printed).groups()
+    assert int(before) < 10 and int(after) > 80 and "The server gives the same answers: True" in printed
+    bars = ["".join(output["data"]["text/html"]) for output in outputs if output["output_type"] == "display_data"]
+    assert (
+        len(bars) == 2 and all('<progress value="48" max="48">' in bar for bar in bars) and "Training 1/" not in printed
+    )
+
+
 def test_it_runs_on_a_pytorch_without_cuda(job, tmp_path):
     """The installed one without its libraries for CUDA stands for such a build."""
     torch = Path(site.getsitepackages()[0]) / "torch"
