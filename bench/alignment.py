@@ -1,4 +1,4 @@
-"""Runs DPO and GRPO steps with Drover and with TRL in turn, and prints their speed and memory."""
+"""Runs DPO, GRPO and distillation steps with Drover and with TRL in turn, and prints their speed and memory."""
 
 import argparse
 import json
@@ -20,6 +20,13 @@ WORKLOADS: dict[str, dict[str, Any]] = {
         "micro_batch_size": 16,
         "trl": {"num_generations": 8, "max_completion_length": 32, "beta": 0.0, "rewards": [{"regex": " the "}]},
     },
+    "distillation": {
+        "kd_loss": "reverse_kl",
+        "kd_on_policy": 1,
+        "micro_batch_size": 16,
+        "trl": {"max_completion_length": 32},
+    },
+    "distillation-on-text": {"micro_batch_size": 16},
 }
 SAMPLE_CHATS = Path(__file__).parent.parent / "examples/sheepdog.jsonl"
 
@@ -58,6 +65,8 @@ def write_records(objective: str, options: argparse.Namespace, file: Path) -> No
             record = {"prompt": [{"role": "user", "content": prompt}]}
             for side, reply in zip(("chosen", "rejected"), replies, strict=True) if objective == "dpo" else ():
                 record[side] = [{"role": "assistant", "content": reply}]
+            if objective == "distillation-on-text":
+                record = {"messages": [*record["prompt"], {"role": "assistant", "content": replies[0]}]}
             print(json.dumps(record), file=lines)
 
 
@@ -74,6 +83,8 @@ def compare(objective: str, options: argparse.Namespace, folder: Path) -> None:
         "bf16": cpu_has_bf16(),
         "threads": options.threads,
     }
+    if "rl" not in settings:
+        settings["teacher_model"] = settings["base_model"]  # The time does not depend on the weights.
     peer = [sys.executable, str(Path(__file__).with_name("peer_trl.py"))]
     commands = {"Drover": [str(options.drover.resolve()), "train"], "TRL": ["env", KEEP_PAGES, *peer]}
     runs = []

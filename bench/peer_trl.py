@@ -1,4 +1,4 @@
-"""Runs a benchmark's DPO or GRPO config with TRL's trainer, and writes metrics.jsonl as Drover does."""
+"""Runs a benchmark's DPO, GRPO or distillation config with TRL's trainer, and writes metrics.jsonl as Drover does."""
 
 import json
 import sys
@@ -10,7 +10,8 @@ import torch
 import trl
 import yaml
 from datasets import Dataset
-from transformers import AutoModelForCausalLM, TrainerCallback
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+from trl.experimental import gkd
 
 
 class StepTimer(TrainerCallback):  # type: ignore[misc]
@@ -33,7 +34,8 @@ class StepTimer(TrainerCallback):  # type: ignore[misc]
     def on_log(self, _args: Any, state: Any, _control: Any, logs: dict[str, Any], **_: Any) -> None:
         if "loss" not in logs:
             return
-        tokens, self.tokens_so_far = logs["num_tokens"] - self.tokens_so_far, logs["num_tokens"]
+        so_far = logs.get("num_tokens") or state.num_input_tokens_seen
+        tokens, self.tokens_so_far = so_far - self.tokens_so_far, so_far
         line = {"step": state.global_step, "loss": logs["loss"], "tokens": tokens, "step_time": self.seconds}
         with self.file.open("a") as metrics:
             print(json.dumps(line), file=metrics)
@@ -41,6 +43,18 @@ class StepTimer(TrainerCallback):  # type: ignore[misc]
 
 def rewards_a_the(completions: list[list[dict[str, str]]], **_: Any) -> list[float]:
     return [float(" the " in completion[0]["content"]) for completion in completions]
+
+
+def distil(settings: dict[str, Any], student: Any, common: dict[str, Any], parts: dict[str, Any]) -> None:
+    """TRL's stable trainer always samples. Its GKD trainer takes given text."""
+    dtype = torch.bfloat16 if settings["bf16"] else torch.float32
+    teacher = AutoModelForCausalLM.from_pretrained(settings["teacher_model"], dtype=dtype)
+    parts |= {"teacher_model": teacher, "processing_class": AutoTokenizer.from_pretrained(settings["base_model"])}
+    if "kd_on_policy" in settings:
+        trl.DistillationTrainer(student, args=trl.DistillationConfig(**common, **settings["trl"]), **parts).train()
+    else:
+        arguments = gkd.GKDConfig(**common, lmbda=0.0, beta=0.0, include_num_input_tokens_seen="non_padding")
+        gkd.GKDTrainer(student, args=arguments, **parts).train()
 
 
 def train(settings: dict[str, Any]) -> None:
@@ -68,7 +82,9 @@ def train(settings: dict[str, Any]) -> None:
         ),
         "callbacks": [StepTimer(output / "metrics.jsonl")],
     }
-    if settings["rl"] == "dpo":
+    if "teacher_model" in settings:
+        distil(settings, model, common, parts)
+    elif settings["rl"] == "dpo":
         trl.DPOTrainer(model, args=trl.DPOConfig(**common, precompute_ref_log_probs=True), **parts).train()
     else:
         options = {key: settings["trl"][key] for key in ("num_generations", "max_completion_length", "beta")}

@@ -16,6 +16,7 @@ install(TARGETS drover_shared EXPORT drover LIBRARY DESTINATION lib)
 install(DIRECTORY include/drover DESTINATION include)
 install(FILES src/train/report/drover_wandb.py DESTINATION lib/drover)
 install(FILES python/drover/functions.py DESTINATION lib/drover RENAME drover_functions.py)
+install(FILES python/drover/tools.py DESTINATION lib/drover RENAME drover_tools.py)
 install(FILES LICENSE README.md DESTINATION share/doc/drover)
 install(DIRECTORY docs examples DESTINATION share/doc/drover USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
 

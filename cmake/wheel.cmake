@@ -11,6 +11,7 @@ install(TARGETS drover drover-cpu RUNTIME DESTINATION bin)
 install(TARGETS drover_arrow LIBRARY DESTINATION lib/drover)
 install(FILES src/train/report/drover_wandb.py DESTINATION lib/drover)
 install(FILES python/drover/functions.py DESTINATION lib/drover RENAME drover_functions.py)
+install(FILES python/drover/tools.py DESTINATION lib/drover RENAME drover_tools.py)
 install(DIRECTORY ${DROVER_WHEEL_PARTS}/mpi/ DESTINATION . USE_SOURCE_PERMISSIONS
         REGEX "/mpi/(include|lib/python[0-9.]*|lib/libmpi.so|share/(doc|man))$" EXCLUDE)
 

@@ -32,6 +32,7 @@ OWN_FILES = (
     "lib/drover/libdrover_arrow.so",
     "lib/drover/drover_wandb.py",
     "lib/drover/drover_functions.py",
+    "lib/drover/drover_tools.py",
 )
 STARTER = b"""#!/bin/sh
 PYTHONPATH=$(dirname "$0")/..${PYTHONPATH:+:$PYTHONPATH} exec "${PYTHON:-python3}" -P -m drover "$@"

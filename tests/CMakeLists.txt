@@ -36,6 +36,10 @@ add_executable(llama_cpp probes/llama_cpp.cpp)
 target_link_libraries(llama_cpp PRIVATE ${llama_library} nlohmann_json::nlohmann_json)
 add_dependencies(tests llama_cpp)
 
+add_executable(tool_calls probes/tool_calls.cpp)
+target_link_libraries(tool_calls PRIVATE drover_data)
+add_dependencies(tests tool_calls)
+
 # The program with a mock for a GPU, whose gpu_runtime() the linker finds first.
 file(GLOB sources CONFIGURE_DEPENDS mock_gpu/*.cpp)
 add_executable(drover_on_mock ${sources})

@@ -16,6 +16,7 @@ from typing import Any
 from drover.errors import Error
 from drover.functions import Functions, RewardFunction
 from drover.launcher import UnusableTorchError, find_program
+from drover.tools import Tools
 
 Request = dict[str, Any]
 
@@ -30,7 +31,7 @@ class Child:
         on_event: Callable[[Request], bool] = lambda event: False,
         shows: Callable[[str], bool] = lambda line: True,
     ) -> None:
-        self.functions = Functions(functions)
+        self.functions = Functions(Tools, functions)
         self.shown_as = shown_as
         self.on_event = on_event
         self.shows = shows
@@ -53,7 +54,7 @@ class Child:
             print(line, file=sys.stderr, flush=True)
 
     def answer(self, request: Request) -> Request:
-        if "function" in request:
+        if "function" in request or "tools" in request:
             return self.functions.answer(request)
         try:
             return {"stop": self.callback_failure is None and self.on_event(request)}

@@ -1,7 +1,7 @@
 """Calls the user's reward functions for the native program, with the arguments that TRL would give them.
 
 The program runs this file as a script, so it imports nothing from the package. A request and its answer are a line of
-JSON each.
+JSON each. Those for tools are passed on to tools.py.
 """
 
 import importlib
@@ -41,7 +41,10 @@ def import_function(path: str, folder: str) -> RewardFunction:
         raise MisuseError("was passed in from Python. Pass it again there, or move it into a module")
     own = [key for key, it in vars(module).items() if inspect.isfunction(it) and it.__module__ == module_name]
     place = getattr(module, "__file__", module_name)
-    raise MisuseError(f"is not a function in {place}. It has: {', '.join(own) or 'none'}")
+    raise MisuseError(
+        f"is not at the top level of {place}, which has: {', '.join(own) or 'none'}. "
+        "Check the name, or in Python pass the function itself"
+    )
 
 
 def batch_arguments(replies: list[dict[str, Any]]) -> dict[str, Any]:
@@ -50,10 +53,14 @@ def batch_arguments(replies: list[dict[str, Any]]) -> dict[str, Any]:
     arguments = {name: [reply["fields"].get(name) for reply in replies] for name in names}
     arguments["prompts"] = [reply["prompt"] for reply in replies]
     arguments["completions"] = [
-        it["completion"] if isinstance(it["prompt"], str) else [{"role": "assistant", "content": it["completion"]}]
+        it["completion"]
+        if isinstance(it["prompt"], str)
+        else it.get("messages") or [{"role": "assistant", "content": it["completion"]}]
         for it in replies
     ]
     arguments["completion_ids"] = [reply["ids"] for reply in replies]
+    if any("answer" in reply for reply in replies):
+        arguments.setdefault("expected", [reply.get("answer") for reply in replies])
     return arguments
 
 
@@ -85,23 +92,38 @@ def encodable(text: str) -> str:
 class Functions:
     """`given` has those that were passed in from Python, by their names in the settings. Others are imported."""
 
-    def __init__(self, given: Mapping[str, RewardFunction] | None = None) -> None:
+    def __init__(self, tools_class: Callable[..., Any], given: Mapping[str, RewardFunction] | None = None) -> None:
         self.known = dict(given or {})
+        self.tools = tools_class(self.find, self.start)
         self.loop: Any = None
 
-    def wait_for(self, result: Awaitable[Any]) -> Any:
-        """One loop serves all calls, since clients are bound to theirs. A notebook's thread already runs another."""
-        import asyncio  # These would slow the start of every command.
-        from concurrent.futures import ThreadPoolExecutor
+    def find(self, path: str, folder: str) -> RewardFunction:
+        if path not in self.known:
+            self.known[path] = import_function(path, folder)
+        return self.known[path]
 
-        self.loop = self.loop or asyncio.new_event_loop()
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(self.loop.run_until_complete, result).result()
+    def start(self, coroutine: Awaitable[Any]) -> Any:
+        """Gives a future. One loop serves all calls, since clients are bound to theirs."""
+        import asyncio  # These would slow the start of every command.
+        import threading
+
+        async def run() -> Any:
+            try:
+                return await coroutine
+            except SystemExit as error:  # It would end the loop.
+                raise RuntimeError(f"it called exit({error.code})") from error
+
+        if self.loop is None:
+            self.loop = asyncio.new_event_loop()
+            threading.Thread(target=self.loop.run_forever, daemon=True).start()
+        return asyncio.run_coroutine_threadsafe(run(), self.loop)
+
+    def use_tools(self, request: dict[str, Any]) -> dict[str, Any]:
+        answer: dict[str, Any] = getattr(self.tools, request["tools"])(request)
+        return answer | {"scores": checked_scores(answer["scores"], 1)} if "scores" in answer else answer
 
     def score(self, request: dict[str, Any]) -> dict[str, Any]:
-        name, replies = request["function"], request["replies"]
-        if name not in self.known:
-            self.known[name] = import_function(name, request["folder"])
+        function, replies = self.find(request["function"], request["folder"]), request["replies"]
         metrics: list[tuple[str, Any]] = []
         columns: dict[str, list[Any]] = {}
         arguments = batch_arguments(replies) | {
@@ -109,13 +131,15 @@ class Functions:
             "log_metric": lambda name, value: metrics.append((str(name), plain(float(value)))),
             "log_extra": lambda column, values: columns.setdefault(str(column), []).extend(map(plain, values)),
         }
-        result = self.known[name](**arguments)
-        result = self.wait_for(result) if inspect.isawaitable(result) else result
+        if self.tools.factories:
+            arguments["environments"] = [self.tools.rollouts[reply["rollout"]].environment for reply in replies]
+        result = function(**arguments)
+        result = self.start(result).result() if inspect.isawaitable(result) else result
         return {"scores": checked_scores(result, len(replies)), "metrics": metrics, "columns": columns}
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         try:
-            return self.score(request)
+            return self.use_tools(request) if "tools" in request else self.score(request)
         except MisuseError as error:
             return {"error": encodable(f"{error}.")}
         except (Exception, SystemExit) as error:
@@ -124,7 +148,8 @@ class Functions:
                 trace = trace.tb_next
             lines = traceback.format_exception(type(error), error, trace)
             if trace is None and isinstance(error, TypeError):
-                lines.append("It gets `prompts`, `completions`, the records' fields and more, so let it take **kwargs.")
+                given = ", ".join(sorted(batch_arguments(request["replies"])))
+                lines.append(f"It gets {given} and more. Name only those, and let it take **kwargs.")
             return {"error": encodable(f"raised an exception:\n{''.join(lines).rstrip()}\n")}
 
 
@@ -134,8 +159,8 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         sys.stdout = sys.stderr
+        functions = Functions(importlib.import_module("drover_tools").Tools)  # It is installed beside this script.
         sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(os.path.realpath(__file__))]
-        functions = Functions()
         for line in requests:
             print(json.dumps(functions.answer(json.loads(line))), file=answers, flush=True)
 

@@ -59,5 +59,7 @@ def cached_file(data: Data, name: str) -> Path:
             for line in lines_of(data, name):
                 digest.update(line)
                 file.write(line)
+            if file.tell() == 0:
+                raise Error(f"`{name}` holds no records. Give some, or leave it out.")
         path = folder / f"{name}-{digest.hexdigest()[:16]}.jsonl"
         return path if path.exists() else unfinished.replace(path)

@@ -1,6 +1,7 @@
 """The package's functions. A config is a path or a dict, and any further keyword sets the config key of its name."""
 
 import json
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from drover.child import Child, Request
+from drover.errors import Error
 from drover.functions import RewardFunction
 from drover.progress import ProgressBar, is_in_notebook
 from drover.records import Data, lines_of, rows_of
@@ -16,6 +18,7 @@ from drover.settings import Arguments, Config, StrPath, flags, path_argument
 
 Metrics = dict[str, Any]
 Callback = Callable[[Metrics], object]
+Factory = Callable[[], Any]
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Run:
 
 class Events:
     def __init__(self, callbacks: Sequence[Callback]) -> None:
+        if not all(map(callable, callbacks)):
+            raise Error(
+                "A callback is a function that takes a dict of metrics. transformers' classes do not work here."
+            )
         self.callbacks = callbacks
         self.has_bar = is_in_notebook()
         self.bar: ProgressBar | None = None
@@ -56,19 +63,23 @@ def arguments_for(config: Config) -> Arguments:
 
 def data_keys(
     arguments: Arguments,
+    settings: Mapping[str, Any],
     train_dataset: Data | None = None,
     eval_dataset: Data | None = None,
     reward_funcs: RewardFunction | Sequence[RewardFunction | str] | None = None,
 ) -> Metrics:
+    """`settings` with the keys that those arguments stand for. Held-out records are read as its `datasets` are."""
     keys: Metrics = {}
     if train_dataset is not None:
         keys["datasets"] = [arguments.dataset_entry({"path": train_dataset}, "train_dataset")]
     if eval_dataset is not None:
-        keys["test_datasets"] = [arguments.dataset_entry({"path": eval_dataset}, "eval_dataset")]
+        like = next((entry for entry in settings.get("datasets") or [] if isinstance(entry, Mapping)), {})
+        options = {key: like[key] for key in like if re.match("type$|field|roles|message_|chat_template$", key)}
+        keys["test_datasets"] = [arguments.dataset_entry(options | {"path": eval_dataset}, "eval_dataset")]
         keys["val_set_size"] = None
     if reward_funcs is not None:
         keys["trl.reward_funcs"] = reward_funcs
-    return keys
+    return keys | dict(settings)
 
 
 def run_verb(verb: str, arguments: Arguments, *words: str, events: Events | None = None) -> list[Any]:
@@ -84,6 +95,8 @@ def train(
     train_dataset: Data | None = None,
     eval_dataset: Data | None = None,
     reward_funcs: RewardFunction | Sequence[RewardFunction | str] | None = None,
+    tools: Sequence[Callable[..., Any]] | None = None,
+    environment_factory: Factory | Mapping[str, Factory] | None = None,
     callbacks: Sequence[Callback] = (),
     nproc: int | None = None,
     overwrite: bool = False,
@@ -96,6 +109,8 @@ def train(
         train_dataset: Records that replace the config's `datasets`: a list of dicts, a Dataset or a DataFrame.
         eval_dataset: Records that replace its `test_datasets` or `val_set_size`.
         reward_funcs: Functions with the signature of TRL's. They run in this process.
+        tools: Functions that the model may call in GRPO, with type hints and a docstring. They run in this process.
+        environment_factory: A class whose methods are such tools, or several by name, as in TRL.
         callbacks: Each gets a dict of metrics after every step and evaluation. Returning True ends the run early.
         nproc: The number of ranks to start on this machine.
         overwrite: Whether to replace an earlier run in `output_dir`.
@@ -105,8 +120,10 @@ def train(
         KeyboardInterrupt: After Ctrl-C, once a checkpoint is saved. An exception of a callback also waits for one.
     """
     events = Events(callbacks)
+    of_tools = {"trl.tools": tools, "trl.environment_factory": environment_factory}
+    settings |= {key: value for key, value in of_tools.items() if value is not None}
     with arguments_for(config or {}) as arguments:
-        keys = arguments.keys(data_keys(arguments, train_dataset, eval_dataset, reward_funcs) | settings)
+        keys = arguments.keys(data_keys(arguments, settings, train_dataset, eval_dataset, reward_funcs))
         own = flags(json=True, nproc=nproc, overwrite=overwrite)
         try:
             (outcome,) = run_verb("train", arguments, arguments.target(config or {}), *own, *keys, events=events)
@@ -134,7 +151,7 @@ def plan(
     raises Error, with the exit code 3 and the settings that would make it fit.
     """
     with arguments_for(config or {}) as arguments:
-        keys = arguments.keys(data_keys(arguments, train_dataset, eval_dataset, reward_funcs) | settings)
+        keys = arguments.keys(data_keys(arguments, settings, train_dataset, eval_dataset, reward_funcs))
         own = flags(json=True, nproc=nproc, gpu=gpu)
         return dict(run_verb("plan", arguments, arguments.target(config or {}), *own, *keys)[0])
 
@@ -152,7 +169,7 @@ def evaluate(
     A run gives those of its trained model, and a config those of the model that it starts from.
     """
     with arguments_for(config) as arguments:
-        keys = arguments.keys(data_keys(arguments, None, eval_dataset, reward_funcs) | settings)
+        keys = arguments.keys(data_keys(arguments, settings, None, eval_dataset, reward_funcs))
         return dict(run_verb("evaluate", arguments, arguments.target(config), *flags(json=True, nproc=nproc), *keys)[0])
 
 
@@ -218,7 +235,8 @@ def export(
     return Path(path).expanduser()
 
 
-def report(runs: Iterable[StrPath], output: StrPath = "report.html") -> Path:
+def report(runs: StrPath | Iterable[StrPath], output: StrPath = "report.html") -> Path:
     """Writes one HTML page that compares the runs, and returns its path."""
-    run_verb("report", Arguments({}), *map(path_argument, runs), *flags(output=path_argument(output)))
+    folders = [runs] if isinstance(runs, str | os.PathLike) else runs
+    run_verb("report", Arguments({}), *map(path_argument, folders), *flags(output=path_argument(output)))
     return Path(output).expanduser()

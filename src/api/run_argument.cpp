@@ -86,7 +86,8 @@ void rebase_paths(const fs::path& origin, const std::vector<std::string>& flags,
     if (is_there(origin / fixed) && std::ranges::none_of(flags, gives_it)) path = origin / path;
   };
   rebase(c.base_model);
-  for (auto* path : {&c.tokenizer_config, &c.dataset_prepared_path, &c.lora_model_dir, &c.trl.value_model}) {
+  for (auto* path : {&c.tokenizer_config, &c.dataset_prepared_path, &c.lora_model_dir, &c.trl.value_model,
+                     &c.teacher_model, &c.trl.tool_folder}) {
     if (*path) rebase(**path);
   }
   if (c.chat_template_jinja && c.chat_template_jinja->find('{') == std::string::npos) rebase(*c.chat_template_jinja);
@@ -176,6 +177,10 @@ config::LoadedConfig load_run(const fs::path& folder, const std::vector<std::str
     if (!is_given(recorded.adapter == config::AdapterKind::none ? "base_model" : "lora_model_dir"))
       std::ranges::move(keys_for_result(folder, recorded), std::back_inserter(keys));
   }
+  // What the run recorded must not get in the way of other held-out data or metrics.
+  if (!resumes && is_given("test_datasets")) keys.emplace_back("val_set_size", "");
+  if (!resumes && is_given("eval_metrics"))
+    keys.insert(keys.end(), {{"metric_for_best_model", ""}, {"greater_is_better", ""}});
   std::erase_if(keys, [&](const auto& key) { return is_given(key.first); });
   std::vector<std::string> all;
   all.reserve(keys.size() + flags.size());

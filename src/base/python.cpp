@@ -20,9 +20,10 @@ namespace {
 constexpr const char* caller_variable = "DROVER_CALLER";  // The path of its socket.
 
 class Child final : public PythonLink {
-  std::string exchange(std::string_view& unsent) override {
-    process_.send(unsent);
-    process_.wait_briefly(!unsent.empty());
+  void write_some(std::string_view& unsent) override { process_.send(unsent); }
+
+  std::string read_some(bool wants_to_write) override {
+    process_.wait_briefly(wants_to_write);
     const std::optional<std::string> fate = process_.fate(process_.has_closed_output() ? 1 : 0);
     std::string received = process_.receive();
     if (received.empty() && fate) throw RunError("did not answer, since Python " + *fate);
@@ -45,10 +46,13 @@ class Caller final : public PythonLink {
   ~Caller() override { ::close(socket_); }
 
  private:
-  std::string exchange(std::string_view& unsent) override {
+  void write_some(std::string_view& unsent) override {
     unsent.remove_prefix(
         std::max<ssize_t>(0, ::send(socket_, unsent.data(), unsent.size(), MSG_DONTWAIT | MSG_NOSIGNAL)));
-    pollfd watched{socket_, static_cast<int16_t>(unsent.empty() ? POLLIN : POLLIN | POLLOUT)};
+  }
+
+  std::string read_some(bool wants_to_write) override {
+    pollfd watched{socket_, static_cast<int16_t>(wants_to_write ? POLLIN | POLLOUT : POLLIN)};
     constexpr int milliseconds = 100;
     ::poll(&watched, 1, milliseconds);
     std::array<char, 1 << 16> buffer{};
@@ -68,15 +72,26 @@ std::string python_program() {
   return chosen != nullptr && *chosen != 0 ? chosen : "python3";
 }
 
-Json PythonLink::ask(const Json& request, double seconds) try {
+void PythonLink::flush() {
+  std::string_view rest = unsent_;
+  write_some(rest);
+  unsent_.erase(0, unsent_.size() - rest.size());
+}
+
+void PythonLink::send(const Json& request) {
+  unsent_ += json_line(request) + '\n';
+  flush();
+}
+
+Json PythonLink::receive(double seconds) try {
   if (!failure_.empty()) throw RunError(failure_);
-  const std::string line = json_line(request) + '\n';
-  std::string_view unsent = line;
-  std::string answer;
-  for (const Stopwatch clock; !answer.ends_with('\n'); answer += exchange(unsent)) {
+  for (const Stopwatch clock; received_.find('\n') == std::string::npos; received_ += read_some(!unsent_.empty())) {
     if (clock.seconds() > seconds) throw RunError(fmt::format("did not answer within {} s", seconds));
+    flush();
   }
-  return Json::parse(answer);
+  const std::string line = received_.substr(0, received_.find('\n') + 1);
+  received_.erase(0, line.size());
+  return Json::parse(line);
 } catch (const RunError& error) {
   failure_ = error.what();
   throw;
@@ -90,7 +105,11 @@ std::shared_ptr<PythonLink> python_caller() {
 }
 
 std::shared_ptr<PythonLink> link_to_python() try {
-  return has_python_caller() ? python_caller() : std::make_shared<Child>();
+  if (has_python_caller()) return python_caller();
+  static std::weak_ptr<PythonLink> running;
+  std::shared_ptr<PythonLink> child = running.lock();
+  if (!child) running = child = std::make_shared<Child>();
+  return child;
 } catch (const std::system_error& error) {
   throw RunError(fmt::format("{} cannot be started ({})", python_program(), error.code().message()));
 }

@@ -13,6 +13,7 @@
 #include "checkpoint/staging.h"
 #include "model/families/multimodal.h"
 #include "model/families/other_readers.h"
+#include "params/token_rows.h"
 
 namespace drover::checkpoint {
 namespace {
@@ -167,16 +168,23 @@ FloatType export_type(const ModelSource& source, std::optional<FloatType> base_t
 std::vector<std::pair<std::string, params::ParameterId>> exported_parameters(const ModelSource& source,
                                                                              ExportKind kind) {
   const params::ParameterTable& table = source.table();
-  const bool vocabulary_grew = source.spec().vocab_size != source.stored_vocabulary();
+  // Like PEFT, an adapter has grown embeddings even if frozen: the base's files lack their new rows. Trained token rows
+  // that replace all of those make that needless.
+  const auto has_unsaved_rows = [&](const params::Parameter& parameter) {
+    const int64_t added = source.spec().vocab_size - source.stored_vocabulary();
+    return parameter.has_row_per_token() &&
+           added != std::ranges::count_if(params::tokens_with_own_rows(table, parameter.module()), [&](int64_t token) {
+             return parameter.is_matrix() && token >= source.stored_vocabulary();
+           });
+  };
   std::vector<std::pair<std::string, params::ParameterId>> parameters;
   for (params::ParameterId id = 0; id < table.size(); ++id) {
     const params::Parameter& parameter = table[id];
-    if (kind == ExportKind::model && !parameter.is_lora()) parameters.emplace_back(name_in_files(parameter), id);
-    // Like PEFT, an adapter has grown embeddings even if frozen: the base's files lack their new rows.
-    if (kind == ExportKind::model || !(parameter.trainable || (vocabulary_grew && parameter.has_row_per_token())))
-      continue;
+    if (kind == ExportKind::model && !parameter.is_of_adapter()) parameters.emplace_back(name_in_files(parameter), id);
+    if (kind == ExportKind::model || !(parameter.trainable || has_unsaved_rows(parameter))) continue;
     parameters.emplace_back(adapter_tensor_name(table, parameter.name), id);
-    if (!parameter.tied_name.empty()) parameters.emplace_back(adapter_tensor_name(parameter.tied_name), id);
+    if (!parameter.tied_name.empty() && !parameter.is_of_adapter())
+      parameters.emplace_back(adapter_tensor_name(table, parameter.tied_name), id);
   }
   return parameters;
 }

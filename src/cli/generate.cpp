@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "cli/line_editor.h"
 #include "cli/verbs.h"
+#include "config/table.h"
 #include "train/output_dir.h"
 
 namespace drover::cli {
@@ -54,6 +55,9 @@ void check_output(const Arguments& arguments) {
   std::error_code absent;
   if (fs::equivalent(file, *arguments.input, absent) || fs::is_directory(file, absent))
     throw InputError({"--output"}, file.string() + " is the input, or a folder", "Name another file");
+  if (std::ranges::count(config::split(".csv .tsv .parquet .arrow .gz .zst"), file.extension().string()) > 0)
+    throw InputError({"--output"}, "the answers are written as JSON Lines, which that name does not suggest",
+                     "End the name in .jsonl");
   if (!arguments.overwrite && fs::is_regular_file(file, absent) && !fs::is_empty(file, absent))
     throw InputError({"--output"}, file.string() + " already exists", "Add --overwrite, or name another file");
   if (!fs::exists(file, absent)) train::check_writable(fs::absolute(file).parent_path(), {"--output"});
@@ -61,6 +65,8 @@ void check_output(const Arguments& arguments) {
 
 // The output is opened with the first answer, so that an earlier failure leaves it as it was.
 void answer_file(const api::Settings& settings, const api::GenerateOptions& options, const Arguments& arguments) {
+  if (arguments.input == "-")
+    throw InputError({"--input"}, "standard input is not read as a file", "Save the records to a file, and name that");
   if (arguments.output && api::rank() == 0) check_output(arguments);
   std::ofstream file;
   int64_t count = 0;

@@ -53,6 +53,26 @@ config::Config load_run_of_sweep(const Arguments& arguments, const Run& run) try
       2, fmt::format("{}\nThat is in the sweep's run {}. No run has started.", text, run.folder.filename().string()));
 }
 
+// Whether these flags would leave the settings that its folder has recorded as they are.
+bool is_recorded_with(const Run& run, std::vector<std::string> flags) {
+  const auto recorded_with = [&](const std::vector<std::string>& words) {
+    return config::config_to_json(config::load_config(run.folder / checkpoint::settings_file_name, words).config);
+  };
+  flags.emplace_back("--auto_resume_from_checkpoints=true");
+  return recorded_with({flags.back()}) == recorded_with(flags);
+}
+
+// Runs are numbered by their place in the sweep, which an edit can shift.
+void check_resumes_itself(const Run& run) {
+  for (const config::Value& setting : run.changes.settings) {
+    if (!api::holds_run(run.folder) || is_recorded_with(run, config::SweepRun{{setting}}.flags())) continue;
+    throw InputError(setting.place,
+                     fmt::format("{} was trained with another `{}` than {}, so it cannot be resumed as this run",
+                                 run.folder.string(), setting.key, config::flow_text(setting)),
+                     "Undo the change to the sweep, or give it another `output_dir`");
+  }
+}
+
 std::vector<Run> plan_runs(const Arguments& arguments, const fs::path& folder,
                            const std::vector<config::SweepRun>& all) {
   std::vector<Run> runs;
@@ -72,6 +92,7 @@ std::vector<Run> plan_runs(const Arguments& arguments, const fs::path& folder,
       throw InputError(config.place_of("hub_model_id"), "the sweep's runs would replace each other on the Hub",
                        "Remove `hub_model_id`, and upload the best with `drover export RUN --push REPO`");
     }
+    if (run.resumes) check_resumes_itself(run);
     if (!run.resumes && !arguments.overwrite) train::check_holds_no_run(run.folder, {"--sweep"});
   }
   return runs;
@@ -80,12 +101,7 @@ std::vector<Run> plan_runs(const Arguments& arguments, const fs::path& folder,
 // Whether its folder has the result of these very settings.
 bool has_ended(const Run& run) try {
   api::require_one_result(run.folder);
-  const auto recorded_with = [&](const std::vector<std::string>& flags) {
-    return config::config_to_json(config::load_config(run.folder / checkpoint::settings_file_name, flags).config);
-  };
-  std::vector<std::string> flags = run.flags;
-  flags.emplace_back("--auto_resume_from_checkpoints=true");
-  return recorded_with({flags.back()}) == recorded_with(flags);
+  return is_recorded_with(run, run.flags);
 } catch (const InputError&) {
   return false;
 }

@@ -1,4 +1,5 @@
 // The keys of preference training, reward models and rollouts.
+#include <array>
 #include "config/fields.h"
 #include "config/keys.h"
 #include "config/rewards.h"
@@ -10,18 +11,11 @@ Condition with_objective(std::string_view needs, const Draft& c, RlKind kind) {
   return used_by(needs, [&c, kind] { return c.rl == kind; });
 }
 
-Table rollout_keys(Draft& c) {
-  TrlConfig& t = c.trl;
+Table sampling_keys(TrlConfig& t) {
   return {
-      {"rewards", reward_list(t.rewards), "What scores the completions. This or `reward_funcs` is required."},
-      {"reward_funcs", read_only(text_list(c.reward_funcs)),
-       "Python functions with TRL's signature, as `module.function`. Each is added to `rewards`."},
-      {"reward_weights", read_only(number_list(c.reward_weights)), "A weight for each of `reward_funcs`. Unset: 1."},
-      {"num_generations", whole(t.num_generations, 1),
-       "Completions per prompt. Unset: 8 for GRPO, which needs 2 or more, and 1 for PPO."},
       {"max_completion_length response_length", whole(t.max_completion_length, 1),
        "The maximum length of a completion, in tokens."},
-      {"temperature", number(t.temperature, positive), "The sampling temperature. Unset: 1 for GRPO, 0.7 for PPO."},
+      {"temperature", number(t.temperature, positive), "The sampling temperature. Unset: 1, but 0.7 for PPO."},
       {"top_k", unset_by(-1, whole(t.top_k, 0)), "Top-k sampling. 0 turns it off."},
       {"top_p", number(t.top_p, {.high = 1, .without_low = true}), "Top-p (nucleus) sampling."},
       {"min_p", written_if(number(t.min_p, zero_to_one), [&] { return t.min_p > 0; }),
@@ -33,6 +27,19 @@ Table rollout_keys(Draft& c) {
       {"log_completions", truth(t.log_completions), "Write all of a step's completions to `completions.jsonl`."},
       {"num_completions_to_print", whole(t.num_completions_to_print, 0),
        "How many completions are written without `log_completions`."},
+  };
+}
+
+Table reward_learning_keys(Draft& c) {
+  TrlConfig& t = c.trl;
+  return {
+      {"rewards", reward_list(t.rewards),
+       "What scores the completions. It is required, unless there are `reward_funcs` or an environment gives rewards."},
+      {"reward_funcs", read_only(text_list(c.reward_funcs)),
+       "Python functions with TRL's signature, as `module.function`. Each is added to `rewards`."},
+      {"reward_weights", read_only(number_list(c.reward_weights)), "A weight for each of `reward_funcs`. Unset: 1."},
+      {"num_generations", whole(t.num_generations, 1),
+       "Completions per prompt. Unset: 8 for GRPO, which needs 2 or more, and 1 for PPO."},
       {"epsilon cliprange", number(t.epsilon, positive), "The probability ratio is clipped this far below 1."},
       {"epsilon_high", number(t.epsilon_high, positive),
        "The probability ratio is clipped this far above 1. Unset: `epsilon`."},
@@ -42,6 +49,7 @@ Table rollout_keys(Draft& c) {
 }
 
 Table grpo_keys(TrlConfig& t) {
+  const auto uses_tools = [&t] { return t.uses_tools(); };
   return {
       {"scale_rewards", choice(t.scale_rewards, {"group true", "batch", "none false"}),
        "Which standard deviation the advantages are divided by."},
@@ -52,6 +60,20 @@ Table grpo_keys(TrlConfig& t) {
       {"mask_truncated_completions", truth(t.mask_truncated_completions),
        "Leave completions that reach `max_completion_length` out of the loss."},
       {"use_bias_correction_kl", truth(t.use_bias_correction_kl), "Multiply the KL term by the probability ratio."},
+      {"importance_sampling_level",
+       written_if(choice(t.importance_sampling_level, {"token", "sequence"}),
+                  [&] { return t.importance_sampling_level != RatioLevel::token; }),
+       "`sequence` is GSPO: a completion has one probability ratio, the geometric mean of its tokens'."},
+      {"tools", text_list(t.tools), "Python functions that the model may call, as `module.function`."},
+      {"environment_factory", one_or_by_name(t.environment_factory, [](std::string& path) { return text(path); }),
+       "A Python class whose methods the model may call, as `module.Class`. Each completion has its own instance. In "
+       "a mapping, a record's `environment` field chooses the class."},
+      {"max_tool_calling_iterations", whole(t.max_tool_calling_iterations, 0),
+       "How many times a completion may call tools. Unset: no limit."},
+      {"tool_timeout", written_if(timeout(t.tool_timeout), uses_tools), "How long a tool call may take."},
+      {"tool_folder", text(t.tool_folder),
+       "Where the modules of tools and environments are looked for, after the working folder. Unset: beside the "
+       "config."},
   };
 }
 
@@ -90,7 +112,8 @@ Table trl_keys(Draft& c) {
     for (Key& key : rows) key.condition = condition;
     append(table, "", std::move(rows));
   };
-  add(rollout_keys(c), used_by("`rl: grpo` or `ppo`", [&] { return c.has_rollouts(); }));
+  add(reward_learning_keys(c), used_by("`rl: grpo` or `ppo`", [&] { return c.has_rewards(); }));
+  add(sampling_keys(c.trl), used_by("`rl: grpo` or `ppo`, or `kd_on_policy`", [&] { return c.has_rollouts(); }));
   add(grpo_keys(c.trl), with_objective("`rl: grpo`", c, RlKind::grpo));
   add(ppo_keys(c.trl), with_objective("`rl: ppo`", c, RlKind::ppo));
   append(table, "", unapplied_trl_keys());
@@ -110,17 +133,21 @@ Field trl_mapping(Draft& c) {
   return field;
 }
 
-// Axolotl's is a list of losses to add up.
-Field dpo_loss(std::optional<RlKind>& variable) {
-  const Field one = choice_by_index(
-      {"sigmoid", "ipo"}, {"*", "Use `sigmoid` or `ipo`, or another loss under `rl`"},
-      [&variable](size_t index) { variable = index == 0 ? RlKind::dpo : RlKind::ipo; }, nullptr);
-  const auto read = [one](const Value& value, Findings& findings) {
-    const std::vector<Value> losses = read_as_list(value, findings);
-    if (losses.size() > 1) throw InputError(value.place, "`dpo_loss_type` names several losses", "Keep one of them");
-    for (const Value& loss : losses) one.read(loss, findings);
+Field dpo_losses(std::vector<DpoLoss>& losses) {
+  const auto one = [](DpoLoss& loss) {
+    return choice(loss, {"sigmoid", "hinge", "ipo", "exo_pair", "nca_pair", "robust", "bco_pair", "sppo_hard", "aot",
+                         "aot_unpaired", "apo_zero", "apo_down", "discopop", "sft", "sigmoid_norm", "udpo"});
   };
-  return {one.type, read};
+  const auto read = [&losses, one](const Value& value, Findings& findings) {
+    for (const Value& item : read_as_list(value, findings)) one(losses.emplace_back()).read(item, findings);
+  };
+  const auto write = [&losses, one] {
+    Value list{Value::Kind::list};
+    for (DpoLoss& loss : losses) list.items.push_back(one(loss).write());
+    return list;
+  };
+  DpoLoss any{};
+  return {"list of " + one(any).type, read, write};
 }
 
 }  // namespace
@@ -129,6 +156,11 @@ Table alignment_keys(Draft& c) {
   const Condition with_kto = with_objective("`rl: kto`", c, RlKind::kto);
   const Condition with_simpo = with_objective("`rl: simpo`", c, RlKind::simpo);
   const Condition with_reward_model = used_by("`reward_model`", [&] { return c.reward_model; });
+  const Condition with_dpo = used_by("`rl: dpo` or `ipo`", [&] { return c.rl == RlKind::dpo || c.rl == RlKind::ipo; });
+  const auto has_other_losses = [&] {
+    return c.dpo_loss_weights != std::vector{1.0} ||
+           !(c.has_dpo_loss(DpoLoss::sigmoid) || c.has_dpo_loss(DpoLoss::ipo));
+  };
   const Field objective = choice(c.rl, {"none false", "dpo", "ipo", "simpo", "orpo", "kto", "grpo", "ppo"},
                                  {"gdpo ebft cpo *", "Use `dpo`, `ipo`, `simpo`, `orpo`, `kto`, `grpo` or `ppo`"});
   return {
@@ -138,12 +170,22 @@ Table alignment_keys(Draft& c) {
        used_by("`rl`", [&] { return c.rl != RlKind::none; })},
       {"orpo_alpha", read_only(number(c.orpo_alpha, not_negative)), "Sets `trl.beta`, the weight of the odds ratio.",
        with_objective("`rl: orpo`", c, RlKind::orpo)},
-      {"dpo_loss_type", dpo_loss(c.dpo_loss_type), "`ipo` means `rl: ipo`.",
-       used_by("`rl: dpo` or `ipo`", [&] { return c.rl == RlKind::dpo || c.rl == RlKind::ipo; })},
+      {"dpo_loss_type", written_if(dpo_losses(c.dpo_loss_type), has_other_losses),
+       "TRL's losses, which are added up. Unset: `sigmoid`. `ipo` alone means `rl: ipo`.", with_dpo},
+      {"dpo_loss_weights", written_if(number_list(c.dpo_loss_weights), has_other_losses),
+       "A weight for each of `dpo_loss_type`. Unset: 1.", with_dpo},
+      {"rpo_alpha", written_if(number(c.rpo_alpha, not_negative), [&] { return c.rpo_alpha > 0; }),
+       "The weight of the SFT loss on the chosen reply.", with_dpo},
       {"dpo_label_smoothing", number(c.dpo_label_smoothing, {.high = 0.5, .without_high = true}),
-       "The fraction of pairs assumed to be mislabelled, as in conservative DPO.",
-       used_by("`rl: dpo` with the sigmoid loss",
-               [&] { return c.rl == RlKind::dpo && c.dpo_loss_type != RlKind::ipo; })},
+       "The fraction of pairs assumed to be mislabelled. With `sigmoid`, that is conservative DPO.",
+       used_by("`rl: dpo` with `sigmoid`, `exo_pair`, `robust`, `udpo` or an `aot` loss",
+               [&] {
+                 using enum DpoLoss;
+                 return c.rl == RlKind::dpo &&
+                        (c.dpo_loss_type.empty() ||
+                         std::ranges::any_of(std::array{sigmoid, exo_pair, robust, udpo, aot, aot_unpaired},
+                                             [&](DpoLoss loss) { return c.has_dpo_loss(loss); }));
+               })},
       {"simpo_gamma", number(c.simpo_gamma, not_negative),
        "The target margin between the chosen and the rejected reply.", with_simpo},
       {"cpo_alpha", number(c.cpo_alpha, not_negative), "The weight of the SFT loss on the chosen reply.", with_simpo},

@@ -84,4 +84,39 @@ Value read_as_mapping(const Value& value, Findings& findings);
 // The items under the list's own key; a value that is no list counts as a list of one.
 std::vector<Value> read_as_list(const Value& value, Findings& findings);
 
+// A mapping whose entries keep their order. `field_of` ties a field to one value.
+template <typename Entries, typename FieldOf>
+Field mapping_to(Entries& entries, const FieldOf& field_of) {
+  const auto read = [&entries, field_of](const Value& value, Findings& findings) {
+    for (const Value& member : read_as_mapping(value, findings).items) {
+      if (member.is_empty()) continue;
+      field_of(entries.insert(entries.end(), typename Entries::value_type{member.key, {}})->second)
+          .read(member, findings);
+    }
+  };
+  const auto write = [&entries, field_of] {
+    Value mapping{Value::Kind::mapping};
+    for (auto& [name, value] : entries) mapping.add(name, field_of(value).write());
+    return mapping;
+  };
+  typename Entries::value_type any;
+  return {"mapping to " + field_of(any.second).type, read, write};
+}
+
+// Such a mapping, or one value, which then has the empty name.
+template <typename Each, typename FieldOf>
+Field one_or_by_name(std::map<std::string, Each>& entries, const FieldOf& field_of) {
+  const Field named = mapping_to(entries, field_of);
+  const auto read = [&entries, field_of, named](const Value& value, Findings& findings) {
+    const bool has_names =
+        value.kind == Value::Kind::mapping || (value.kind == Value::Kind::word && value.text.starts_with('{'));
+    (has_names ? named : field_of(entries[""])).read(value, findings);
+  };
+  const auto write = [&entries, field_of, named] {
+    return (entries.contains("") ? field_of(entries[""]) : named).write();
+  };
+  Each any;
+  return {field_of(any).type + ", or a mapping to that", read, write};
+}
+
 }  // namespace drover::config

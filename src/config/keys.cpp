@@ -9,17 +9,6 @@
 namespace drover::config {
 namespace {
 
-Field lora_targets(Config& config) {
-  LoraTargets& targets = config.lora_target_modules;
-  const Field list = text_list(targets.suffixes);
-  const Field pattern = text(targets.pattern);
-  const auto read = [list, pattern](const Value& value, Findings& findings) {
-    (expanded(value, findings).kind == Value::Kind::list ? list : pattern).read(value, findings);
-  };
-  return {"list of text, or text", read,
-          [&targets, list, pattern] { return (targets.pattern ? pattern : list).write(); }};
-}
-
 Table special_token_keys(SpecialTokens& tokens) {
   const auto named = [&](const char* name, std::string_view meaning) {
     return Key{name, text_in_map(tokens.named, name), meaning};
@@ -163,6 +152,10 @@ Table optimizer_keys(Draft& c) {
       {"adam_beta2", number(c.adam_beta2, zero_to_below_one), "The decay of the second moment.", with_adamw},
       {"adam_epsilon adam_eps", number(c.adam_epsilon, positive), "Added to the square root of the second moment.",
        with_adamw},
+      {"embedding_lr", number(c.embedding_lr, not_negative),
+       "The peak learning rate of the token embedding and the LM head, and of adapters on them. Unset: "
+       "`learning_rate`."},
+      {"embedding_lr_scale", number(c.embedding_lr_scale, not_negative), "The same, as a multiple of `learning_rate`."},
       {"muon_learning_rate", number(c.muon_learning_rate, not_negative),
        "Muon's peak learning rate, which follows the same schedule. Unset: `learning_rate`.", with_muon},
       {"muon_momentum", number(c.muon_momentum, zero_to_below_one), "Nesterov's.", with_muon},
@@ -192,72 +185,6 @@ Table loss_keys(Draft& c) {
        whole(c.loss_watchdog_patience, 1),
        "How many consecutive steps the loss must stay above `loss_watchdog_threshold`.",
        {"`loss_watchdog_threshold`", [&] { return c.loss_watchdog_threshold.has_value(); }, true}},
-  };
-}
-
-Field adapter_choice(Draft& c) {
-  const auto set = [&c](size_t index) {
-    c.adapter = index == 0 ? AdapterKind::none : AdapterKind::lora;
-    c.asks_for_qlora = index == 2;
-  };
-  return choice_by_index({"none false", "lora", "qlora"},
-                         {"*", "Use `lora` or `qlora`, or remove the key to train all weights"}, set,
-                         [&c] { return static_cast<size_t>(c.adapter); });
-}
-
-Table bitsandbytes_keys() {
-  return {
-      {"bnb_4bit_quant_type", one_of({"nf4"}, {"*", "Use `nf4`"}), "The 4-bit data type of `load_in_4bit`."},
-      {"bnb_4bit_use_double_quant", one_of({"true"}, {"*", "Remove it"}),
-       "Double quantisation: the scales are quantised too."},
-      noted("bnb_4bit_compute_dtype", "`bf16` sets the compute type"),
-      noted("bnb_4bit_quant_storage", "quantised weights are sharded as they are"),
-      refused("llm_int8_*", "Remove it: only weights are quantised, and all frozen linear layers of the blocks"),
-  };
-}
-
-// It has one value, so `is_set` tells all.
-Field untying(const Draft& c) {
-  Field field =
-      one_of({"false"}, {"*", "Remove it, and name both matrices in `lora_modules_to_save`: they then stay tied"});
-  field.write = [&c] { return c.is_set("peft_ensure_weight_tying") ? Value{Value::Kind::plain, "false"} : Value{}; };
-  return field;
-}
-
-Table adapter_keys(Draft& c) {
-  const Condition with_lora{"`adapter: lora`", [&] { return c.adapter != AdapterKind::none || c.lora_model_dir; },
-                            true};
-  const Condition with_adapter{with_lora.needs, with_lora.holds};
-  return {
-      {"adapter", adapter_choice(c), "`none` is full fine-tuning. `qlora` is `lora` with `load_in_4bit`."},
-      {"load_in_4bit", truth(c.load_in_4bit), "Keep the frozen linear layers in NF4, with double quantisation.",
-       with_adapter},
-      {"load_in_8bit", truth(c.load_in_8bit), "Keep the frozen linear layers in 8 bits, with a scale for each row.",
-       with_adapter},
-      {"bnb_config_kwargs", read_only(nested_mapping(bitsandbytes_keys())),
-       "bitsandbytes options. Only values that match what Drover does are accepted."},
-      {"lora_r", whole(c.lora_r, 1), "The adapter's rank. Unset: 8.", with_lora},
-      {"lora_alpha", number(c.lora_alpha, positive),
-       "The adapter's output is scaled by `lora_alpha` / `lora_r`. Unset: 8.", with_lora},
-      {"lora_dropout", number(c.lora_dropout, zero_to_below_one), "Dropout on the adapter's input. Unset: 0.",
-       with_lora},
-      {"lora_target_modules", lora_targets(c),
-       "The layers to adapt. A list matches the ends of their names, a single string is a regular expression, and "
-       "`all-linear` sets `lora_target_linear`. Unset: the query and value layers, as in PEFT.",
-       with_lora},
-      {"lora_target_linear", truth(c.lora_target_linear), "Adapt every linear layer except the LM head.", with_lora},
-      {"lora_target_parameters", text_list(c.lora_target_parameters),
-       "Stacks of experts' matrices to adapt, by the ends of their names, such as `experts.gate_up_proj`.", with_lora},
-      {"peft_use_rslora", truth(c.peft_use_rslora),
-       "Scale the adapter by `lora_alpha` / sqrt(`lora_r`), as rsLoRA does.", with_lora},
-      {"lora_modules_to_save", text_list(c.lora_modules_to_save), "Layers trained in full and saved with the adapter.",
-       with_lora},
-      {"peft_ensure_weight_tying", untying(c),
-       "`false` unties an embedding and an LM head that are both in `lora_modules_to_save`, as Axolotl does. Unset: "
-       "they stay tied.",
-       with_lora},
-      {"lora_model_dir", text(c.lora_model_dir),
-       "An adapter to start from. It implies `adapter: lora`, and supplies the `lora_` keys that are unset."},
   };
 }
 
@@ -403,6 +330,7 @@ Table config_keys(Draft& draft) {
   append(table, "Optimizer", optimizer_keys(draft));
   append(table, "Loss", loss_keys(draft));
   append(table, "Techniques", technique_keys(draft));
+  append(table, "Distillation", distillation_keys(draft));
   append(table, "Alignment", alignment_keys(draft));
   append(table, "Adapter", adapter_keys(draft));
   append(table, "Precision", precision_keys(draft));

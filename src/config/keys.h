@@ -28,7 +28,6 @@ struct Draft : Config {
   std::optional<double> cosine_min_lr_ratio;
   std::optional<double> rl_beta;
   std::optional<double> orpo_alpha;
-  std::optional<RlKind> dpo_loss_type;
   std::vector<std::string> reward_funcs;
   std::vector<double> reward_weights;
   std::vector<Sharding> sharding;
@@ -52,10 +51,18 @@ Table data_keys(Draft& draft);
 Table order_keys(Draft& draft, const Condition& with_evaluation_data);
 void resolve_data(Draft& draft, Findings& findings);
 
-// The conditions of the keys inside `trl` are asked as it is read, so `rl` and `reward_model` must be read before it.
+// The conditions of the keys inside `trl` are asked as it is read, so the keys that choose the objective must be read
+// before it.
 Table alignment_keys(Draft& draft);
 // Runs once the batch and the adapter are resolved.
 void resolve_alignment(Draft& draft, Findings& findings);
+
+Table adapter_keys(Draft& draft);
+void resolve_adapter(Config& config, Findings& findings);
+
+Table distillation_keys(Draft& draft);
+// Runs before resolve_alignment.
+void resolve_distillation(Draft& draft, Findings& findings);
 
 Table technique_keys(Draft& draft);
 // Runs once the adapter and the layout are resolved.

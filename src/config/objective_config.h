@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <algorithm>
+#include <map>
 #include "config/data_config.h"
 #include "config/device_config.h"
 
@@ -14,6 +16,28 @@ namespace drover::config {
 enum class LossWeighting { token, turn };
 
 enum class RlKind { none, dpo, ipo, simpo, orpo, kto, grpo, ppo };
+
+// TRL's, in the order of `dpo_loss_type`'s options.
+enum class DpoLoss {
+  sigmoid,
+  hinge,
+  ipo,
+  exo_pair,
+  nca_pair,
+  robust,
+  bco_pair,
+  sppo_hard,
+  aot,
+  aot_unpaired,
+  apo_zero,
+  apo_down,
+  discopop,
+  sft,
+  sigmoid_norm,
+  udpo
+};
+
+enum class Divergence { forward_kl, reverse_kl, jsd };
 
 // An entry of `trl.rewards` or of `eval_metrics`.
 struct RewardConfig {
@@ -31,6 +55,8 @@ struct RewardConfig {
 enum class RewardScaling { group, batch, none };
 
 enum class GrpoLoss { dapo, grpo, bnpo, dr_grpo };
+
+enum class RatioLevel { token, sequence };
 
 enum class KlEstimator { k1, k3 };
 
@@ -60,6 +86,16 @@ struct TrlConfig {
   GrpoLoss loss_type = GrpoLoss::dapo;
   bool mask_truncated_completions = false;
   bool use_bias_correction_kl = true;
+  RatioLevel importance_sampling_level = RatioLevel::token;
+  std::vector<std::string> tools;                          // Each is `module.function`.
+  std::map<std::string, std::string> environment_factory;  // By a record's `environment`, or one with an empty name.
+  std::optional<int64_t> max_tool_calling_iterations;      // Unset: no limit.
+  std::optional<double> tool_timeout = 60;                 // Seconds; always set.
+  std::optional<std::string> tool_folder;                  // As RewardConfig::folder.
+
+  bool uses_tools() const { return !tools.empty() || !environment_factory.empty(); }
+  // The completions that start from the same tokens. An environment may give each its own prompt.
+  int64_t completions_with_same_prompt() const { return environment_factory.empty() ? num_generations.value() : 1; }
 
   // PPO
   int64_t num_mini_batches = 1;
@@ -89,6 +125,17 @@ struct ObjectiveConfig {
   bool use_eaft = false;
   double eaft_alpha = 1;
   int64_t eaft_k = 20;
+  double neftune_noise_alpha = 0;
+
+  // Distillation
+  std::optional<std::string> teacher_model;
+  bool teacher_load_in_4bit = false;
+  bool teacher_load_in_8bit = false;
+  Divergence kd_loss = Divergence::forward_kl;
+  double kd_alpha = 1;
+  double kd_ce_alpha = 0;
+  double kd_temperature = 1;
+  double kd_on_policy = 0;
 
   // Alignment
   RlKind rl = RlKind::none;
@@ -97,6 +144,10 @@ struct ObjectiveConfig {
   double simpo_gamma = 0.5;
   double cpo_alpha = 1;
   double dpo_label_smoothing = 0;
+  // With `rl: dpo` or `ipo`, loading leaves at least one loss, and a weight for each.
+  std::vector<DpoLoss> dpo_loss_type;
+  std::vector<double> dpo_loss_weights;
+  double rpo_alpha = 0;
   bool reward_model = false;
   bool process_reward_model = false;
   double center_rewards_coefficient = 0;
@@ -108,10 +159,12 @@ struct ObjectiveConfig {
   std::optional<int64_t> eval_max_new_tokens;  // Loading sets it if there are `eval_metrics`.
 
   bool scores_text() const { return reward_model || process_reward_model; }
-  bool has_rollouts() const { return rl == RlKind::grpo || rl == RlKind::ppo; }
+  bool has_dpo_loss(DpoLoss loss) const { return std::ranges::count(dpo_loss_type, loss) > 0; }
+  bool has_rewards() const { return rl == RlKind::grpo || rl == RlKind::ppo; }
+  bool has_rollouts() const { return has_rewards() || (teacher_model && kd_on_policy > 0); }
   bool writes_completions() const { return has_rollouts() || !eval_metrics.empty(); }
   DataKind data_kind() const {
-    if (has_rollouts()) return DataKind::prompts;
+    if (has_rewards() || (teacher_model && kd_on_policy == 1)) return DataKind::prompts;
     if (rl == RlKind::kto) return DataKind::labelled;
     return rl != RlKind::none || reward_model ? DataKind::pairs : DataKind::texts;
   }

@@ -32,6 +32,8 @@ struct OptimizerConfig {
   double adam_beta2 = 0.999;
   double adam_epsilon = 1e-8;
   std::optional<double> muon_learning_rate;  // Unset: learning_rate.
+  std::optional<double> embedding_lr;        // The same.
+  std::optional<double> embedding_lr_scale;
   double muon_momentum = 0.95;
   MuonScale muon_scale = MuonScale::spectral;
   double max_grad_norm = 1;

@@ -101,6 +101,8 @@ constexpr auto all_other_names = std::to_array<OtherName>({
     same_as("trl.num_iterations", "ppo_epochs"),
     same_as("trl.whiten_rewards", "ppo_whiten_rewards"),
     same_as("trl.rewards.0.model", "reward_model_path reward_model_name_or_path"),
+    same_as("teacher_model", "teacher_model_name_or_path"),
+    same_as("kd_on_policy", "lmbda"),
     advised("ref_model ref_model_adapters", "Remove it: the reference is the model that the run starts from"),
 
     // Adapter
@@ -115,7 +117,12 @@ constexpr auto all_other_names = std::to_array<OtherName>({
     advised("quantization_bit quantization_method", "Write `load_in_4bit: true` or `load_in_8bit: true`"),
     advised("use_bnb_nested_quant double_quantization quantization_type",
             "Remove it: `load_in_4bit` is NF4 with double quantisation"),
-    advised("use_rslora use_dora pissa_init", "Remove it to train a plain LoRA adapter"),
+    same_as("peft_use_rslora", "use_rslora"),
+    same_as("peft_use_dora", "use_dora"),
+    same_as("lora_rank_pattern", "rank_pattern"),
+    same_as("lora_alpha_pattern", "alpha_pattern"),
+    same_as("peft_trainable_token_indices", "trainable_token_indices"),
+    advised("pissa_init", "Remove it to train a plain LoRA adapter"),
 
     // Precision and memory
     advised("dtype torch_dtype pure_bf16 mixed_precision",

@@ -102,6 +102,12 @@ void resolve_schedule(Draft& c, Findings& findings) {
     refuse_both(c, "muon_learning_rate", "learning_rate",
                 "Raise `learning_rate` above 0, and freeze weights with `unfrozen_parameters`", findings);
   }
+  if (c.embedding_lr && c.embedding_lr_scale)
+    refuse_both(c, "embedding_lr", "embedding_lr_scale", "Keep one of them", findings);
+  if (c.embedding_lr > 0 && c.learning_rate == 0) {
+    refuse_both(c, "embedding_lr", "learning_rate",
+                "Raise `learning_rate` above 0, and freeze weights with `unfrozen_parameters`", findings);
+  }
   if (c.learning_rate && c.learning_rate_end > *c.learning_rate) {
     findings.refuse(c.place_of("learning_rate_end"),
                     fmt::format("`learning_rate_end` is above `learning_rate`, {}", *c.learning_rate),
@@ -120,23 +126,6 @@ void resolve_quantisation(Draft& c, Findings& findings) {
     c.load_in_4bit = true;
   }
   if (c.load_in_4bit && c.load_in_8bit) refuse_both(c, "load_in_8bit", "load_in_4bit", "Keep one of them", findings);
-}
-
-void resolve_adapter(Config& c, Findings& findings) {
-  LoraTargets& targets = c.lora_target_modules;
-  if (targets.pattern == "all-linear" || std::erase(targets.suffixes, "all-linear") > 0) {
-    targets.pattern.reset();
-    c.lora_target_linear = true;
-    if (!c.is_set("lora_target_linear")) c.places["lora_target_linear"] = c.place_of("lora_target_modules");
-  }
-  if (c.lora_model_dir) {
-    if (c.adapter == AdapterKind::none && c.is_set("adapter"))
-      note_overridden(c, "adapter", "lora_model_dir", findings);
-    c.adapter = AdapterKind::lora;
-  }
-  if (c.adapter == AdapterKind::none) return c.reset<LoraConfig>();
-  if (c.reinit_weights)
-    refuse_with_adapter(c, "reinit_weights", "Remove one: an adapter needs trained weights beneath it", findings);
 }
 
 void resolve_memory(Draft& c, Findings& findings) {
@@ -195,6 +184,7 @@ void check_perplexity(const Config& c, Findings& findings) {
   for (const auto& [key, changes_loss] : {std::pair{"label_smoothing_factor", c.label_smoothing_factor > 0},
                                           {"z_loss", c.z_loss > 0},
                                           {"use_eaft", c.use_eaft},
+                                          {"teacher_model", c.teacher_model.has_value()},
                                           {"loss_weighting", c.loss_weighting != LossWeighting::token}}) {
     if (changes_loss) refuse_both(c, "do_causal_lm_eval", key, "Remove one: perplexity needs the plain loss", findings);
   }
@@ -231,7 +221,7 @@ void resolve_paths(Draft& c) {
   expand(c.base_model);
   expand(c.output_dir);
   for (auto* path : {&c.tokenizer_config, &c.dataset_prepared_path, &c.chat_template_jinja, &c.lora_model_dir,
-                     &c.offload_dir, &c.resume_from_checkpoint, &c.trl.value_model}) {
+                     &c.offload_dir, &c.resume_from_checkpoint, &c.trl.value_model, &c.teacher_model}) {
     if (*path) expand(**path);
   }
   std::ranges::for_each(c.mended_data_files, expand);
@@ -290,6 +280,7 @@ void resolve(Draft& draft, Findings& findings) {
   resolve_schedule(draft, findings);
   resolve_adapter(draft, findings);
   resolve_quantisation(draft, findings);
+  resolve_distillation(draft, findings);
   resolve_alignment(draft, findings);
   resolve_memory(draft, findings);
   resolve_layout(draft, findings);

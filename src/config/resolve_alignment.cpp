@@ -13,10 +13,30 @@ namespace drover::config {
 namespace {
 
 void resolve_dpo_loss(Draft& c, Findings& findings) {
-  if (c.rl == RlKind::ipo && c.dpo_loss_type == RlKind::dpo) {
+  using enum DpoLoss;
+  if (c.rl != RlKind::dpo && c.rl != RlKind::ipo) return;
+  std::vector<DpoLoss>& losses = c.dpo_loss_type;
+  if (losses.empty()) losses = {c.rl == RlKind::ipo ? ipo : sigmoid};
+  if (losses == std::vector{ipo}) {
+    c.rl = RlKind::ipo;
+  } else if (c.rl == RlKind::ipo) {
     refuse_both(c, "dpo_loss_type", "rl", "Remove it, or write `rl: dpo`", findings);
   }
-  if (c.rl == RlKind::dpo) c.rl = c.dpo_loss_type.value_or(RlKind::dpo);
+  std::vector<double>& weights = c.dpo_loss_weights;
+  if (weights.empty()) weights.resize(losses.size(), 1);
+  if (weights.size() != losses.size()) {
+    findings.refuse(
+        c.place_of("dpo_loss_weights"),
+        fmt::format("`dpo_loss_weights` has {} entries, and `dpo_loss_type` has {}", weights.size(), losses.size()),
+        "Give one for each loss");
+  }
+  if (c.has_dpo_loss(exo_pair) && c.dpo_label_smoothing == 0)
+    findings.refuse(c.place_of("dpo_loss_type"), "`exo_pair` is infinite without label smoothing",
+                    "Set `dpo_label_smoothing: 1e-3`");
+  if ((c.has_dpo_loss(aot) || c.has_dpo_loss(aot_unpaired)) && !c.trl.disable_dropout) {
+    refuse_both(c, "trl.disable_dropout", "dpo_loss_type", "Remove it: AOT sorts scores from a pass without dropout",
+                findings);
+  }
 }
 
 // Of its spellings, a flag wins over the file; otherwise they must agree.
@@ -45,6 +65,10 @@ void resolve_beta(Draft& c, Findings& findings) {
 void reset_unused_keys(Config& c) {
   const Config usual;
   if (c.rl != RlKind::dpo) c.dpo_label_smoothing = usual.dpo_label_smoothing;
+  if (c.rl != RlKind::dpo && c.rl != RlKind::ipo) {
+    c.rpo_alpha = usual.rpo_alpha;
+    c.dpo_loss_type.clear();
+  }
   if (!c.reward_model) c.center_rewards_coefficient = usual.center_rewards_coefficient;
   if (c.rl != RlKind::simpo) {
     c.simpo_gamma = usual.simpo_gamma;
@@ -59,9 +83,12 @@ void reset_unused_keys(Config& c) {
   if (c.rl == RlKind::none) reset(&T::beta);
   if (c.has_rollouts() || c.data_kind() == DataKind::texts) reset(&T::disable_dropout);
   if (!c.has_rollouts()) c.trl = {.beta = c.trl.beta, .disable_dropout = c.trl.disable_dropout};
-  if (c.rl == RlKind::ppo) {
-    reset(&T::scale_rewards, &T::loss_type, &T::mask_truncated_completions, &T::use_bias_correction_kl);
-  } else {
+  if (!c.has_rewards()) reset(&T::rewards, &T::num_generations);
+  if (c.rl != RlKind::grpo) {
+    reset(&T::scale_rewards, &T::loss_type, &T::mask_truncated_completions, &T::use_bias_correction_kl,
+          &T::importance_sampling_level, &T::tools, &T::environment_factory, &T::max_tool_calling_iterations);
+  }
+  if (c.rl != RlKind::ppo) {
     reset(&T::num_mini_batches, &T::cliprange_value, &T::vf_coef, &T::gamma, &T::lam, &T::whiten_rewards,
           &T::kl_estimator, &T::missing_eos_penalty, &T::value_model, &T::value_learning_rate, &T::ptx_datasets,
           &T::ptx_coef, &T::ptx_batch_size);
@@ -82,12 +109,23 @@ void check_language_model_mix(Config& c, Findings& findings) {
   }
 }
 
-void resolve_rollouts(Draft& c, Findings& findings) {
+void resolve_tools(Config& c, Findings& findings) {
+  TrlConfig& trl = c.trl;
+  for (const std::string& path : trl.tools) check_python_name(path, c.place_of("trl.tools"), findings);
+  for (const auto& [name, path] : trl.environment_factory)
+    check_python_name(path, c.place_of("trl.environment_factory"), findings);
+  if (trl.uses_tools()) trl.tool_folder = python_folder(c, trl.tool_folder);
+  for (const char* key : {"trl.max_tool_calling_iterations", "trl.tool_timeout", "trl.tool_folder"}) {
+    if (c.rl == RlKind::grpo && !trl.uses_tools() && c.is_set(key))
+      findings.note(c.place_of(key), fmt::format("`{}` has no effect without tools or an environment", key));
+  }
+}
+
+void resolve_reward_learning(Draft& c, Findings& findings) {
   resolve_rewards(c, findings);
+  resolve_tools(c, findings);
   TrlConfig& trl = c.trl;
   const bool is_grpo = c.rl == RlKind::grpo;
-  trl.num_generations = trl.num_generations.value_or(is_grpo ? 8 : 1);
-  trl.temperature = trl.temperature.value_or(is_grpo ? 1 : 0.7);
   trl.num_iterations = trl.num_iterations.value_or(is_grpo ? 1 : 4);
   trl.epsilon_high = trl.epsilon_high.value_or(trl.epsilon);
   if (is_grpo && trl.num_generations < 2) {
@@ -95,28 +133,37 @@ void resolve_rollouts(Draft& c, Findings& findings) {
                     "GRPO compares the completions of a prompt, but there is only one",
                     "Set `trl.num_generations` to 2 or more");
   }
-  if (trl.rewards.empty()) {
+  if (trl.rewards.empty() && trl.environment_factory.empty()) {
     findings.refuse(c.place_of("rl"), "nothing scores the completions",
                     "List rewards under `trl.rewards`, as in `- {regex: PATTERN}` or `- {model: FOLDER}`, or Python "
                     "functions under `trl.reward_funcs`");
   }
+  check_language_model_mix(c, findings);
+}
+
+void resolve_rollouts(Draft& c, Findings& findings) {
+  c.trl.num_generations = c.trl.num_generations.value_or(c.rl == RlKind::grpo ? 8 : 1);
+  c.trl.temperature = c.trl.temperature.value_or(c.rl == RlKind::ppo ? 0.7 : 1);
+  if (c.has_rewards()) resolve_reward_learning(c, findings);
   if (c.context_parallel_size > 1) {
-    refuse_both(c, "context_parallel_size", "rl", "Remove it: generation does not split a sequence among ranks",
-                findings);
+    refuse_both(c, "context_parallel_size", c.has_rewards() ? "rl" : "kd_on_policy",
+                "Remove it: generation does not split a sequence among ranks", findings);
   }
-  if (c.sample_packing) note_overridden(c, "sample_packing", is_grpo ? "rl: grpo" : "rl: ppo", findings);
-  if (c.eval_sample_packing == true)
-    note_overridden(c, "eval_sample_packing", is_grpo ? "rl: grpo" : "rl: ppo", findings);
+  const char* const cause = c.rl == RlKind::grpo ? "rl: grpo" : c.rl == RlKind::ppo ? "rl: ppo" : "kd_on_policy";
+  if (c.sample_packing) note_overridden(c, "sample_packing", cause, findings);
+  if (c.eval_sample_packing == true) note_overridden(c, "eval_sample_packing", cause, findings);
   c.sample_packing = false;
   c.eval_sample_packing.reset();
-  check_language_model_mix(c, findings);
   // An unwritten batch is scaled to the ranks later.
   const std::optional<InputError> problem = rollout_batch_problem(c);
   if (problem && c.is_set("global_batch_size")) findings.errors.push_back(*problem);
 }
 
 std::string_view objective_key(const Config& c) {
-  return c.process_reward_model ? "process_reward_model" : c.reward_model ? "reward_model" : "rl";
+  return c.process_reward_model                    ? "process_reward_model"
+         : c.reward_model                          ? "reward_model"
+         : c.rl == RlKind::none && c.teacher_model ? "kd_on_policy"
+                                                   : "rl";
 }
 
 void check_reward_labels(const Draft& c, Findings& findings) {
@@ -150,6 +197,7 @@ void refuse_language_model_keys(const Config& c, Findings& findings) {
   refuse(c.qat.is_on(), "qat", removal);
   refuse(c.lisa_n_layers.has_value(), "lisa_n_layers", removal);
   refuse(c.use_eaft, "use_eaft", removal);
+  refuse(c.neftune_noise_alpha > 0, "neftune_noise_alpha", removal);
   refuse(c.do_causal_lm_eval && c.has_evaluation_data(), "do_causal_lm_eval", removal);
   refuse(c.loss_weighting == LossWeighting::turn, "loss_weighting", removal);
   refuse(c.train_on_inputs, "train_on_inputs", removal);
@@ -258,9 +306,9 @@ void resolve_alignment(Draft& c, Findings& findings) {
   reset_unused_keys(c);
   check_reward_labels(c, findings);
   check_datasets(c, findings);
-  if (c.data_kind() == DataKind::texts && !c.process_reward_model) return;
   if (c.rl != RlKind::none) resolve_beta(c, findings);
   if (c.has_rollouts()) resolve_rollouts(c, findings);
+  if (c.data_kind() == DataKind::texts && !c.process_reward_model) return;
   refuse_language_model_keys(c, findings);
   if (c.trl.disable_dropout && c.lora_dropout > 0 && !c.process_reward_model) {
     findings.note(c.place_of("lora_dropout"),

@@ -73,15 +73,8 @@ void resolve_entries(const Config& c, std::vector<RewardConfig>& rewards, Findin
       findings.refuse(reward.place, fmt::format("an earlier entry has the name {:?}", *reward.name), "Rename one");
     ++index;
     if (reward.kind != RewardConfig::Kind::function) continue;
-    const fs::path file = c.file;
-    const bool is_descriptor = file.parent_path().filename() == "fd" || file == "/dev/stdin";
-    if (!reward.folder) reward.folder = file.has_parent_path() && !is_descriptor ? file.parent_path() : ".";
-    reward.folder = with_home_expanded(*reward.folder);
-    if (const size_t dot = reward.text.rfind('.');
-        dot == std::string::npos || reward.text.find_first_of("/: ") != std::string::npos) {
-      findings.refuse(reward.place, fmt::format("{:?} does not name a function", reward.text),
-                      "For `accuracy` in rewards.py, write `rewards.accuracy`");
-    }
+    reward.folder = python_folder(c, reward.folder);
+    check_python_name(reward.text, reward.place, findings);
   }
 }
 
@@ -111,6 +104,18 @@ void resolve_best_metric(Config& c, Findings& findings) {
 }
 
 }  // namespace
+
+void check_python_name(const std::string& path, const Place& place, Findings& findings) {
+  if (path.find('.') != std::string::npos && path.find_first_of("/: ") == std::string::npos) return;
+  findings.refuse(place, fmt::format("{:?} does not name a function", path),
+                  "For `accuracy` in rewards.py, write `rewards.accuracy`");
+}
+
+std::string python_folder(const Config& config, const std::optional<std::string>& written) {
+  const fs::path file = config.file;
+  const bool is_descriptor = file.parent_path().filename() == "fd" || file == "/dev/stdin";
+  return with_home_expanded(written.value_or(file.has_parent_path() && !is_descriptor ? file.parent_path() : "."));
+}
 
 Field reward_list(std::vector<RewardConfig>& rewards) {
   const auto read = [&](const Value& value, Findings& findings) {

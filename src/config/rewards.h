@@ -5,6 +5,11 @@
 
 namespace drover::config {
 
+// Refuses what is not of the form `module.function`.
+void check_python_name(const std::string& path, const Place& place, Findings& findings);
+// Where such a module is looked for: the `written` folder, or else the config's.
+std::string python_folder(const Config& config, const std::optional<std::string>& written);
+
 Field reward_list(std::vector<RewardConfig>& rewards);
 
 // Adds `trl.reward_funcs` to `trl.rewards`, and checks the entries.

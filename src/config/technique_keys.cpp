@@ -1,4 +1,4 @@
-// The keys of QAT, LISA, EAFT and LoftQ, and the rules between them and the rest.
+// The keys of QAT, LISA, EAFT, NEFTune and LoftQ, and the rules between them and the rest.
 #include <fmt/format.h>
 
 #include "config/fields.h"
@@ -92,6 +92,10 @@ Table technique_keys(Draft& c) {
        "EAFT: multiply each token's loss by the entropy of the model's top-k predictions at that position."},
       {"eaft_alpha", unset_by_false(number(c.eaft_alpha, not_negative)), "The exponent of EAFT's entropy.", with_eaft},
       {"eaft_k", unset_by_false(whole(c.eaft_k, 2)), "The k of EAFT's top-k entropy, up to 1024.", with_eaft},
+      {"neftune_noise_alpha",
+       unset_by_false(
+           written_if(number(c.neftune_noise_alpha, not_negative), [&] { return c.neftune_noise_alpha > 0; })),
+       "NEFTune: in training, add uniform noise to the embeddings, up to this over sqrt(sample length x hidden size)."},
       {"peft", unset_by_false(written_if(nested_mapping(peft_keys(c)), [&] { return c.loftq; })),
        "How a new adapter is initialised.",
        used_by("`adapter: lora`", [&] { return c.adapter != AdapterKind::none || c.lora_model_dir; })},
@@ -101,7 +105,7 @@ Table technique_keys(Draft& c) {
 void resolve_techniques(Draft& c, Findings& findings) {
   if (c.is_set("qat")) resolve_qat(c, findings);
   if (c.lisa_n_layers || c.lisa_step_interval) check_lisa(c, findings);
-  if (c.loftq && c.has_rollouts())
+  if (c.loftq && c.has_rewards())
     refuse_both(c, "peft", "rl", "Remove it: the policy would not start as its reference", findings);
   constexpr int64_t most_eaft_tokens = 1024;  // Their copies stay within the plan's allowance for gaps.
   if (c.use_eaft && c.eaft_k > most_eaft_tokens)

@@ -166,6 +166,7 @@ void dismiss_unread_fields(const config::ObjectiveConfig& config, const config::
              (reward.text == field || reward.text == config::lower_case(field));
     };
     return std::ranges::any_of(dataset.ignore_fields, is_listed) ||
+           (!config.trl.environment_factory.empty() && field == own_name(field)) ||
            std::ranges::any_of(config.eval_metrics, reads_it) ||
            (config.has_rollouts() && std::ranges::any_of(config.trl.rewards, reads_it));
   });

@@ -117,7 +117,14 @@ FileQuestions read_questions(const DataContext& context, const PromptFile& file,
         {first.place.file}, "the file is plain text, and prompts are read from records",
         R"(Write one JSON object on each line, as in {"prompt": "..."}, or pipe the lines in without --input)");
   }
-  if (!can_read({config, entry, *context.codec}, first)) entry = entry_for(file, {});
+  if (!can_read({config, entry, *context.codec}, first)) {
+    if (entry.type != config::DatasetType::automatic && entry.type != config::DatasetType::chat_template)
+      log_warning(
+          fmt::format("{} does not fit the `type` of the run's dataset, so the prompts are not written as in "
+                      "training. --field-prompt names the field that holds them",
+                      first.place.str()));
+    entry = entry_for(file, {});
+  }
   const std::unique_ptr<Format> format = prompts_format({config, entry, *context.codec});
 
   FileQuestions read;

@@ -147,6 +147,11 @@ void Engine::run(const Schedule& schedule, std::span<const data::MicroBatch> bat
   links.finish();
 }
 
+void Engine::move_head_weights(params::Move move) const {
+  if (decoder_.table().has_tied_head()) store_.move_weights(move, 0);
+  store_.move_weights(move, decoder_.table().head_unit());
+}
+
 void Engine::move_all_weights(params::Move move) const {
   for (int64_t unit = 0; unit < decoder_.table().units(); ++unit) store_.move_weights(move, unit);
 }

@@ -32,6 +32,7 @@ class Engine {
 
   // Fetches or releases the weights of all units, for many schedules that have no transfers of their own.
   void move_all_weights(params::Move move) const;
+  void move_head_weights(params::Move move) const;  // The same for the head alone.
 
  private:
   const model::Decoder& decoder_;

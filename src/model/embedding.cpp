@@ -1,7 +1,8 @@
-// The first unit: token and position embeddings, with the LoRA matrices of the former.
+// The first unit: token and position embeddings, with the adapters of the former.
 #include <utility>
 
 #include "model/layers/per_layer_embedding.h"
+#include "model/layers/token_rows.h"
 #include "model/unit.h"
 
 namespace drover::model {
@@ -13,7 +14,7 @@ class EmbeddingAdapter {
   EmbeddingAdapter(const params::ParameterTable& table, const std::string& module)
       : a_(table.at(params::lora_embedding_a_name(module))),
         b_(table.at(params::lora_embedding_b_name(module))),
-        scale_(table.lora().scale) {}
+        scale_(table[a_].lora_scale) {}
 
   // Adds to the fp32 `out`.
   void forward(const ForwardContext& context, const ops::Lookup& lookup, const at::Tensor& out) const {
@@ -45,7 +46,9 @@ class Embedding final : public Unit {
         tokens_(vocab_matrix(scope, model, params::Role::token_embedding)),
         padding_token_(model.padding_token),
         dropout_(model.names.embedding, model.embedding_dropout),
-        scale_(model.embedding_scale) {
+        scale_(model.embedding_scale),
+        noise_site_("neftune", 0),
+        noise_(model.embedding_noise / (model.scales_in_embedding ? scale_ : 1)) {
     if (model.has_learned_positions()) {
       positions_ = scope.parameter({model.names.position_embedding + ".weight",
                                     {model.max_positions, model.hidden_size},
@@ -56,6 +59,7 @@ class Embedding final : public Unit {
     if (model.embedding_norm) norm_.emplace(scope, *model.embedding_norm);
     if (table_.find(params::lora_embedding_a_name(model.names.embedding)))
       adapter_.emplace(table_, model.names.embedding);
+    token_rows_ = TokenRows::of(table_, model.names.embedding);
     if (const auto per_layer = model.layers<PerLayerEmbeddingSpec>(); !per_layer.empty())
       per_layer_.emplace(scope.in_module(model.names.text_model()), *per_layer.front(), model.padding_token);
   }
@@ -65,7 +69,10 @@ class Embedding final : public Unit {
     const ops::Lookup lookup = lookup_in(table_[tokens_], context.ids);
     at::Tensor out = ops.embedding_forward(lookup, context.weights.weight(tokens_)).to(at::kFloat);
     if (adapter_) adapter_->forward(context, lookup, out);
+    if (token_rows_) token_rows_->look_up(context, out);
     out = context.all_reduced(out).to(at::kFloat);
+    if (noise_ > 0 && context.dropout_keys.defined())
+      ops.add_noise(context.dropout(noise_site_), noise_, context.document_starts, context.tokens, out);
     if (positions_)
       ops.add(ops.embedding_forward({context.positions}, context.weights.weight(*positions_)).to(at::kFloat), out);
     if (scale_ != 1) ops.scale(out, scale_);
@@ -88,6 +95,7 @@ class Embedding final : public Unit {
     if (norm_) norm_->backward(context, saved.pop(), gradient, gradient, false);
     if (scale_ != 1) ops.scale(gradient, scale_);
     if (positions_) ops.embedding_backward({context.positions}, {}, gradient, context.weights.gradient(*positions_));
+    if (token_rows_) token_rows_->look_up_backward(context, padding_token_, gradient);
     if (adapter_) adapter_->backward(context, lookup, padding_token_, gradient);
     ops.embedding_backward(lookup, padding_token_, gradient, context.weights.gradient(tokens_));
   }
@@ -104,6 +112,9 @@ class Embedding final : public Unit {
   std::optional<int64_t> padding_token_;
   DropoutSite dropout_;
   float scale_;
+  DropoutSite noise_site_;
+  double noise_;
+  std::optional<TokenRows> token_rows_;
   std::optional<Norm> norm_;
   std::optional<EmbeddingAdapter> adapter_;
   std::optional<PerLayerEmbedding> per_layer_;

@@ -55,6 +55,8 @@ struct ModelSpec {
   LinearStyle linears;  // Its initialiser is also that of the embeddings and the head.
 
   float embedding_scale = 1;
+  bool scales_in_embedding = false;  // In transformers, the module itself applies that scale.
+  double embedding_noise = 0;        // NEFTune's alpha, for what that module returns.
   std::optional<NormSpec> embedding_norm;
   float embedding_dropout = 0;
   std::optional<int64_t> padding_token;  // Its row gets no gradient from the lookup, as in torch.nn.Embedding.

@@ -25,6 +25,8 @@ enum class Role {
   bias,
   lora_a,
   lora_b,
+  magnitude,   // DoRA's length of each row of a linear layer.
+  token_rows,  // Trained in place of some rows of the token embedding or the head.
   other,
 };
 
@@ -118,8 +120,11 @@ struct Parameter {
 
   // Decided by the run.
   bool trainable = true;
-  bool is_shared = false;   // Another model of the run has the same frozen tensor, and this one uses that.
-  bool is_rounded = false;  // LoftQ takes the NF4 values of what the files hold.
+  double rate_factor = 1;       // Its learning rate, as a multiple of the optimizer's.
+  float lora_scale = 0;         // Of LoRA's A: what its product with B is multiplied by.
+  std::vector<int64_t> tokens;  // Of token rows: the id of each.
+  bool is_shared = false;       // Another model of the run has the same frozen tensor, and this one uses that.
+  bool is_rounded = false;      // LoftQ takes the NF4 values of what the files hold.
   kernels::Quantisation quantisation = kernels::Quantisation::none;
   Placement placement;
 
@@ -138,6 +143,7 @@ struct Parameter {
   bool is_matrix() const { return shape.size() == 2; }
   bool is_block_linear() const { return role == Role::linear; }
   bool is_lora() const { return role == Role::lora_a || role == Role::lora_b; }
+  bool is_of_adapter() const { return is_lora() || role == Role::magnitude || role == Role::token_rows; }
   bool has_row_per_token() const {
     return role == Role::token_embedding || role == Role::head || role == Role::head_bias;
   }

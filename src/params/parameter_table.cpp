@@ -8,6 +8,8 @@ namespace drover::params {
 
 std::string lora_a_name(const std::string& module) { return module + ".lora_A.weight"; }
 std::string lora_b_name(const std::string& module) { return module + ".lora_B.weight"; }
+std::string magnitude_name(const std::string& module) { return module + ".lora_magnitude_vector"; }
+std::string token_rows_name(const std::string& module) { return module + ".token_adapter.trainable_tokens_delta"; }
 std::string lora_embedding_a_name(const std::string& module) { return module + ".lora_embedding_A"; }
 std::string lora_embedding_b_name(const std::string& module) { return module + ".lora_embedding_B"; }
 
@@ -66,7 +68,8 @@ void ParameterTable::untie_head() {
   add(std::move(head));
 }
 
-void ParameterTable::add_lora(ParameterId target, int64_t rank) {
+void ParameterTable::add_lora(ParameterId target, const LoraSize& size) {
+  const auto [rank, scale] = size;
   const Parameter base = parameters_[target];
   if (base.role == Role::token_embedding) {
     // Here PEFT starts A at zero, and draws B.
@@ -75,7 +78,8 @@ void ParameterTable::add_lora(ParameterId target, int64_t rank) {
          .role = Role::lora_a,
          .policy = Policy::matrix(),
          .file = {.transposed = true},
-         .row_parts = base.row_parts});
+         .row_parts = base.row_parts,
+         .lora_scale = scale});
     add({.name = lora_embedding_b_name(base.module()),
          .shape = {base.shape[1], rank},
          .role = Role::lora_b,
@@ -94,7 +98,8 @@ void ParameterTable::add_lora(ParameterId target, int64_t rank) {
        .columns = base.columns,
        .has_partial_gradient = !base.columns,
        .expert = base.expert,
-       .unit = base.unit});
+       .unit = base.unit,
+       .lora_scale = scale});
   add({.name = lora_b_name(base.module()),
        .shape = {base.shape[0], rank},
        .role = Role::lora_b,
@@ -103,6 +108,19 @@ void ParameterTable::add_lora(ParameterId target, int64_t rank) {
        .row_parts = base.row_parts,
        .has_partial_gradient = base.row_parts.empty(),
        .expert = base.expert,
+       .unit = base.unit});
+}
+
+// transformers decays it, like all but biases and norms. In bf16 it would lose the small changes that training makes.
+void ParameterTable::add_magnitude(ParameterId linear) {
+  const Parameter base = parameters_[linear];
+  add({.name = magnitude_name(base.module()),
+       .shape = {base.shape[0]},
+       .role = Role::magnitude,
+       .policy = {.decays = true, .is_exported_in_fp32 = true},
+       .file = {.row_groups = base.file.row_groups},
+       .row_parts = base.row_parts,
+       .has_partial_gradient = base.row_parts.empty(),
        .unit = base.unit});
 }
 

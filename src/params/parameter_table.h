@@ -8,9 +8,15 @@
 
 namespace drover::params {
 
+// Of one pair of LoRA matrices.
+struct LoraSize {
+  int64_t rank = 0;
+  float scale = 0;
+};
+
 // What the LoRA matrices of a table share.
 struct LoraScaling {
-  float scale = 0;
+  float scale = 0;  // Of those that no pattern gives another.
   float dropout = 0;
 };
 
@@ -48,6 +54,7 @@ class ParameterTable {
   void set_trainable(ParameterId id, bool trainable) {
     parameters_[id].trainable = trainable && !parameters_[id].policy.is_buffer;
   }
+  void set_rate_factor(ParameterId id, double factor) { parameters_[id].rate_factor = factor; }
   void set_shared(ParameterId id) { parameters_[id].is_shared = true; }
   void set_rounded(ParameterId id) { parameters_[id].is_rounded = true; }
   void quantise(ParameterId id, kernels::Quantisation kind) { parameters_[id].quantisation = kind; }
@@ -57,7 +64,8 @@ class ParameterTable {
   void set_lora(const LoraScaling& scaling) { lora_ = scaling; }
   void untie_head();
   // For a linear layer, the token embedding or the head. The last two must not be tied.
-  void add_lora(ParameterId target, int64_t rank);
+  void add_lora(ParameterId target, const LoraSize& size);
+  void add_magnitude(ParameterId linear);
 
  private:
   std::vector<Parameter> parameters_;
@@ -71,6 +79,8 @@ class ParameterTable {
 
 std::string lora_a_name(const std::string& module);
 std::string lora_b_name(const std::string& module);
+std::string magnitude_name(const std::string& module);
+std::string token_rows_name(const std::string& module);
 // An embedding's A is held as [vocab_size, rank], so that a token has a row, and its B is [hidden_size, rank].
 std::string lora_embedding_a_name(const std::string& module);
 std::string lora_embedding_b_name(const std::string& module);

@@ -47,7 +47,7 @@ void require_match(const std::vector<Stack>& stacks, const std::string& target, 
 
 }  // namespace
 
-void add_stacked_lora(const std::vector<std::string>& targets, int64_t rank, const Place& place,
+void add_stacked_lora(const std::vector<std::string>& targets, LoraSizes& sizes, const Place& place,
                       ParameterTable& table) {
   std::vector<Stack> stacks = stacks_of(table);
   for (const std::string& target : targets) require_match(stacks, target, place);
@@ -58,6 +58,7 @@ void add_stacked_lora(const std::vector<std::string>& targets, int64_t rank, con
     const bool is_inner = stack + 1 != stacks.end() && module_of(stack[1].name) == module_of(stack->name);
     const std::string module = is_inner ? inner_wrapper(stack->name) : module_of(stack->name);
     const Parameter& base = stack->whole;
+    const auto [rank, scale] = sizes.of(stack->name);
     const int64_t ranks = rank * base.expert.value().count;
     table.add({.name = lora_a_name(module),
                .shape = {ranks, base.shape[1]},
@@ -67,7 +68,8 @@ void add_stacked_lora(const std::vector<std::string>& targets, int64_t rank, con
                .columns = base.columns,
                .has_partial_gradient = !base.columns,
                .unit = base.unit,
-               .adapted_stack = stack->name});
+               .adapted_stack = stack->name,
+               .lora_scale = scale});
     table.add({.name = lora_b_name(module),
                .shape = {base.shape[0], ranks},
                .role = Role::lora_b,

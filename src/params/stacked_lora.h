@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "params/parameter_table.h"
+#include "params/lora_sizes.h"
 
 namespace drover::params {
 
@@ -14,7 +14,8 @@ struct StackedLoraIds {
 
 // Adds the matrices for each stack whose name in memory ends in one of `targets`. Throws InputError for a target that
 // matches none.
-void add_stacked_lora(const std::vector<std::string>& targets, int64_t rank, const Place& place, ParameterTable& table);
+void add_stacked_lora(const std::vector<std::string>& targets, LoraSizes& sizes, const Place& place,
+                      ParameterTable& table);
 
 // Those of the stack that `expert_matrix` is a part of, if there are any.
 std::optional<StackedLoraIds> find_stacked_lora(const ParameterTable& table, const Parameter& expert_matrix);

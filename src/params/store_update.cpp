@@ -34,7 +34,7 @@ bool Store::continues(const Chunk& run, const Chunk& next) const {
   const Parameter &first = table_[run.id], &second = table_[next.id];
   const auto treatment = [&](const Parameter& parameter, const Chunk& chunk) {
     return std::tuple(parameter.unit, parameter.policy.is_in_compute_type, parameter.policy.decays,
-                      slots_of(*options_.optimizer, parameter), parameter.placement.copies,
+                      parameter.rate_factor, slots_of(*options_.optimizer, parameter), parameter.placement.copies,
                       is_counted_elsewhere(parameter.placement, chunk));
   };
   if (treatment(first, run) != treatment(second, next) || takes_muon(*options_.optimizer, first)) return false;

@@ -10,8 +10,10 @@
 
 #include "base/suggestions.h"
 #include "base/words.h"
+#include "params/lora_sizes.h"
 #include "params/name_pattern.h"
 #include "params/stacked_lora.h"
+#include "params/token_rows.h"
 
 namespace drover::params {
 namespace {
@@ -181,19 +183,27 @@ std::set<ParameterId> match_unfrozen(const std::string& pattern, const Place& pl
   return found;
 }
 
-void round_for_loftq(const LoraSettings& settings, ParameterId linear, ParameterTable& table) {
+void round_for_loftq(const LoraSettings& settings, ParameterId linear, int64_t rank, ParameterTable& table) {
   const Parameter& parameter = table[linear];
   if (parameter.file.transposed || parameter.expert || parameter.has_row_per_token()) {
     throw InputError(settings.targets_place,
                      fmt::format("PEFT could not load LoftQ's adapter for `{}`", parameter.module()),
                      "Adapt other layers, or remove `peft`");
   }
-  if (const int64_t most = std::min(parameter.shape[0], parameter.shape[1]); settings.rank > most) {
+  if (const int64_t most = std::min(parameter.shape[0], parameter.shape[1]); rank > most) {
     throw InputError(settings.targets_place,
                      fmt::format("LoftQ can give `{}` a rank of at most {}", parameter.module(), most),
                      "Lower `lora_r`");
   }
   table.set_rounded(linear);
+}
+
+void require_block_linear_for_dora(const LoraSettings& settings, const Parameter& target) {
+  if (target.is_block_linear() && !target.expert) return;
+  throw InputError(
+      settings.dora_place,
+      fmt::format("DoRA is not supported on the embedding, the LM head or experts, such as `{}`", target.module()),
+      "List other layers under `lora_target_modules`, or train plain LoRA");
 }
 
 // So that the embedding and the head can be told apart among the targets.
@@ -225,32 +235,39 @@ void apply_lora(const LoraSettings& settings, ParameterTable& table) {
                        "`ensure_weight_tying` is not supported with LoRA on the embedding or the head",
                        "Merge this adapter into its base with PEFT, and use the result as `base_model`");
     }
-    if (!settings.keep_tied && (saves_one || adapts_one)) table.untie_head();
+    if (!settings.keep_tied && (saves_one || adapts_one || token_rows_untie(settings, table))) table.untie_head();
   }
   const std::set<ParameterId> linears = match_targets(settings, table);
   for (ParameterId id = 0; id < table.size(); ++id) {
     table.set_trainable(id, std::ranges::any_of(names_of(table[id]), saved));
   }
 
-  const auto rank = static_cast<double>(settings.rank);
-  table.set_lora({static_cast<float>(settings.alpha / (settings.rank_stabilised ? std::sqrt(rank) : rank)),
-                  static_cast<float>(settings.dropout)});
+  LoraSizes sizes(settings);
+  table.set_lora({sizes.usual().scale, static_cast<float>(settings.dropout)});
   const int64_t rows_before = table.size();
   for (const ParameterId linear : linears) {
     if (table[linear].trainable) continue;
-    if (settings.loftq) round_for_loftq(settings, linear, table);
-    table.add_lora(linear, settings.rank);
+    const LoraSize size = sizes.of(table[linear].module());
+    if (settings.loftq) round_for_loftq(settings, linear, size.rank, table);
+    table.add_lora(linear, size);
+    if (!settings.dora) continue;
+    require_block_linear_for_dora(settings, table[linear]);
+    table.add_magnitude(linear);
   }
-  if (!settings.target_parameters.empty() && (settings.dropout > 0 || settings.loftq)) {
+  if (!settings.target_parameters.empty() && (settings.dropout > 0 || settings.loftq || settings.dora)) {
     throw InputError(settings.target_parameters_place,
-                     "`lora_target_parameters` takes no dropout and no LoftQ, as in PEFT",
-                     settings.loftq ? "Remove `peft`" : "Set `lora_dropout: 0`");
+                     "`lora_target_parameters` takes no dropout and no LoftQ or DoRA, as in PEFT",
+                     settings.loftq  ? "Remove `peft`"
+                     : settings.dora ? "Remove `peft_use_dora`"
+                                     : "Set `lora_dropout: 0`");
   }
-  add_stacked_lora(settings.target_parameters, settings.rank, settings.target_parameters_place, table);
+  add_stacked_lora(settings.target_parameters, sizes, settings.target_parameters_place, table);
   if (table.size() == rows_before) {
     throw InputError(settings.targets_place, "no linear layer is left for LoRA",
                      "Name some in `lora_target_modules` that are not in `lora_modules_to_save`");
   }
+  if (!settings.allow_unmatched) sizes.require_all_used();
+  add_token_rows(settings, table);
 }
 
 void save_scalar_head(const ParameterTable& table, LoraSettings& settings) {
@@ -265,12 +282,20 @@ void save_scalar_head(const ParameterTable& table, LoraSettings& settings) {
 LoraSettings lora_settings_from(const config::Config& config, const ParameterTable& table) {
   LoraSettings settings{.rank_stabilised = config.peft_use_rslora,
                         .loftq = config.loftq,
+                        .dora = config.peft_use_dora,
+                        .rank_pattern = config.lora_rank_pattern,
+                        .alpha_pattern = config.lora_alpha_pattern,
+                        .trainable_tokens = config.peft_trainable_token_indices,
                         .targets = config.lora_target_modules,
                         .target_parameters = config.lora_target_parameters,
                         .modules_to_save = config.lora_modules_to_save,
                         .targets_place = config.place_of("lora_target_modules"),
                         .target_parameters_place = config.place_of("lora_target_parameters"),
-                        .modules_to_save_place = config.place_of("lora_modules_to_save")};
+                        .modules_to_save_place = config.place_of("lora_modules_to_save"),
+                        .dora_place = config.place_of("peft_use_dora"),
+                        .rank_pattern_place = config.place_of("lora_rank_pattern"),
+                        .alpha_pattern_place = config.place_of("lora_alpha_pattern"),
+                        .trainable_tokens_place = config.place_of("peft_trainable_token_indices")};
   settings.rank = config.lora_r.value_or(settings.rank);
   settings.alpha = config.lora_alpha.value_or(settings.alpha);
   settings.dropout = config.lora_dropout.value_or(settings.dropout);
@@ -334,7 +359,7 @@ LoraSettings with_whole_names(LoraSettings settings, const ParameterTable& table
   for (const Parameter& parameter : table.parameters()) {
     if (parameter.role == Role::lora_a && parameter.adapted_stack.empty())
       settings.targets.suffixes.push_back(parameter.name.substr(0, parameter.name.rfind(".lora_")));
-    for (const std::string& name : parameter.is_lora() ? std::vector<std::string>() : names_of(parameter)) {
+    for (const std::string& name : parameter.is_of_adapter() ? std::vector<std::string>() : names_of(parameter)) {
       for (const std::string& module : modules_around(name)) {
         if (is_saved(module + ".", settings.modules_to_save)) saved.insert(module);
       }

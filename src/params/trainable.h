@@ -13,6 +13,10 @@ struct LoraSettings {
   double dropout = 0;
   bool rank_stabilised = false;  // Scales by alpha / sqrt(rank).
   bool loftq = false;
+  bool dora = false;
+  config::ByPattern<int64_t> rank_pattern;
+  config::ByPattern<double> alpha_pattern;
+  config::TokensByModule trainable_tokens;
   config::LoraTargets targets;
   std::vector<std::string> target_parameters;  // With any, experts take no LoRA as modules.
   std::vector<std::string> modules_to_save;
@@ -24,6 +28,7 @@ struct LoraSettings {
   Place targets_place;
   Place target_parameters_place;
   Place modules_to_save_place;
+  Place dora_place, rank_pattern_place, alpha_pattern_place, trainable_tokens_place;
 };
 
 // Freezes the model, then adds trainable LoRA matrices and unfreezes `modules_to_save`. Matches names as PEFT does.

@@ -124,7 +124,7 @@ BatchOptions batch_options(const config::Config& config, const backend::Machine&
   if (!config.has_rollouts()) return options;
   options.new_tokens = config.trl.max_completion_length;
   if (sequences == config.global_batch_size)
-    options.group = config.trl.num_generations.value();  // Minibatches mix them.
+    options.group = config.trl.completions_with_same_prompt();  // Minibatches mix them.
   return options;
 }
 

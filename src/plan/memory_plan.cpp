@@ -167,7 +167,7 @@ struct Generating {
 
 Generating in_rollouts(const Workload& work, const Choices& choices) {
   const config::TrlConfig& trl = work.config.trl;
-  const int64_t group = work.trains() ? trl.num_generations.value() : 1, size = choices.rollout_batch_size;
+  const int64_t group = work.trains() ? trl.completions_with_same_prompt() : 1, size = choices.rollout_batch_size;
   const bool starts_anywhere = work.config.global_batch_size % (choices.mesh.data_ranks() * group) != 0;
   const int64_t sequences = divide_rounding_up(work.config.global_batch_size, choices.mesh.data_ranks());
   // The last group whose prompt is read may not fit into the batch.
@@ -241,6 +241,7 @@ struct MemoryPlanner::Held {
       : shard(params::local_shard(whole.table, whole.rules.is_sharded, mesh, at)),
         dry_run(whole.model, shard, kernels, whole.is_trained),
         is_trained(whole.is_trained),
+        is_teacher(whole.is_teacher),
         own_shapes(whole.shapes) {}
 
   const ActivationBytes& working_for(const BatchShapes& shapes, const Choices& choices) {
@@ -251,7 +252,7 @@ struct MemoryPlanner::Held {
 
   params::LocalShard shard;
   DryRun dry_run;
-  bool is_trained;
+  bool is_trained, is_teacher;
   const BatchShapes& own_shapes;
   std::vector<UnitStore> stored;
   int64_t muon_bytes = 0;
@@ -304,6 +305,23 @@ void MemoryPlanner::walk_through(Held& held, const Choices& choices, MemoryWalk&
                 held.working_for(work_.evaluation, choices));
 }
 
+// What a rank that has the heads holds of the teacher while the student runs: its head, that head's input for each of
+// the step's targets, and a chunk of its logits with the divergence's temporaries.
+Breakdown MemoryPlanner::teacher_beside_student(const Held& teacher, const Choices& choices) const {
+  const params::ParameterTable& table = teacher.shard.table;
+  if (!teacher.shard.runs(table.head_unit())) return {};
+  const BatchShape& batch = work_.main_shapes().at(choices.micro_batch_size);
+  const int64_t targets = divide_rounding_up(batch.targets, choices.mesh.size.context) *
+                          choices.micro_batches(work_.config.global_batch_size);
+  const int64_t logit_bytes = 4 * batch.head_chunk * table[0].shape[0];
+  return {.weights = choices.fetches_weights()
+                         ? teacher.stored.back().fetched.weights +
+                               (table.has_tied_head() ? teacher.stored.front().fetched.weights : 0)
+                         : 0,
+          .activations = targets * table[0].shape[1] * element_bytes_of(kernels_on(machine_, work_.config)),
+          .workspace = logit_bytes + logit_bytes / 4 + (work_.model.logit_soft_cap > 0 ? logit_bytes : 0)};
+}
+
 // Leaves out what is of a host.
 MemoryPlan MemoryPlanner::plan_rank(Stage& stage, const Choices& choices, bool follows_schedule) const {
   MemoryPlan plan;
@@ -317,9 +335,15 @@ MemoryPlan MemoryPlanner::plan_rank(Stage& stage, const Choices& choices, bool f
   if (work_.config.reduces_in_bf16() && machine_.device != backend::DeviceKind::cpu && choices.mesh.ranks() > 1) {
     for (const Held& held : stage.models) resident.workspace += bucket_bytes(held.stored, choices);
   }
+  Breakdown of_teacher;
+  for (const Held& held : stage.models) {
+    if (held.is_teacher) of_teacher = teacher_beside_student(held, choices);
+  }
   int64_t scratch = 0;
   for (Held& held : stage.models) {
-    MemoryWalk walk(resident, held.stored, choices);
+    Breakdown at_start = resident;
+    add(at_start, &held == &stage.models.front() ? of_teacher : Breakdown{.activations = of_teacher.activations});
+    MemoryWalk walk(at_start, held.stored, choices);
     const ActivationBytes& working = held.working_for(work_.main_shapes(), choices);
     scratch = std::max(scratch, working.scratch);
     follows_schedule

@@ -76,6 +76,7 @@ class MemoryPlanner {
   MemoryPlan add_up(const Choices& choices, bool follows_schedule);
   Stage& stage_of(const comm::Mesh& mesh, int64_t index);
   void walk_through(Held& held, const Choices& choices, MemoryWalk& walk) const;
+  Breakdown teacher_beside_student(const Held& teacher, const Choices& choices) const;
   MemoryPlan plan_rank(Stage& stage, const Choices& choices, bool follows_schedule) const;
 
   const Workload& work_;

@@ -19,7 +19,8 @@ struct PlannedModel {
   params::RuleMatches rules;
   bool is_trained = false;
   std::optional<size_t>
-      weight_owner;    // Of its shared parameters: 0 is the main model, and the auxiliary models follow.
+      weight_owner;  // Of its shared parameters: 0 is the main model, and the auxiliary models follow.
+  bool is_teacher = false;
   BatchShapes shapes;  // Set if it reads other tokens than the main model.
 };
 

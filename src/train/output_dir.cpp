@@ -69,7 +69,8 @@ void check_spares_inputs(const config::Config& config, const fs::path& folder, c
   }
   for (const auto& [key, other] : {std::pair{"lora_model_dir", config.lora_model_dir},
                                    {"tokenizer_config", config.tokenizer_config},
-                                   {"value_model", config.trl.value_model}}) {
+                                   {"value_model", config.trl.value_model},
+                                   {"teacher_model", config.teacher_model}}) {
     if (other && fs::equivalent(folder, *other, absent))
       throw refusal(folder, place, fmt::format("is that of `{}`, which this run reads and would replace", key));
   }

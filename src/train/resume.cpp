@@ -28,6 +28,7 @@ constexpr auto fixed_parts = std::to_array<std::pair<const char*, const char*>>(
     {frozen_weights_part, "the base model's weights"},
     {reference_part, "the reference model"},
     {value_model_part, "the value model"},
+    {teacher_part, "the teacher"},
     {mixed_in_part, "the data of `ptx_datasets`"},
     {objective_part, "the objective"},
     {"optimizer", "the optimizer"},
@@ -43,6 +44,7 @@ std::string template_fingerprint(const checkpoint::ModelSource& source) {
 }
 
 std::string objective_name(const config::ObjectiveConfig& config) {
+  if (config.teacher_model) return "distillation";
   if (config.scores_text()) return config.reward_model ? "reward model" : "process reward model";
   return std::array{
       "language model", "dpo", "ipo", "simpo", "orpo", "kto", "grpo", "ppo"}[static_cast<size_t>(config.rl)];

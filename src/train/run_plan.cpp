@@ -163,10 +163,10 @@ RunPlan start_plan(const PreparedRun& run, const comm::Job& job, const std::opti
     plan.work.auxiliary_models.push_back(
         {auxiliary.name(), other_model.spec(), other_model.table(),
          params::match_partition_rules(auxiliary.config.partition_rules, other_model.table()), auxiliary.is_trained(),
-         auxiliary.weight_owner});
+         auxiliary.weight_owner, auxiliary.role == ModelRole::teacher});
     plan.work.data_bytes += tokenizer_bytes(other_model) / 2;  // The rest is for reading it, and is used again.
   }
-  if (config.has_rollouts()) plan.work.longest_prompt = longest_sample(run.data);
+  if (config.has_rollouts()) plan.work.longest_prompt = longest_prompt(config, run.data);
   backend::Machine& machine = plan.machine;
   machine.rank_memory = config.memory_limit;
   other ? describe_other_machine(config, *other, plan) : describe_job(config, job, machine);
@@ -193,13 +193,15 @@ void add_evaluation(const data::PreparedData& data, RunPlan& plan) {
   plan::BatchOptions options = options_of(plan);
   options.group = 1;
   for (const data::EvaluationSet& set : data.evaluation) {
-    plan::raise_shapes(work.config.has_rollouts() ? plan::full_sequence_shapes(work.longest_prompt, options)
-                                                  : plan::evaluation_shapes(set, options),
+    plan::raise_shapes(work.config.data_kind() == config::DataKind::prompts
+                           ? plan::full_sequence_shapes(work.longest_prompt, options)
+                           : plan::evaluation_shapes(set, options),
                        work.evaluation);
     work.data_bytes += sample_bytes(set.samples);
   }
   if (data.questions.size() == 0) return;
-  work.answering = {data.questions.size(), longest_sample({data.questions}), work.config.eval_max_new_tokens.value()};
+  work.answering = {data.questions.size(), longest_prompt(work.config, {data.questions}),
+                    work.config.eval_max_new_tokens.value()};
   work.data_bytes += sample_bytes(data.questions);
   plan::raise_shapes(plan::full_sequence_shapes(work.answering->longest_prompt, {options.sizes, 1}), work.evaluation);
 }
@@ -253,6 +255,9 @@ RunPlan plan_training(const PreparedRun& run, const PlanRequest& request) {
     work.training = plan::training_shapes(run.data.train, *request.batches, options);
     work.mean = plan::MeanSequence::of(run.data.train, request.batches->sequences(), options.shares_prompts);
   }
+  if (config.has_rollouts() && config.data_kind() == config::DataKind::texts)
+    plan::raise_shapes(plan::full_sequence_shapes(work.longest_prompt, {options.sizes, options.head_chunk}),
+                       work.training);
   plan.steps = request.batches != nullptr ? request.batches->steps() : config.max_steps.value();
   work.data_bytes += request.has_data ? sample_bytes(run.data.train) : unread_data_bytes(config);
   if (config.trl.ptx_coef > 0) add_mixed_in(run, plan);

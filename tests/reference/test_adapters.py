@@ -96,10 +96,10 @@ def test_the_options_of_an_adapter_are_applied_and_kept(job, options):
     assert_equal(logits(load_model(job.model, export)), logits(load_model(job.model, adapter)))
 
 
-def test_dora_is_refused(job):
+def test_an_unknown_variant_is_refused(job):
     adapter = write_adapter(job.folder / "adapter", write_model(job.model, "llama"))
-    edit_json(adapter / "adapter_config.json", use_dora=True)
-    assert "use_dora" in job.refusal(**from_adapter(adapter))
+    edit_json(adapter / "adapter_config.json", use_qalora=True)
+    assert "use_qalora" in job.refusal(**from_adapter(adapter))
 
 
 def test_a_tensor_missing_from_an_adapter_is_named(job):

@@ -28,6 +28,7 @@ LAYOUTS["grpo"] = LAYOUTS["ppo"] = ["shard3", "tensor3", "pipeline3", "shard2 ze
 LAYOUTS["ppo with lora"] = ["shard2 pipeline2", "replicate2 tensor2 sequence1"]
 LAYOUTS["grpo with convolutions"] = ["tensor3", "shard2 pipeline2"]
 LAYOUTS["grpo with experts"] = ["shard3 expert3", "pipeline2 replicate2 expert2"]
+LAYOUTS["dpo with several losses"] = LAYOUTS["grpo with sequence ratios"] = ["shard2 tensor2", "pipeline2"]
 
 
 def settings_for(job, objective):
@@ -47,6 +48,10 @@ def settings_for(job, objective):
         texts = job.dataset([{"text": pair["chosen"]} for pair in pairs(5)], type="completion")
         settings["trl"] = ROLLOUTS | {"rewards": rewards, "num_mini_batches": 2, "ptx_datasets": texts, "ptx_coef": 0.2}
         settings["datasets"] = job.dataset(prompts(8))
+    if "sequence" in objective:
+        settings["trl"] |= {"importance_sampling_level": "sequence", "epsilon": 0.01}
+    if "several" in objective:
+        settings |= {"dpo_loss_type": ["aot", "aot_unpaired", "apo_zero", "sft"], "dpo_loss_weights": [1, 2, 3, 0.5]}
     if "experts" in objective:
         settings["router_aux_loss_coef"] = 0.1
     return settings | (FRESH_LORA if "lora" in objective else {})
@@ -79,7 +84,9 @@ def test_layouts_give_the_numbers_of_one_rank(job, objective):
         assert_equal(*changes, TOLERANCE)
 
 
-@pytest.mark.parametrize("objective", [*PREFERENCES, "grpo", "ppo", "ppo with lora"])
+@pytest.mark.parametrize(
+    "objective", [*PREFERENCES, "dpo with several losses", "grpo", "grpo with sequence ratios", "ppo", "ppo with lora"]
+)
 def test_a_resumed_run_has_the_same_bits(job, objective):
     settings = settings_for(job, objective) | {"optimizer": "adamw", "learning_rate": 1e-3, "bf16": True}
     layout = flags("shard2") if "trl" in settings else []

@@ -91,6 +91,34 @@ def test_a_loss_trains_as_in_trl(job, loss):
         assert_same_alignment(training_of(job.train(**settings | batching), job.model), expected)
 
 
+DPO_MIXES = [
+    ["sigmoid", "hinge", "sft", "bco_pair"],
+    ["ipo", "nca_pair", "sigmoid_norm", "apo_zero", "discopop"],
+    ["exo_pair", "robust", "udpo", "apo_down"],
+    ["aot", "sppo_hard", "aot_unpaired"],
+]
+
+
+@pytest.mark.parametrize("losses", DPO_MIXES, ids="+".join)
+def test_a_weighted_list_of_dpo_losses_trains_as_in_trl(job, losses):
+    tokenizer = write_policy(job.model)
+    weights = [0.7, 1.3, 0.4, 0.9, 1.1][: len(losses)]
+    smoothing = 0.2 if {"robust", "aot"} & {*losses} else 0
+    settings, records = settings_of(job, "dpo")
+    settings |= {"dpo_loss_type": losses, "dpo_loss_weights": weights, "dpo_label_smoothing": smoothing}
+    options = {"beta": 0.3, "loss_type": losses, "loss_weights": weights, "label_smoothing": smoothing}
+    expected = trl_training(job, load_model(job.model), tokenizer, records, trl.DPOTrainer, trl.DPOConfig, options)
+    assert_same_alignment(training_of(job.train(**settings, micro_batch_size=2), job.model), expected)
+
+
+def test_rpo_alpha_is_the_weight_of_the_sft_term(job):
+    write_policy(job.model)
+    settings = settings_of(job, "dpo")[0]
+    listed = job.train(**settings, dpo_loss_type=["sigmoid", "sft"], dpo_loss_weights=[1, 0.6])
+    assert_identical_runs(job.train(**settings, rpo_alpha=0.6), listed)
+    assert listed.column("loss")[0] == pytest.approx(math.log(2) + 0.6 * listed.column("nll_loss")[0])
+
+
 @pytest.mark.parametrize("family", ["gpt2", "gemma2", "mistral", "falcon", "lfm2"])
 def test_dpo_suits_other_families(job, family):
     tokenizer = write_policy(job.model, family)

@@ -103,6 +103,17 @@ def test_the_alignment_examples_run_one_after_another(drover, tmp_path, folders)
         assert (tmp_path / f"outputs/{recipe}/adapter_model.safetensors").exists()
 
 
+def test_the_examples_of_distillation_and_tools_run(drover, tmp_path, folders):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    model = write_model(shutil.copytree(folders["bytes"], tmp_path / "model"), "llama", vocab_size=512)
+    tiny = ["--base-model", model, "--max-steps", 4, "--sequence-len", 400]
+    drover("train", "examples/distill.yaml", *tiny, "--teacher-model", model, "--tokenizer-config", model)
+    assert (tmp_path / "outputs/distill/completions.jsonl").read_text()
+    subprocess.run([sys.executable, "examples/calculator/calculator.py"], cwd=tmp_path, check=True)
+    drover("train", "examples/calculator/sft.yaml", *tiny)
+    assert "accuracy" in drover("train", "examples/calculator/grpo.yaml", *tiny).stderr
+
+
 def test_the_example_reward_prefers_a_short_whole_sentence():
     replies = ["Yes.", "Yes, and there is a good deal more to say about that.", "Yes, and"]
     lines = "".join(json.dumps({"prompt": "Well?", "completion": reply}) + "\n" for reply in replies)

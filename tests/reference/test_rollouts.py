@@ -107,6 +107,7 @@ GRPO_CASES = {
     ),
     "masked": ("mistral", {"beta": 0.1, "mask_truncated_completions": True, "loss_type": "bnpo"}),
     "adapter": ("qwen3", CLIPPED),
+    "gspo": ("llama", CLIPPED | {"importance_sampling_level": "sequence", "loss_type": "grpo"}),
 }
 
 

@@ -91,6 +91,17 @@ def test_an_interrupted_sweep_goes_on_where_it_stopped(drover, sweep, tmp_path):
     assert Run(tmp_path / "out/sweep0002").column("step") == list(range(1, 301))
 
 
+def test_an_edited_sweep_does_not_resume_other_settings(drover, sweep, tmp_path):
+    drover(*sweep("learning_rate: [1e-4, 1e-2]", save_steps=2))
+    recorded = (tmp_path / "out/sweep0001/drover.yaml").read_text()
+    resume = "--auto-resume-from-checkpoints"
+    message = drover(*sweep("learning_rate: [1e-5, 1e-4]", save_steps=2), resume, code=2).stderr
+    assert "sweep.yaml:1: out/sweep0001 was trained with another `learning_rate`" in message
+    assert (tmp_path / "out/sweep0001/drover.yaml").read_text() == recorded
+    log = drover(*sweep("learning_rate: [1e-4, 1e-2, 1]", save_steps=2), resume).stderr
+    assert log.count("already holds its result") == 2 and Run(tmp_path / "out/sweep0003").column("step") == [1, 2]
+
+
 def test_a_report_leads_with_each_objectives_own_figure(job, drover, tmp_path):
     write_policy(job.model)
     data = job.dataset(pairs(6))

@@ -109,6 +109,12 @@ void DryRunOperations::dropout_add(const at::Tensor& x, const at::Tensor& /*resi
   use_copies(dropout.probability > 0 ? 11 : 2, x);
 }
 
+void DryRunOperations::add_noise(const Dropout& /*draws*/, double /*alpha*/,
+                                 std::span<const int32_t> /*document_starts*/, const Range& /*rows*/,
+                                 const at::Tensor& out) const {
+  memory_.use_briefly(4 * 8 * out.numel());
+}
+
 void DryRunOperations::add_column_sums(const at::Tensor& x, const at::Tensor& /*sums*/) const { use_copies(0, x); }
 
 void DryRunOperations::norm_forward(const at::Tensor& x, const Norm& /*norm*/, const at::Tensor& /*out*/) const {

@@ -55,6 +55,8 @@ class DryRunOperations final : public Operations {
                      const at::Tensor& out) const override;
   void dropout_add(const at::Tensor& x, const at::Tensor& residual, const Dropout& dropout,
                    const at::Tensor& out) const override;
+  void add_noise(const Dropout& draws, double alpha, std::span<const int32_t> document_starts, const Range& rows,
+                 const at::Tensor& out) const override;
   void add_column_sums(const at::Tensor& x, const at::Tensor& sums) const override;
   void norm_forward(const at::Tensor& x, const Norm& norm, const at::Tensor& out) const override;
   void norm_backward(const at::Tensor& x, const Norm& norm, const at::Tensor& out_grad, const at::Tensor& x_grad,

@@ -17,10 +17,12 @@
 #include <span>
 #include <vector>
 
+#include <functional>
 #include "backend/device/device_kind.h"
 #include "backend/kernels/quantised.h"
 #include "backend/kernels/types.h"
 #include "base/range.h"
+#include "config/objective_config.h"
 #include "config/qat_config.h"
 
 namespace drover::ops {
@@ -195,6 +197,9 @@ struct SortedChoices {
   at::Tensor ends;    // int32 [experts]: where each expert's choices end.
 };
 
+// Where each rank has some columns of a matrix: stacks what they all computed from theirs, along a new first dimension.
+using OfAllRanks = std::function<at::Tensor(const at::Tensor& own)>;
+
 class Operations {
  public:
   virtual ~Operations() = default;
@@ -222,6 +227,10 @@ class Operations {
   // out = dropout(x) + residual, which may be undefined.
   virtual void dropout_add(const at::Tensor& x, const at::Tensor& residual, const Dropout& dropout,
                            const at::Tensor& out) const;
+  // NEFTune's, within alpha / sqrt(the document's length x columns). `out` is fp32, and has the `rows` of the
+  // documents' tokens. It draws from the keys of `draws`.
+  virtual void add_noise(const Dropout& draws, double alpha, std::span<const int32_t> document_starts,
+                         const Range& rows, const at::Tensor& out) const;
   virtual void add_column_sums(const at::Tensor& x, const at::Tensor& sums) const;
 
   virtual void norm_forward(const at::Tensor& x, const Norm& norm, const at::Tensor& out) const;
@@ -308,6 +317,9 @@ class Operations {
   at::Tensor multiply(const at::Tensor& x, const at::Tensor& factor) const;
 
   at::Tensor column_sums(const at::Tensor& x) const;  // [columns]
+  at::Tensor row_norms(const at::Tensor& x) const;    // fp32 [rows]
+  at::Tensor divide(const at::Tensor& x, const at::Tensor& divisor) const;
+  at::Tensor one_hot(const at::Tensor& ids, const at::Tensor& known) const;  // fp32 [ids, known]
   // out = limit x tanh(out / cap), in place, and its derivative from that result.
   virtual void soft_cap(const at::Tensor& out, float cap, float limit) const;
   at::Tensor soft_cap_slope(const at::Tensor& capped, float limit) const;
@@ -322,6 +334,8 @@ class Operations {
   virtual void sum_gathered_rows(const at::Tensor& x, const at::Tensor& index, const at::Tensor& out) const;
   void scatter_rows(const at::Tensor& x, const at::Tensor& index, const at::Tensor& out) const;
   void scatter_add_rows(const at::Tensor& x, const at::Tensor& index, const at::Tensor& out) const;
+  at::Tensor gather_columns(const at::Tensor& x, const at::Tensor& index) const;
+  void scatter_add_columns(const at::Tensor& x, const at::Tensor& index, const at::Tensor& out) const;
   // Another rank's id gets zeros. The backward pass overwrites `out_grad`, and skips `padding_id`.
   at::Tensor embedding_forward(const Lookup& lookup, const at::Tensor& weight) const;
   void embedding_backward(const Lookup& lookup, std::optional<int64_t> padding_id, const at::Tensor& out_grad,
@@ -372,6 +386,11 @@ class Operations {
   virtual void cross_entropy(const at::Tensor& logits, const at::Tensor& targets, const at::Tensor& weights,
                              const kernels::LossOptions& options, const at::Tensor& losses,
                              const at::Tensor& logits_grad) const;
+
+  // The divergence between each row's softmax at `temperature` and the teacher's: fp32 [rows]. Both matrices are fp32,
+  // and are overwritten. With `weights`, `logits` becomes the gradient of the weighted sum.
+  at::Tensor divergence(config::Divergence kind, double temperature, const at::Tensor& logits,
+                        const at::Tensor& teacher_logits, const at::Tensor& weights, const OfAllRanks& gather) const;
 
   // Picks a token from each row of the fp32 `logits`, which it may overwrite.
   virtual void sample(const at::Tensor& logits, const kernels::SamplingOptions& options, const Draws& draws) const;

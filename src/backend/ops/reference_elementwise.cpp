@@ -1,4 +1,5 @@
 // The reference kernels of element-wise arithmetic and of lookups by index.
+#include <ATen/ops/linalg_vector_norm.h>
 #include "backend/ops/operations.h"
 
 namespace drover::ops {
@@ -9,6 +10,16 @@ void Operations::scale(const at::Tensor& out, const at::Tensor& factor) const { 
 at::Tensor Operations::multiply(const at::Tensor& x, const at::Tensor& factor) const { return x.mul(factor); }
 
 at::Tensor Operations::column_sums(const at::Tensor& x) const { return x.sum(0); }
+
+at::Tensor Operations::row_norms(const at::Tensor& x) const {
+  return at::linalg_vector_norm(x, 2, 1, false, at::kFloat);
+}
+
+at::Tensor Operations::divide(const at::Tensor& x, const at::Tensor& divisor) const { return x.div(divisor); }
+
+at::Tensor Operations::one_hot(const at::Tensor& ids, const at::Tensor& known) const {
+  return ids.unsqueeze(1).eq(known).to(at::kFloat);
+}
 
 void Operations::soft_cap(const at::Tensor& out, float cap, float limit) const { out.div_(cap).tanh_().mul_(limit); }
 
@@ -48,6 +59,14 @@ void Operations::scatter_rows(const at::Tensor& x, const at::Tensor& index, cons
 
 void Operations::scatter_add_rows(const at::Tensor& x, const at::Tensor& index, const at::Tensor& out) const {
   out.index_add_(0, index, x);
+}
+
+at::Tensor Operations::gather_columns(const at::Tensor& x, const at::Tensor& index) const {
+  return x.gather(1, index.expand({x.size(0), -1}));
+}
+
+void Operations::scatter_add_columns(const at::Tensor& x, const at::Tensor& index, const at::Tensor& out) const {
+  out.scatter_add_(1, index.expand(x.sizes()), x);
 }
 
 at::Tensor Lookup::rows() const { return own_ids ? ids.sub(own_ids->first).clamp_(0, own_ids->count - 1) : ids; }

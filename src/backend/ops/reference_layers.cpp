@@ -39,16 +39,32 @@ Normalised normalise(const at::Tensor& x, const Norm& norm) {
   return {groups * inverse_scale, inverse_scale};
 }
 
-}  // namespace
-
-at::Tensor dropout_factors(const Dropout& dropout, int64_t heads, int64_t first_column, int64_t columns) {
+// 24 random bits for each element: int64 [heads, tokens, columns].
+at::Tensor random_draws(const Dropout& dropout, int64_t heads, int64_t first_column, int64_t columns) {
   const at::Tensor tokens = dropout.token_keys.to(at::kLong).bitwise_xor(int64_t{dropout.site});
   const at::Tensor rows = dropout_mix(
       dropout_mix(tokens) + at::arange(dropout.first_head, dropout.first_head + heads, tokens.options()).unsqueeze(1));
   const at::Tensor steps =
       at::arange(first_column, first_column + columns, tokens.options()) * int64_t{kernels::dropout_column_step};
-  const at::Tensor draws = dropout_mix(rows.unsqueeze(2) + steps).bitwise_right_shift(8);
+  return dropout_mix(rows.unsqueeze(2) + steps).bitwise_right_shift(8);
+}
+
+}  // namespace
+
+at::Tensor dropout_factors(const Dropout& dropout, int64_t heads, int64_t first_column, int64_t columns) {
+  const at::Tensor draws = random_draws(dropout, heads, first_column, columns);
   return fp32(draws >= int64_t{kernels::dropout_threshold(dropout.probability)}) * (1 / (1 - dropout.probability));
+}
+
+void Operations::add_noise(const Dropout& draws, double alpha, std::span<const int32_t> document_starts,
+                           const Range& rows, const at::Tensor& out) const {
+  std::vector<float> bounds;
+  for (const int32_t end : document_starts.subspan(1)) {
+    const auto elements = static_cast<double>((end - std::ssize(bounds)) * out.size(1));
+    bounds.resize(end, static_cast<float>(alpha / std::sqrt(elements)));
+  }
+  const at::Tensor noise = fp32(random_draws(draws, 1, 0, out.size(1)).squeeze(0)).mul_(0x1p-23).sub_(1);
+  out.addcmul_(noise, upload(bounds, out.device()).narrow(0, rows.first, rows.count).unsqueeze(1));
 }
 
 void Operations::dropout_add(const at::Tensor& x, const at::Tensor& residual, const Dropout& dropout,

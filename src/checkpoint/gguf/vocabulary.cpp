@@ -75,6 +75,8 @@ void describe_sentencepiece(Conversion& whole, const data::Tokenizer& tokenizer)
       whole.architecture.name == "gemma4" && !marks_start && std::ranges::none_of(vocabulary.merges(), crosses_lines);
   whole.file.set_text("tokenizer.ggml.model", has_merges ? "gemma4" : "llama");
   whole.file.set_flag("tokenizer.ggml.add_space_prefix", marks_start);
+  if (!tokenizer.id_of("\u2581"))
+    whole.deviations.insert("writes each space as the bytes of U+2581, which this tokenizer does not");
   if (has_merges) return set_merges(whole, vocabulary);
   const std::vector<data::tokenizing::Merge>& merges = vocabulary.merges();
   std::vector<float> scores(whole.model.vocab_size, -static_cast<float>(merges.size()));

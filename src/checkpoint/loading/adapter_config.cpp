@@ -19,15 +19,13 @@ void refuse_other_methods(model::Settings& settings) {
   constexpr std::string_view remedy = "Merge this adapter into its base with PEFT, and use the result as `base_model`";
   if (settings.text("peft_type", "LORA") != "LORA") throw settings.error("peft_type", "is not LORA", remedy);
   if (settings.text("bias", "none") != "none") throw settings.error("bias", "is not `none`", remedy);
-  static const std::vector<std::string> refused = config::split(
-      "rank_pattern alpha_pattern layer_replication lora_bias trainable_token_indices "
-      "alora_invocation_tokens");
+  static const std::vector<std::string> refused = config::split("layer_replication lora_bias alora_invocation_tokens");
   static const std::vector<std::string> known = config::split(
       "peft_type peft_version task_type auto_mapping base_model_name_or_path revision inference_mode r lora_alpha "
       "lora_dropout target_modules target_parameters exclude_modules layers_to_transform layers_pattern "
       "modules_to_save fan_in_fan_out "
       "bias use_rslora init_lora_weights ensure_weight_tying loftq_config eva_config runtime_config megatron_core "
-      "qalora_group_size");
+      "qalora_group_size use_dora rank_pattern alpha_pattern trainable_token_indices");
   for (const std::string& key : refused) {
     if (settings.asks_for_something(key)) throw settings.error(key, "is not supported", remedy);
   }
@@ -47,6 +45,38 @@ void refuse_other_methods(model::Settings& settings) {
   } else if (start.is_string() && start != "gaussian" && start != "orthogonal" && start != "eva") {
     throw settings.error("init_lora_weights", "changes the base model's weights", remedy);
   }
+}
+
+// `read` takes one member of the object under `key`.
+template <typename Entries, typename Read>
+Entries read_entries(model::Settings& settings, const char* key, const Read& read) {
+  Entries entries;
+  if (!settings.asks_for_something(key)) return entries;
+  model::Settings members = settings.child(key);
+  for (const Json all = members.json(); const auto& [name, value] : all.items())
+    entries.insert(entries.end(), {name, read(members, name)});
+  return entries;
+}
+
+void read_variants(model::Settings& settings, params::LoraSettings& lora) {
+  lora.dora = settings.flag("use_dora", false);
+  lora.rank_pattern = read_entries<config::ByPattern<int64_t>>(
+      settings, "rank_pattern",
+      [](model::Settings& members, const std::string& name) { return members.size(name, 1); });
+  lora.alpha_pattern = read_entries<config::ByPattern<double>>(
+      settings, "alpha_pattern",
+      [](model::Settings& members, const std::string& name) { return members.number(name, 1); });
+  constexpr const char* tokens = "trainable_token_indices";
+  lora.trainable_tokens = settings.json().value(tokens, Json()).is_array()
+                              ? config::TokensByModule{{"", settings.integers(tokens)}}
+                              : read_entries<config::TokensByModule>(
+                                    settings, tokens, [](model::Settings& members, const std::string& name) {
+                                      return members.integers(name);
+                                    });
+  lora.dora_place = settings.place_of("use_dora");
+  lora.rank_pattern_place = settings.place_of("rank_pattern");
+  lora.alpha_pattern_place = settings.place_of("alpha_pattern");
+  lora.trainable_tokens_place = settings.place_of(tokens);
 }
 
 // The layers for which the file has LoRA matrices.
@@ -84,6 +114,7 @@ AdapterConfig read_adapter_config(const fs::path& folder) {
                             .targets_place = settings.place_of("target_modules"),
                             .target_parameters_place = settings.place_of("target_parameters"),
                             .modules_to_save_place = settings.place_of("modules_to_save")};
+  read_variants(settings, lora);
   const auto is_set = [&](const char* key) { return !settings.json().value(key, Json()).empty(); };
   if (is_set("layers_to_transform") || is_set("exclude_modules")) {
     lora.targets.suffixes = adapted_modules(folder);
@@ -118,6 +149,13 @@ void write_adapter_config(const AdapterConfig& adapter, const model::ModelSpec& 
   // Left out unless needed, since older versions of PEFT do not know them.
   if (!lora.target_parameters.empty()) config["target_parameters"] = lora.target_parameters;
   if (lora.keep_tied) config["ensure_weight_tying"] = true;
+  if (lora.dora) config["use_dora"] = true;
+  for (const auto& [pattern, rank] : lora.rank_pattern) config["rank_pattern"][pattern] = rank;
+  for (const auto& [pattern, alpha] : lora.alpha_pattern) config["alpha_pattern"][pattern] = alpha;
+  for (const auto& [module, tokens] : lora.trainable_tokens) {
+    Json& all = config["trainable_token_indices"];
+    (module.empty() ? all : all[module]) = tokens;
+  }
   if (lora.loftq) {
     config["init_lora_weights"] = "loftq";
     config["loftq_config"] = {{"loftq_bits", 4}, {"loftq_iter", 1}};

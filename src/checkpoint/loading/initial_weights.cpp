@@ -91,7 +91,8 @@ at::Tensor InitialWeights::draw(const params::Chunk& chunk) const {
 at::Tensor InitialWeights::read(const params::Chunk& chunk) const {
   const params::Parameter& parameter = table_[chunk.id];
   if (starts_.contains(chunk.id)) return starts_.at(chunk.id).narrow(0, chunk.first_row, chunk.rows);
-  if (!sources_.tensors[chunk.id]) return draw(chunk);
+  if (!sources_.tensors[chunk.id])
+    return parameter.role == params::Role::token_rows ? replaced_rows(chunk) : draw(chunk);
   const StoredTensor& stored = *sources_.tensors[chunk.id];
   if (parameter.is_rounded) return read_nf4_rows(stored, chunk.first_row, chunk.rows);
   if (!parameter.has_row_per_token() || chunk.first_row + chunk.rows <= stored.shape[0]) {
@@ -107,6 +108,26 @@ at::Tensor InitialWeights::read(const params::Chunk& chunk) const {
   return grown;
 }
 
+at::Tensor InitialWeights::replaced_rows(const params::Chunk& chunk) const {
+  const params::Parameter& parameter = table_[chunk.id];
+  const std::string module = parameter.name.substr(0, parameter.name.size() - params::token_rows_name("").size());
+  const params::ParameterId frozen = table_.at(module + ".weight");
+  at::Tensor rows = at::empty({chunk.rows, parameter.shape[1]}, at::kFloat), new_row;
+  for (int64_t row = 0; const int64_t token : std::span(parameter.tokens).subspan(chunk.first_row, chunk.rows)) {
+    const bool is_new = token >= stored(frozen).shape[0];
+    if (is_new && !new_row.defined()) new_row = read({frozen, token, 1});  // All are alike, and slow to find.
+    rows.narrow(0, row++, 1).copy_(is_new ? new_row : read({frozen, token, 1}));
+  }
+  return rows;
+}
+
+at::Tensor InitialWeights::with_lora(const params::Chunk& chunk, const at::Tensor& rows) const {
+  const std::string module = table_[chunk.id].module();
+  const params::ParameterId a = table_.at(params::lora_a_name(module));
+  const at::Tensor b = read({table_.at(params::lora_b_name(module)), chunk.first_row, chunk.rows}).to(at::kFloat);
+  return rows.to(at::kFloat).addmm(b, read({a, 0, b.size(1)}).to(at::kFloat), 1, table_[a].lora_scale);
+}
+
 at::Tensor InitialWeights::read_merged(const params::Chunk& chunk) const {
   const std::string module = table_[chunk.id].module();
   if (const auto rows = table_.find(params::lora_embedding_a_name(module));
@@ -114,7 +135,7 @@ at::Tensor InitialWeights::read_merged(const params::Chunk& chunk) const {
     const at::Tensor b =
         read({table_.at(params::lora_embedding_b_name(module)), 0, table_[chunk.id].shape[1]}).to(at::kFloat);
     const at::Tensor a = read({*rows, chunk.first_row, chunk.rows}).to(at::kFloat);
-    return read(chunk).to(at::kFloat).addmm(a, b.t(), 1, table_.lora().scale);
+    return read(chunk).to(at::kFloat).addmm(a, b.t(), 1, table_[*rows].lora_scale);
   }
   if (const auto stacked = params::find_stacked_lora(table_, table_[chunk.id])) {
     const auto [index, count, per_token] = table_[chunk.id].expert.value();
@@ -124,13 +145,25 @@ at::Tensor InitialWeights::read_merged(const params::Chunk& chunk) const {
         read({stacked->b, first + chunk.first_row, chunk.rows}).unflatten(1, {rank, count}).select(2, index);
     return read(chunk)
         .to(at::kFloat)
-        .addmm(b.to(at::kFloat), read({stacked->a, index * rank, rank}).to(at::kFloat), 1, table_.lora().scale);
+        .addmm(b.to(at::kFloat), read({stacked->a, index * rank, rank}).to(at::kFloat), 1,
+               table_[stacked->a].lora_scale);
   }
-  const auto a = table_.find(params::lora_a_name(module));
   const params::Role role = table_[chunk.id].role;
-  if (!a || role == params::Role::bias || role == params::Role::head_bias) return read(chunk);
-  const at::Tensor b = read({table_.at(params::lora_b_name(module)), chunk.first_row, chunk.rows}).to(at::kFloat);
-  return read(chunk).to(at::kFloat).addmm(b, read({*a, 0, b.size(1)}).to(at::kFloat), 1, table_.lora().scale);
+  if (role == params::Role::bias || role == params::Role::head_bias) return read(chunk);
+  if (const auto trained = table_.find(params::token_rows_name(module))) {
+    at::Tensor rows = read(chunk).to(at::kFloat, false, /*copy=*/true);
+    for (int64_t row = 0; const int64_t token : table_[*trained].tokens) {
+      if (Range{chunk.first_row, chunk.rows}.contains(token))
+        rows.narrow(0, token - chunk.first_row, 1).copy_(read({*trained, row, 1}));
+      ++row;
+    }
+    return rows;
+  }
+  if (!table_.find(params::lora_a_name(module))) return read(chunk);
+  at::Tensor rows = with_lora(chunk, read(chunk));
+  if (const auto magnitude = table_.find(params::magnitude_name(module)))
+    rows.mul_(read({*magnitude, chunk.first_row, chunk.rows}).to(at::kFloat).div(rows.norm(2, {1})).unsqueeze(1));
+  return rows;
 }
 
 FloatType InitialWeights::type(params::ParameterId id) const {

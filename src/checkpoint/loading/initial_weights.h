@@ -19,8 +19,10 @@ class InitialWeights {
   at::Tensor read(const params::Chunk& chunk) const;
   const StoredTensor& stored(params::ParameterId id) const { return sources_.tensors[id].value(); }
   FloatType type(params::ParameterId id) const;  // That in which it is read.
-  // The same with the parameter's LoRA matrices, if it has any, multiplied in.
+  // The same with the parameter's adapter, if it has one, merged in.
   at::Tensor read_merged(const params::Chunk& chunk) const;
+  // In fp32: `rows`, which stand for that chunk of a linear layer, plus its LoRA matrices' product.
+  at::Tensor with_lora(const params::Chunk& chunk, const at::Tensor& rows) const;
 
   // Of three rows of each tensor in the files: enough to tell one base model from another.
   std::string fingerprint(bool frozen_only) const;
@@ -31,6 +33,7 @@ class InitialWeights {
 
  private:
   at::Tensor draw(const params::Chunk& chunk) const;
+  at::Tensor replaced_rows(const params::Chunk& chunk) const;  // What token rows start from.
 
   const params::ParameterTable& table_;
   WeightSources sources_;

@@ -47,21 +47,23 @@ void start_from_rounding_errors(const params::ParameterTable& table, const comm:
     if (table[id].is_rounded && !weights.sources().tensors[a_of(id)]) linears.push_back(id);
   }
   if (linears.empty()) return;
-  const int64_t count = std::ssize(linears), rank = table[a_of(linears.front())].shape[0];
+  const int64_t count = std::ssize(linears);
+  const auto rank_of = [&](params::ParameterId linear) { return table[a_of(linear)].shape[0]; };
   constexpr double seconds_between_lines = 30;
   Progress progress("Fitting LoftQ", count, seconds_between_lines);
   // One rank's result goes to all, since replicas must start from the same bits.
   for (int64_t done = 0; done < count;) {
     std::string own;
     if (const int64_t index = done + world.rank(); index < count) {
-      const at::Tensor factors = leading_factors(rounding_error(table, weights, linears[index]), rank);
+      const at::Tensor factors =
+          leading_factors(rounding_error(table, weights, linears[index]), rank_of(linears[index]));
       own.assign(static_cast<const char*>(factors.const_data_ptr()), factors.nbytes());
     }
     for (const std::string& bytes : world.gather(own)) {
       if (done == count) break;
       const params::ParameterId linear = linears[done++];
       const int64_t inputs = table[linear].shape[1];
-      const at::Tensor factors = at::empty({rank, inputs + table[linear].shape[0]}, at::kFloat);
+      const at::Tensor factors = at::empty({rank_of(linear), inputs + table[linear].shape[0]}, at::kFloat);
       std::memcpy(factors.data_ptr(), bytes.data(), factors.nbytes());
       weights.set_start(a_of(linear), factors.slice(1, 0, inputs).contiguous());
       weights.set_start(table.at(params::lora_b_name(table[linear].module())),

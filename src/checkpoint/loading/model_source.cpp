@@ -16,6 +16,7 @@
 #include "model/layers/attention.h"
 #include "model/layers/latent_attention.h"
 #include "model/layers/per_layer_embedding.h"
+#include "params/learning_rates.h"
 #include "params/lisa.h"
 #include "params/optimizer_state.h"
 
@@ -124,6 +125,13 @@ params::LoraSettings continue_adapter(const config::Config& config, const fs::pa
   require("lora_r", config.lora_r.value_or(stored.rank) == stored.rank);
   require("lora_alpha", config.lora_alpha.value_or(stored.alpha) == stored.alpha);
   require("peft_use_rslora", stored.rank_stabilised || !config.peft_use_rslora);
+  require("peft_use_dora", stored.dora || !config.peft_use_dora);
+  const auto agree = [](const auto& asked, const auto& held) {
+    return asked.empty() || std::ranges::is_permutation(asked, held);
+  };
+  require("lora_rank_pattern", agree(config.lora_rank_pattern, stored.rank_pattern));
+  require("lora_alpha_pattern", agree(config.lora_alpha_pattern, stored.alpha_pattern));
+  require("peft_trainable_token_indices", agree(config.peft_trainable_token_indices, stored.trainable_tokens));
   require("peft", stored.loftq || !config.loftq);
 
   const params::LoraSettings asked = params::lora_settings_from(config, table);
@@ -164,7 +172,7 @@ int64_t token_rows_of(const std::optional<fs::path>& adapter, const model::Model
 
 }  // namespace
 
-ModelSource::ModelSource(const config::Config& config, Text text, Rows rows)
+ModelSource::ModelSource(const config::Config& config, Text text, Rows rows, int64_t exact_rows)
     : config_(config),
       files_(config.base_model, config.revision_of_model, config.place_of("base_model")),
       folder_(files_.fetch(hub::ModelPart::config)),
@@ -175,7 +183,7 @@ ModelSource::ModelSource(const config::Config& config, Text text, Rows rows)
       generation_(read_generation_settings(folder_)),
       tokenizer_folder_(text == Text::wanted ? find_tokenizer() : fs::path()),
       codec_(text == Text::wanted ? data::load_text_codec(config, tokenizer_folder_, spec().family) : std::nullopt),
-      table_(build_table(rows)) {
+      table_(build_table(rows, exact_rows)) {
   if (codec_ && !config.tokenizer_config) codec_->model_stop_ids = base_stop_tokens();
 }
 
@@ -189,7 +197,7 @@ fs::path ModelSource::find_tokenizer() {
   return files_.fetch(hub::ModelPart::tokenizer);
 }
 
-params::ParameterTable ModelSource::build_table(Rows rows) {
+params::ParameterTable ModelSource::build_table(Rows rows, int64_t exact_rows) {
   int64_t tokens_of_base = codec_ ? codec_->tokenizer.size() : 0;
   if (codec_ && tokenizer_folder_ != folder_)
     tokens_of_base = inherit_from_base(files_, spec().family, codec_->tokenizer);
@@ -200,9 +208,11 @@ params::ParameterTable ModelSource::build_table(Rows rows) {
   const bool pads = config_.resize_token_embeddings_to_32x;
   const int64_t multiple = pads ? 32 : 1;
   const int64_t needed = codec_ ? divide_rounding_up(codec_->tokenizer.size(), multiple) * multiple : 0;
-  if (needed > spec().vocab_size &&
-      (pads || rows == Rows::for_all_tokens || codec_->tokenizer.size() > tokens_of_base ||
-       needs_more_rows(config_, codec_->tokenizer, spec()))) {
+  if (exact_rows > 0) {
+    model_.spec.vocab_size = exact_rows;
+  } else if (needed > spec().vocab_size &&
+             (pads || rows == Rows::for_all_tokens || codec_->tokenizer.size() > tokens_of_base ||
+              needs_more_rows(config_, codec_->tokenizer, spec()))) {
     model_.spec.vocab_size = needed;
     log_note(fmt::format("the embedding grows from {} to {} rows to hold the tokenizer's tokens", stored_vocabulary_,
                          model_.spec.vocab_size));
@@ -215,6 +225,7 @@ params::ParameterTable ModelSource::build_table(Rows rows) {
                      "Add no tokens to this model. Use its reserved ones, such as `<unused0>`");
   }
   model::apply_expert_settings(config_, model_.spec);
+  model_.spec.embedding_noise = config_.neftune_noise_alpha;
   model_.spec.qat = model::Qat(config_.qat);
   choose_head(config_, has_trained_scalar_head(), model_);
   params::ParameterTable table = model::declare_parameters(model_.spec);
@@ -235,6 +246,13 @@ params::ParameterTable ModelSource::build_table(Rows rows) {
   if (!lora_ && !config_.unfrozen_parameters.empty()) {
     params::freeze_all_but(config_.unfrozen_parameters, config_.place_of("unfrozen_parameters"), table);
   }
+  params::assign_learning_rates(config_, table);
+  const auto has_embedding_lr = [&](const params::Parameter& parameter) {
+    return parameter.trainable && params::is_in_embedding_group(table, parameter);
+  };
+  if ((config_.embedding_lr || config_.embedding_lr_scale) &&
+      std::ranges::none_of(table.parameters(), has_embedding_lr))
+    log_note("the embedding and the LM head are frozen, so their own learning rate has no effect");
   params::check_lisa(config_, table);
   model::check_qat(config_, table);
   const auto is_muons = [&](const params::Parameter& parameter) {

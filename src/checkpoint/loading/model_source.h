@@ -16,8 +16,9 @@ class ModelSource {
   enum class Rows { as_needed, for_all_tokens };
 
   // Reads config.json, the tokenizer and the adapter's settings, downloading them if need be.
-  // Keeps a reference to `config`.
-  explicit ModelSource(const config::Config& config, Text text = Text::wanted, Rows rows = Rows::as_needed);
+  // Keeps a reference to `config`. With `exact_rows`, the embedding and the head are cut or grown to that many.
+  explicit ModelSource(const config::Config& config, Text text = Text::wanted, Rows rows = Rows::as_needed,
+                       int64_t exact_rows = 0);
 
   const config::Config& config() const { return config_; }
   // With the vocabulary grown, if it has to be, to hold the tokenizer's.
@@ -61,7 +62,7 @@ class ModelSource {
  private:
   fs::path find_tokenizer();
   std::vector<data::TokenId> base_stop_tokens() const;
-  params::ParameterTable build_table(Rows rows);
+  params::ParameterTable build_table(Rows rows, int64_t exact_rows);
 
   const config::Config& config_;
   hub::ModelFiles files_;

@@ -23,7 +23,8 @@ int64_t token_rows_in(const StoredTensors& tensors, const model::ModelSpec& mode
   int64_t rows = 0;
   for (const std::string& module : {model.names.embedding, model.names.head}) {
     std::vector<std::string> names = spellings_of(module + ".weight", model.names);
-    for (const char* ending : {".weight", ".base_layer.weight"}) names.push_back(adapter_tensor_name(module + ending));
+    for (const char* ending : {".weight", ".base_layer.weight", ".token_adapter.base_layer.weight"})
+      names.push_back(adapter_tensor_name(module + ending));
     for (const std::string& name : names) {
       const auto found = tensors.find(name);
       if (found != tensors.end() && !found->second.shape.empty()) rows = std::max(rows, found->second.shape.front());

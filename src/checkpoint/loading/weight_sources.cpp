@@ -107,7 +107,7 @@ std::optional<StoredTensor> take_from_adapter(const std::string& name, const par
   if (!parameter.has_row_per_token()) return tensor;
   // PEFT saves all that an embedding's wrapper holds.
   inventory.take(within(name, "original_module"), parameter);
-  for (const char* inner : {"base_layer", "modules_to_save"}) {
+  for (const char* inner : {"base_layer", "modules_to_save", "token_adapter.base_layer"}) {
     if (const auto wrapped = inventory.take(within(name, inner), parameter); !tensor) tensor = wrapped;
   }
   return tensor;
@@ -131,8 +131,10 @@ std::string adapter_tensor_name(const std::string& parameter) { return "base_mod
 
 std::string adapter_tensor_name(const params::ParameterTable& table, const std::string& parameter) {
   const std::string module = parameter.substr(0, parameter.rfind('.'));
-  const bool is_wrapped = !table[table.at(parameter)].is_lora() && (table.find(params::lora_a_name(module)) ||
-                                                                    table.find(params::lora_embedding_a_name(module)));
+  if (table[table.at(parameter)].is_of_adapter()) return adapter_tensor_name(parameter);
+  if (table.find(params::token_rows_name(module))) return within(parameter, "token_adapter.base_layer");
+  const bool is_wrapped =
+      (table.find(params::lora_a_name(module)) || table.find(params::lora_embedding_a_name(module)));
   return is_wrapped ? within(parameter, "base_layer") : adapter_tensor_name(parameter);
 }
 
@@ -175,7 +177,7 @@ void add_base_weights(const fs::path& folder, const model::ModelSpec& model, int
   }
   for (params::ParameterId id = 0; id < table.size(); ++id) {
     const params::Parameter& parameter = table[id];
-    if (parameter.is_lora()) continue;
+    if (parameter.is_of_adapter()) continue;
     const bool is_tied = model.tied_head && parameter.has_row_per_token() && parameter.is_matrix();
     sources.tensors[id] = is_tied ? tied : take(parameter.name, id);
     if (!sources.tensors[id] && parameter.role != params::Role::scalar_head) inventory.report_missing(parameter.name);

@@ -4,8 +4,8 @@
 
 namespace drover::engine {
 
-void DecodePass::add(const DecodedSequence& sequence, int32_t first) {
-  for (int32_t position = first; position < sequence.length(); ++position) {
+void DecodePass::add(const DecodedSequence& sequence, int32_t first, int32_t end) {
+  for (int32_t position = first; position < end; ++position) {
     batch_.ids.push_back(sequence.token(position));
     batch_.positions.push_back(position);
     token_slots_.push_back(sequence.past().row(position));
@@ -15,8 +15,14 @@ void DecodePass::add(const DecodedSequence& sequence, int32_t first) {
 }
 
 void DecodePass::add_last_token(const DecodedSequence& sequence) {
-  add(sequence, sequence.length() - 1);
+  add(sequence, sequence.length() - 1, sequence.length());
   past_.push_back(sequence.past());
+}
+
+void DecodePass::add_known_token(const DecodedSequence& sequence, int32_t position) {
+  add(sequence, position, position + 1);
+  past_.emplace_back(sequence.past()).own = position + 1 - sequence.prompt_length();
+  samples_ = false;
 }
 
 void DecodePass::add_again(const DecodedSequence& sequence) {
@@ -69,6 +75,7 @@ void DecodePass::run(const Engine& engine, const Schedule& schedule, model::Deco
   cache.begin(step_);
   tokens_.resize(sequences_.size());
   engine.run(schedule, {&batch_, 1}, std::nullopt, *this, &cache);
+  if (!samples_) return;
   tokens_ = decoder_.ranks().pipeline.gather(tokens_).back();
   for (size_t index = 0; index < sequences_.size(); ++index) {
     if (tokens_[index] < 0)
@@ -82,7 +89,7 @@ void DecodePass::run(const Engine& engine, const Schedule& schedule, model::Deco
 
 at::Tensor DecodePass::add_loss(const model::ForwardContext& context, const data::MicroBatch& /*batch*/,
                                 const at::Tensor& x, bool /*with_gradient*/) {
-  if (sequences_.empty()) return {};
+  if (sequences_.empty() || !samples_) return {};
   const ops::Operations& ops = context.ops;
   ops.sample(decoder_.head().logits(context, past_.empty() ? ops.gather_rows(x, last_rows_) : x), options_.sampling,
              draws_);

@@ -68,7 +68,7 @@ bool GroupedLinear::are_alike() const {
     const std::string module =
         parameter.is_lora() ? parameter.name.substr(0, parameter.name.rfind(".lora_")) : parameter.module();
     return std::tuple(module.substr(module.rfind('.')), parameter.role, parameter.trainable, parameter.quantisation,
-                      parameter.is_shared);
+                      parameter.is_shared, parameter.size(), parameter.lora_scale);
   };
   const std::vector<params::ParameterId> of_first = linears_.front().parameters();
   return std::ranges::all_of(linears_, [&](const Linear& linear) {

@@ -11,7 +11,7 @@ namespace drover::model {
 class StackedLora {
  public:
   StackedLora(const params::ParameterTable& table, const params::StackedLoraIds& ids, int64_t experts)
-      : ids_(ids), experts_(experts), scale_(table.lora().scale) {}
+      : ids_(ids), experts_(experts), scale_(table[ids.a].lora_scale) {}
 
   // Both add to their last argument.
   void forward(const ForwardContext& context, const ExpertRows& rows, const at::Tensor& x, const at::Tensor& out) const;

@@ -30,6 +30,7 @@ Transformer read_gemma(Settings& config, int64_t vocab_size, int64_t max_positio
   parts.mlp_norm_name = "pre_feedforward_layernorm";
   parts.norm.weight = NormWeight::one_plus_weight;
   parts.model.embedding_scale = static_cast<float>(std::sqrt(parts.model.hidden_size));
+  parts.model.scales_in_embedding = true;
   parts.attention.qkv_bias = parts.attention.output_bias = config.flag("attention_bias", false);
   parts.attention.scale = inverse_sqrt(config.positive("query_pre_attn_scalar", 256));
   parts.windows =

@@ -107,6 +107,7 @@ Transformer read_gemma4(Settings& config, int64_t max_positions, int64_t window)
                                                .has_own_rope = true});
   parts.mlp_norm_name = "pre_feedforward_layernorm";
   parts.model.embedding_scale = static_cast<float>(std::sqrt(parts.model.hidden_size));
+  parts.model.scales_in_embedding = true;
   parts.model.logit_soft_cap = read_soft_cap(config, "final_logit_softcapping", 0);
   parts.add_qk_norms();
   parts.attention.v_norm = NormSpec{.epsilon = parts.norm.epsilon, .weight = NormWeight::none};

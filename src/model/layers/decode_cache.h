@@ -30,6 +30,7 @@ class DecodeCache {
   bool continues() const { return !step_.past.on_host.empty(); }
   const ops::CachedKeys& past() const { return step_.past; }
   const at::Tensor& positions() const { return step_.positions; }
+  bool has_states() const { return !by_sequence_.empty(); }
   bool merges_weights() const { return merges_weights_; }
 
   // What stays the same in every pass. It is made once for each `key`.

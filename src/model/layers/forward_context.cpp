@@ -21,6 +21,16 @@ at::Tensor ForwardContext::all_reduced(const at::Tensor& part) const {
   return sum;
 }
 
+at::Tensor ForwardContext::of_tensor_ranks(const at::Tensor& own) const {
+  if (ranks.tensor.size() == 1) return own.unsqueeze(0);
+  std::vector<int64_t> shape = own.sizes().vec();
+  shape.insert(shape.begin(), ranks.tensor.size());
+  at::Tensor all = own.new_empty(shape);
+  all[ranks.tensor.rank()].copy_(own);
+  ranks.tensor.all_gather(rows_of_ranks(all, ranks.tensor)).wait();
+  return all;
+}
+
 at::Tensor ForwardContext::all_gathered_rows(const at::Tensor& own) const {
   if (!splits_residual) return own;
   at::Tensor all = own.new_empty({tokens.count, own.size(1)});

@@ -84,6 +84,9 @@ struct ForwardContext {
   // they sum.
   at::Tensor all_reduced(const at::Tensor& part) const;
 
+  // Their tensors, which have one shape, stacked along a new first dimension.
+  at::Tensor of_tensor_ranks(const at::Tensor& own) const;
+
   // Between all of this rank's tokens, which layers see, and its rows of the residual stream.
   Range residual_rows() const {
     return splits_residual ? even_split(tokens.count, ranks.tensor.size(), ranks.tensor.rank())

@@ -1,5 +1,6 @@
 #include "model/layers/linear.h"
 #include "model/layers/decode_cache.h"
+#include "model/layers/dora.h"
 
 namespace drover::model {
 
@@ -86,6 +87,7 @@ at::Tensor Linear::forward(const ForwardContext& context, const at::Tensor& x) c
       context.ops.multiplies_in_fp8)
     return forward(matmuls, x);
   const at::Tensor& kept = context.cache->constant(this, [&] {
+    if (lora_.is_dora()) return Dora(*this, matmuls, x).merged_matrix().t();
     const at::Tensor whole = is_plain ? matmuls.weight(weights_) : copy_of_matrix(context, x);
     lora_.merge_into(context, whole);
     return whole.t();
@@ -93,11 +95,21 @@ at::Tensor Linear::forward(const ForwardContext& context, const at::Tensor& x) c
   return matmuls.multiply(x, kept, {.scale = scale_, .bias = bias(context)}, {});
 }
 
-at::Tensor Linear::forward(const Matmuls& matmuls, const at::Tensor& x) const {
+at::Tensor Linear::multiply(const Matmuls& matmuls, const at::Tensor& x, ops::MatmulOptions options) const {
   const ForwardContext& context = matmuls.context;
-  const std::vector<ops::LowRank> terms = lora_.forward(matmuls, x);
-  return matmuls.multiply(context.qat.quantised_input(context.ops, x), matrix(matmuls, x).mT(),
-                          {.scale = scale_, .bias = bias(context), .low_rank = terms}, ops::Operand::values);
+  const std::vector<ops::LowRank> terms = lora_.forward(matmuls, x, options.is_recomputed);
+  options.scale = scale_;
+  options.low_rank = terms;
+  return matmuls.multiply(context.qat.quantised_input(context.ops, x), matrix(matmuls, x).mT(), options,
+                          ops::Operand::values);
+}
+
+at::Tensor Linear::forward(const Matmuls& matmuls, const at::Tensor& x) const {
+  const at::Tensor added = bias(matmuls.context);
+  if (!lora_.is_dora()) return multiply(matmuls, x, {.bias = added});
+  at::Tensor out = Dora(*this, matmuls, x).forward();
+  if (added.defined()) matmuls.context.ops.add(added, out);
+  return out;
 }
 
 void Linear::add_own_gradients(const Matmuls& matmuls, const at::Tensor& x, const at::Tensor& out_grad) const {
@@ -118,6 +130,10 @@ void Linear::add_own_gradients(const Matmuls& matmuls, const at::Tensor& x, cons
 
 at::Tensor Linear::backward(const Matmuls& matmuls, const at::Tensor& x, const at::Tensor& out_grad) const {
   add_own_gradients(matmuls, x, out_grad);
+  return lora_.is_dora() ? Dora(*this, matmuls, x).backward(out_grad) : multiply_backward(matmuls, x, out_grad);
+}
+
+at::Tensor Linear::multiply_backward(const Matmuls& matmuls, const at::Tensor& x, const at::Tensor& out_grad) const {
   return lora_.backward(matmuls, x, out_grad, scale_, [&](std::span<const ops::LowRank> terms) {
     return matmuls.multiply(out_grad, matrix(matmuls, x), {.scale = scale_, .low_rank = terms}, ops::Operand::gradient);
   });

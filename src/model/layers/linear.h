@@ -42,6 +42,8 @@ class Linear {
   }
 
  private:
+  friend class Dora;
+
   struct Part {
     Range columns;
     kernels::Quantisation quantisation;
@@ -53,6 +55,9 @@ class Linear {
   at::Tensor matrix(const Matmuls& matmuls, const at::Tensor& x) const;
   at::Tensor copy_of_matrix(const ForwardContext& context, const at::Tensor& x) const;
   at::Tensor bias(const ForwardContext& context) const;
+  // By the matrix and its LoRA matrices. The backward pass returns the gradient of `x`, and adds only to LoRA's.
+  at::Tensor multiply(const Matmuls& matmuls, const at::Tensor& x, ops::MatmulOptions options) const;
+  at::Tensor multiply_backward(const Matmuls& matmuls, const at::Tensor& x, const at::Tensor& out_grad) const;
   void add_own_gradients(const Matmuls& matmuls, const at::Tensor& x, const at::Tensor& out_grad) const;
 
   Lora lora_;

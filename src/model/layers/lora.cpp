@@ -27,7 +27,9 @@ void Lora::add(const std::string& module, const Range& columns) {
                        table_->at(params::lora_b_name(module)),
                        columns,
                        {empty() ? 0 : adapters_.back().ranks.end(), matrix.shape[0]},
-                       dropout});
+                       dropout,
+                       matrix.lora_scale,
+                       table_->find(params::magnitude_name(module))});
   stacked_a_.push_back(*a);
 }
 
@@ -39,18 +41,20 @@ std::vector<params::ParameterId> Lora::parameters() const {
 
 std::vector<ops::LowRank> Lora::forward(const Matmuls& matmuls, const at::Tensor& x, bool is_recomputed) const {
   const ForwardContext& context = matmuls.context;
-  const auto project = [&](const at::Tensor& input, const Matmuls::Ids& a) {
-    return matmuls.multiply(input, matmuls.weight(a).mT(),
-                            {.scale = table_->lora().scale, .is_recomputed = is_recomputed}, {});
+  const auto project = [&](const at::Tensor& input, const Matmuls::Ids& a, float scale) {
+    return matmuls.multiply(input, matmuls.weight(a).mT(), {.scale = scale, .is_recomputed = is_recomputed}, {});
   };
-  const at::Tensor stacked = empty() || drops(context) ? at::Tensor() : project(x, stacked_a_);
+  const at::Tensor stacked = empty() || drops(context) ? at::Tensor() : project(x, stacked_a_, adapters_.front().scale);
   std::vector<ops::LowRank> terms;
   terms.reserve(adapters_.size());
   for (const Adapter& adapter : adapters_) {
-    terms.push_back({stacked.defined()
-                         ? columns_in(stacked, adapter.ranks)
-                         : project(with_dropout(context, x, matmuls.dropout(adapter.a, adapter.dropout)), {adapter.a}),
-                     matmuls.weight({adapter.b}).mT(), adapter.columns.first});
+    const at::Tensor projected = stacked.defined()
+                                     ? columns_in(stacked, adapter.ranks)
+                                     : project(with_dropout(context, x, matmuls.dropout(adapter.a, adapter.dropout)),
+                                               {adapter.a}, adapter.scale);
+    if (stacked.defined() && adapter.scale != adapters_.front().scale)
+      context.ops.scale(projected, adapter.scale / adapters_.front().scale);
+    terms.push_back({projected, matmuls.weight({adapter.b}).mT(), adapter.columns.first});
   }
   return terms;
 }
@@ -59,12 +63,11 @@ at::Tensor Lora::backward(const Matmuls& matmuls, const at::Tensor& x, const at:
                           const std::function<at::Tensor(std::span<const ops::LowRank>)>& base) const {
   if (empty()) return base({});
   const ForwardContext& context = matmuls.context;
-  const ops::MatmulOptions scaled{.scale = table_->lora().scale};
   std::vector<at::Tensor> gradients;  // Of each A's result.
   const auto through_b = [&](const Adapter& adapter, const at::Tensor& projected) {
     const at::Tensor own_grad = columns_in(out_grad, adapter.columns);
     matmuls.add_weight_gradient(own_grad, projected, scale, matmuls.gradient({adapter.b}), {});
-    return matmuls.multiply(own_grad, matmuls.weight({adapter.b}), scaled, {});
+    return matmuls.multiply(own_grad, matmuls.weight({adapter.b}), {.scale = adapter.scale}, {});
   };
   if (!drops(context)) {
     for (const ops::LowRank& term : forward(matmuls, x, true))
@@ -80,7 +83,7 @@ at::Tensor Lora::backward(const Matmuls& matmuls, const at::Tensor& x, const at:
     const ops::Dropout dropout = matmuls.dropout(adapter.a, adapter.dropout);
     const at::Tensor a = matmuls.weight({adapter.a}), input = with_dropout(context, x, dropout);
     const at::Tensor gradient =
-        through_b(adapter, matmuls.multiply(input, a.mT(), {.scale = scaled.scale, .is_recomputed = true}, {}));
+        through_b(adapter, matmuls.multiply(input, a.mT(), {.scale = adapter.scale, .is_recomputed = true}, {}));
     matmuls.add_weight_gradient(gradient, input, scale, matmuls.gradient({adapter.a}), {});
     context.ops.dropout_add(matmuls.multiply(gradient, a, {.scale = scale}, {}), x_grad, dropout, x_grad);
   }
@@ -91,7 +94,7 @@ void Lora::merge_into(const ForwardContext& context, const at::Tensor& matrix) c
   for (const Adapter& adapter : adapters_) {
     context.ops.matmul(context.weights.weight(adapter.b), context.weights.weight(adapter.a),
                        matrix.narrow(0, adapter.columns.first, adapter.columns.count),
-                       {.accumulate = true, .scale = table_->lora().scale});
+                       {.accumulate = true, .scale = adapter.scale});
   }
 }
 

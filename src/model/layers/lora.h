@@ -13,12 +13,26 @@ namespace drover::model {
 
 class Lora {
  public:
+  struct Adapter {
+    params::ParameterId a, b;
+    Range columns;
+    Range ranks;  // Its rows of the stacked A.
+    DropoutSite dropout;
+    float scale;
+    std::optional<params::ParameterId> magnitude;  // With DoRA, which dora.h applies.
+  };
+
   explicit Lora(const params::ParameterTable& table) : table_(&table) {}
 
   // Does nothing if `module` has no adapter. `columns` are the module's, in the layer's result.
   void add(const std::string& module, const Range& columns);
   bool empty() const { return adapters_.empty(); }
+  const std::vector<Adapter>& adapters() const { return adapters_; }
   std::vector<params::ParameterId> parameters() const;
+  bool is_dora() const { return !empty() && adapters_.front().magnitude; }
+  bool drops(const ForwardContext& context) const {
+    return table_->lora().dropout > 0 && context.dropout_keys.defined();
+  }
 
   // The low-rank terms of the layer's forward matmul.
   std::vector<ops::LowRank> forward(const Matmuls& matmuls, const at::Tensor& x, bool is_recomputed = false) const;
@@ -31,17 +45,6 @@ class Lora {
   void merge_into(const ForwardContext& context, const at::Tensor& matrix) const;
 
  private:
-  struct Adapter {
-    params::ParameterId a, b;
-    Range columns;
-    Range ranks;  // Its rows of the stacked A.
-    DropoutSite dropout;
-  };
-
-  bool drops(const ForwardContext& context) const {
-    return table_->lora().dropout > 0 && context.dropout_keys.defined();
-  }
-
   const params::ParameterTable* table_;
   std::vector<Adapter> adapters_;
   Matmuls::Ids stacked_a_;

@@ -18,12 +18,26 @@ PolicyLoss::PolicyLoss(const config::TrlConfig& trl, const model::Decoder& decod
       current_(weights_.new_zeros(weights_.sizes())),
       means_(decoder, {"loss", "kl", "ratio", "clip_ratio"}) {}
 
-at::Tensor PolicyLoss::derive(const Range& targets, const at::Tensor& current) const {
+// A completion's tokens have one weight, so the derivative by each has the same form as with a ratio of its own.
+at::Tensor PolicyLoss::sequence_ratios(const model::ForwardContext& context, const data::MicroBatch& batch,
+                                       const at::Tensor& x, const OwnTargets& own) const {
+  const at::Tensor log_ratios =
+      train::log_probabilities(decoder_, context, x, own, trl_.temperature.value()).to(at::kDouble) -
+      own.part_of(sampled_);
+  const at::Tensor documents = decoder_.upload(own.documents);
+  const auto in_document = [&](const at::Tensor& values) {
+    return values.new_zeros({batch.documents()}).index_add_(0, documents, values).index_select(0, documents);
+  };
+  return (in_document(log_ratios) / in_document(log_ratios.new_ones(log_ratios.sizes()))).exp();
+}
+
+at::Tensor PolicyLoss::derive(const Range& targets, const at::Tensor& current, const at::Tensor& shared_ratio) const {
   const auto own = [&](const at::Tensor& all) { return all.narrow(0, targets.first, targets.count).to(at::kDouble); };
   const at::Tensor advantages = own(advantages_);
   const at::Tensor weights = own(weights_);
   const at::Tensor counts = weights > 0;
-  const at::Tensor ratio = (current - (sampled_.numel() > 0 ? own(sampled_) : current)).exp();
+  const at::Tensor own_ratio = (current - (sampled_.numel() > 0 ? own(sampled_) : current)).exp();
+  const at::Tensor ratio = shared_ratio.defined() ? shared_ratio : own_ratio;
   const at::Tensor free = ratio * advantages;
   const at::Tensor held = ratio.clamp(1 - trl_.epsilon, 1 + trl_.epsilon_high.value()) * advantages;
   const at::Tensor is_clipped = held < free;
@@ -32,9 +46,9 @@ at::Tensor PolicyLoss::derive(const Range& targets, const at::Tensor& current) c
   if (reference_.numel() > 0) {
     const at::Tensor gap = own(reference_) - current;
     const bool corrects = trl_.use_bias_correction_kl;
-    const at::Tensor divergence = corrects ? (gap.expm1() - gap) * ratio : gap.expm1() - gap;
+    const at::Tensor divergence = corrects ? (gap.expm1() - gap) * own_ratio : gap.expm1() - gap;
     losses.add_(divergence, trl_.beta.value());
-    slopes.sub_(corrects ? gap * ratio : gap.expm1(), trl_.beta.value());
+    slopes.sub_(corrects ? gap * own_ratio : gap.expm1(), trl_.beta.value());
     means_.add("kl", divergence, counts);
   }
   means_.add("loss", losses, weights);
@@ -46,8 +60,14 @@ at::Tensor PolicyLoss::derive(const Range& targets, const at::Tensor& current) c
 at::Tensor PolicyLoss::add_loss(const model::ForwardContext& context, const data::MicroBatch& batch,
                                 const at::Tensor& x, bool with_gradient) {
   const OwnTargets own(decoder_, context, batch);
+  // Until the policy has changed, every ratio is 1.
+  const bool shares_ratios = trl_.importance_sampling_level == config::RatioLevel::sequence && sampled_.numel() > 0;
+  const at::Tensor ratios = shares_ratios ? sequence_ratios(context, batch, x, own) : at::Tensor();
   const auto weigh = [&](const Range& chunk, const at::Tensor& losses) {
-    return derive({own.first + chunk.first, chunk.count}, -losses.to(at::kDouble)).mul_(-share_).to(at::kFloat);
+    return derive({own.first + chunk.first, chunk.count}, -losses.to(at::kDouble),
+                  shares_ratios ? ratios.narrow(0, chunk.first, chunk.count) : at::Tensor())
+        .mul_(-share_)
+        .to(at::kFloat);
   };
   const model::Targets targets{.rows = own.rows,
                                .tokens = own.tokens,

@@ -26,8 +26,11 @@ class PolicyLoss final : public engine::LossFunction {
   std::vector<float> log_probabilities() const;
 
  private:
-  // The derivative of the loss by the log-probabilities of these targets.
-  at::Tensor derive(const Range& targets, const at::Tensor& current) const;
+  // GSPO's: for each target, the geometric mean of the ratios in its completion.
+  at::Tensor sequence_ratios(const model::ForwardContext& context, const data::MicroBatch& batch, const at::Tensor& x,
+                             const OwnTargets& own) const;
+  // The derivative of the loss by the log-probabilities of these targets. `shared_ratio` is GSPO's, or undefined.
+  at::Tensor derive(const Range& targets, const at::Tensor& current, const at::Tensor& shared_ratio) const;
 
   const config::TrlConfig& trl_;
   const model::Decoder& decoder_;

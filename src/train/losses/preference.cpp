@@ -1,29 +1,11 @@
 #include "train/losses/preference.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/softplus.h>
-#include <ATen/ops/stack.h>
 
 #include "train/losses/target_scores.h"
 
 namespace drover::train {
 namespace {
-
-at::Tensor chosen(const at::Tensor& documents) { return documents.slice(0, 0, std::nullopt, 2); }
-at::Tensor rejected(const at::Tensor& documents) { return documents.slice(0, 1, std::nullopt, 2); }
-at::Tensor paired(const at::Tensor& first, const at::Tensor& second) { return at::stack({first, second}, 1).flatten(); }
-
-// A function's values, and its derivatives there.
-struct Curve {
-  at::Tensor value;
-  at::Tensor slope;
-};
-
-// -log sigmoid(z), where the share `flipped` of the labels is taken to be wrong.
-Curve logistic_loss(const at::Tensor& z, double flipped) {
-  constexpr double linear_from = 40;  // Exact in fp64.
-  return {at::softplus(-z, 1, linear_from) + flipped * z, z.sigmoid() - (1 - flipped)};
-}
 
 // The log of the odds for a log-probability, which rounding may have made 0.
 Curve log_odds(const at::Tensor& log_probability) {
@@ -35,7 +17,11 @@ Curve log_odds(const at::Tensor& log_probability) {
 
 double imitation_weight(const config::ObjectiveConfig& config) {
   if (config.rl == config::RlKind::orpo) return 1;
-  return config.rl == config::RlKind::simpo ? config.cpo_alpha : 0;
+  if (config.rl == config::RlKind::simpo) return config.cpo_alpha;
+  double weight = config.rpo_alpha;
+  for (size_t index = 0; index < config.dpo_loss_type.size(); ++index)
+    weight += config.dpo_loss_type[index] == config::DpoLoss::sft ? config.dpo_loss_weights[index] : 0;
+  return weight;
 }
 
 PreferenceLoss::PreferenceLoss(const config::Config& config, const model::Decoder& decoder, const PreferenceStep& step)
@@ -46,43 +32,40 @@ PreferenceLoss::PreferenceLoss(const config::Config& config, const model::Decode
       divergence_(step.divergence),
       reference_(decoder.upload(step.reference)),
       signs_(decoder.upload(step.signs)),
+      aot_leads_(decoder.upload(step.aot_leads)),
+      unpaired_aot_leads_(decoder.upload(step.unpaired_aot_leads)),
       means_(decoder, {"loss", "nll_loss", "reward_chosen", "reward_rejected", "margin", "accuracy", "length_chosen",
                        "length_rejected"}) {}
 
-at::Tensor PreferenceLoss::pair_losses(const Replies& replies) const {
-  const config::RlKind kind = config_.rl;
+// Each of these is a function of how much more merit the chosen reply has than the rejected.
+Curve PreferenceLoss::loss_without_reference(const at::Tensor& scores) const {
   const double beta = config_.trl.beta.value_or(1);
-  const at::Tensor gains = replies.reference.defined() ? replies.sums - replies.reference : replies.sums;
-  const bool is_averaged = kind == config::RlKind::ipo || kind == config::RlKind::simpo || kind == config::RlKind::orpo;
-  const at::Tensor share = is_averaged ? replies.lengths.clamp_min(1).reciprocal() : gains.new_ones(gains.sizes());
-  const at::Tensor rewards = beta * (kind == config::RlKind::ipo ? gains : gains * share);
-
-  // Each loss is a function of how much more merit the chosen reply has than the rejected.
-  Curve merit{gains * share, share};
-  if (kind == config::RlKind::orpo) {
-    merit = log_odds(merit.value);
-    merit.slope.mul_(share);
-  } else if (kind != config::RlKind::ipo) {
-    merit = {rewards, beta * share};
-  }
-  const at::Tensor lead = chosen(merit.value) - rejected(merit.value);
-  Curve loss;
-  if (kind == config::RlKind::ipo) {
-    const at::Tensor miss = lead - 1 / (2 * beta);
-    loss = {miss.square(), 2 * miss};
-  } else {
-    loss = logistic_loss(lead - (kind == config::RlKind::simpo ? config_.simpo_gamma : 0),
-                         kind == config::RlKind::dpo ? config_.dpo_label_smoothing : 0);
-  }
-  if (kind == config::RlKind::orpo) loss = {beta * loss.value, beta * loss.slope};
-  at::Tensor gradient = paired(loss.slope, -loss.slope) * merit.slope;
-  if (const double centring = config_.center_rewards_coefficient; config_.reward_model && centring > 0) {
-    const at::Tensor both = chosen(rewards) + rejected(rewards);
+  const bool is_orpo = config_.rl == config::RlKind::orpo;
+  const Curve merit = is_orpo ? log_odds(scores) : Curve{beta * scores, scores.new_full(scores.sizes(), beta)};
+  const Curve lead = logistic_loss(chosen(merit.value) - rejected(merit.value) -
+                                   (config_.rl == config::RlKind::simpo ? config_.simpo_gamma : 0));
+  const double weight = is_orpo ? beta : 1;
+  Curve loss{weight * lead.value, weight * paired(lead.slope, -lead.slope) * merit.slope};
+  if (const double centring = config_.center_rewards_coefficient; centring > 0) {
+    const at::Tensor both = chosen(scores) + rejected(scores);
     loss.value.add_(both.square(), centring);
-    gradient.add_(paired(both, both), 2 * centring);
+    loss.slope.add_(paired(both, both), 2 * centring);
   }
+  return loss;
+}
+
+at::Tensor PreferenceLoss::pair_losses(const Replies& replies) const {
+  const bool is_averaged = config_.rl == config::RlKind::simpo || config_.rl == config::RlKind::orpo;
+  const bool is_dpo = config_.rl == config::RlKind::dpo || config_.rl == config::RlKind::ipo;
+  const at::Tensor lengths = replies.lengths.clamp_min(1);
+  const at::Tensor gains = replies.reference.defined() ? replies.sums - replies.reference : replies.sums;
+  const at::Tensor scores = is_averaged ? gains / lengths : gains;
+  const Curve loss = is_dpo ? dpo_loss(config_, {gains, lengths, replies.aot_leads, replies.unpaired_aot_leads})
+                            : loss_without_reference(scores);
+  at::Tensor gradient = is_averaged ? loss.slope / lengths : loss.slope;
 
   if (!replies.count) return gradient;
+  const at::Tensor rewards = config_.trl.beta.value_or(1) * scores;
   means_.add("loss", loss.value);
   means_.add("reward_chosen", chosen(rewards));
   means_.add("reward_rejected", rejected(rewards));
@@ -132,10 +115,16 @@ at::Tensor PreferenceLoss::add_loss(const model::ForwardContext& context, const 
   const auto of_batch = [&](const at::Tensor& all) {
     return all.numel() > 0 ? all.narrow(0, batch.first_document, batch.documents()) : at::Tensor();
   };
-  const Replies replies{totals[0], totals[1], of_batch(reference_), of_batch(signs_), context.ranks.context.leads()};
+  const Replies replies{totals[0],
+                        totals[1],
+                        of_batch(reference_),
+                        of_batch(signs_),
+                        of_batch(aot_leads_),
+                        of_batch(unpaired_aot_leads_),
+                        context.ranks.context.leads()};
   const at::Tensor by_document = config_.rl == config::RlKind::kto ? unpaired_losses(replies) : pair_losses(replies);
   const at::Tensor by_score = by_document.index_select(0, documents) * in_reply / samples_;
-  if (imitation_ > 0) {
+  if (imitation_ != 0) {
     const at::Tensor is_chosen = documents.remainder(2).eq(0).to(at::kDouble);
     means_.add("nll_loss", -scores, is_chosen);
     by_score.sub_(is_chosen, imitation_);

@@ -2,6 +2,7 @@
 // with the whole step as one batch.
 #pragma once
 
+#include "train/losses/dpo.h"
 #include "train/losses/targets.h"
 
 namespace drover::train {
@@ -14,9 +15,10 @@ struct PreferenceStep {
       reference;              // For each document, its log-probability at step 0. Empty if the loss has no use for it.
   std::vector<double> signs;  // KTO: 1 for each desirable document, and -1 for the others.
   double divergence = 0;      // KTO: the estimate of the KL divergence.
+  std::vector<double> aot_leads, unpaired_aot_leads;  // As in DpoInputs.
 };
 
-// The weight of the language-model loss on the chosen documents, which ORPO and SimPO add.
+// The weight of the language-model loss on the chosen documents, which ORPO, SimPO and DPO's SFT term add.
 double imitation_weight(const config::ObjectiveConfig& config);
 
 // A reply is the targets of its document that have weight; for a reward model, one token.
@@ -37,9 +39,11 @@ class PreferenceLoss final : public engine::LossFunction {
     at::Tensor lengths;
     at::Tensor reference;
     at::Tensor signs;
+    at::Tensor aot_leads, unpaired_aot_leads;
     bool count = false;  // Context-parallel ranks all have the same, and one counts.
   };
 
+  Curve loss_without_reference(const at::Tensor& scores) const;  // As dpo_loss.
   // These return the derivative of the samples' summed loss by `sums`.
   at::Tensor pair_losses(const Replies& replies) const;
   at::Tensor unpaired_losses(const Replies& replies) const;
@@ -51,6 +55,7 @@ class PreferenceLoss final : public engine::LossFunction {
   double divergence_;
   at::Tensor reference_;
   at::Tensor signs_;
+  at::Tensor aot_leads_, unpaired_aot_leads_;
   DeviceMeans means_;
 };
 

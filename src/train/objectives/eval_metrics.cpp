@@ -16,11 +16,13 @@ Json expected_of(const data::Sample& question, const std::vector<config::RewardC
 
 }  // namespace
 
-EvalMetrics::EvalMetrics(const LoadedModel& model, PreparedRun& run, const plan::Fit& fit, const TrainerState& state)
+EvalMetrics::EvalMetrics(const LoadedModel& model, Toolbox* tools, PreparedRun& run, const plan::Fit& fit,
+                         const TrainerState& state)
     : model_(model),
+      tools_(tools),
       metrics_(model.run_config().eval_metrics),
       questions_(run.data.questions),
-      functions_(model, metrics_) {
+      functions_(model, tools, metrics_) {
   for (AuxiliaryModel& auxiliary : run.auxiliary_models) {
     if (auxiliary.role != ModelRole::metric) continue;
     functions_.add_model(auxiliary, reward_models_.emplace_back(
@@ -36,14 +38,11 @@ void EvalMetrics::load() {
 
 void EvalMetrics::add_to(Evaluation& evaluation, const TrainerState& state) const {
   model_.job().now_doing("answering");
-  std::vector<engine::Request> requests;
-  for (int64_t index = 0; index < questions_.size(); ++index)
-    requests.push_back({questions_[index].ids, {0, "greedy"}});
+  std::vector<Draw> draws;
+  for (int64_t index = 0; index < questions_.size(); ++index) draws.push_back({index, {0, "greedy"}});
   const Decoding greedy{.max_new_tokens = model_.run_config().eval_max_new_tokens.value(),
                         .batch_size = model_.choices().answer_batch_size};
-  Rollout answers{questions_};
-  for (int64_t index = 0; const engine::Completion& completion : complete(model_, requests, greedy))
-    answers.add(index++, completion, text_of(model_, completion, false));
+  Rollout answers = complete_prompts(model_, tools_, questions_, draws, greedy, false);
   functions_.score(answers, state);
 
   const std::vector<std::string> names = config::reward_names(metrics_);
@@ -59,7 +58,11 @@ void EvalMetrics::add_to(Evaluation& evaluation, const TrainerState& state) cons
     evaluation.answers.push_back(json_line(line));
   }
   means.add(answers.logged);
-  std::ranges::move(means.beside_loss(), std::back_inserter(evaluation.extra_metrics));
+  // The sampled completions have given some of the logged ones already.
+  for (const auto& metric : means.beside_loss()) {
+    if (std::ranges::count(evaluation.extra_metrics, metric.first, &NamedMetrics::value_type::first) == 0)
+      evaluation.extra_metrics.push_back(metric);
+  }
 }
 
 }  // namespace drover::train

@@ -11,7 +11,8 @@ namespace drover::train {
 class EvalMetrics {
  public:
   // Tries the metrics out, and takes their models' memory. Keeps the references.
-  EvalMetrics(const LoadedModel& model, PreparedRun& run, const plan::Fit& fit, const TrainerState& state);
+  EvalMetrics(const LoadedModel& model, Toolbox* tools, PreparedRun& run, const plan::Fit& fit,
+              const TrainerState& state);
 
   void load();
   // Adds the scores and the answers to `evaluation`. Throws StepFailure.
@@ -19,6 +20,7 @@ class EvalMetrics {
 
  private:
   const LoadedModel& model_;
+  Toolbox* tools_;
   const std::vector<config::RewardConfig>& metrics_;
   const data::SampleSet& questions_;
   std::deque<LoadedModel> reward_models_;

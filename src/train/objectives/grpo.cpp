@@ -34,7 +34,7 @@ class Grpo final : public RolloutLearning {
   }
 
   int64_t counted_tokens(const Rollout::Reply& reply) const {
-    return reply.completion.is_finished || !trl_.mask_truncated_completions ? std::ssize(reply.completion.tokens) : 0;
+    return reply.completion.is_finished || !trl_.mask_truncated_completions ? reply.completion.sampled_tokens() : 0;
   }
 
   PolicyTargets weigh(const Rollout& rollout) const {
@@ -49,7 +49,7 @@ class Grpo final : public RolloutLearning {
       const int64_t divisor = trl_.loss_type == config::GrpoLoss::grpo      ? replies * tokens
                               : trl_.loss_type == config::GrpoLoss::dr_grpo ? replies * trl_.max_completion_length
                                                                             : all_tokens;
-      const size_t end = targets.weights.size() + reply.completion.tokens.size();
+      const size_t end = targets.weights.size() + reply.completion.sampled_tokens();
       targets.weights.resize(end, tokens > 0 ? 1 / static_cast<float>(divisor) : 0);
       targets.advantages.resize(end, static_cast<float>(advantages[index++]));
     }

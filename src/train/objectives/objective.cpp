@@ -12,7 +12,9 @@ Objective::Objective(const ObjectiveInputs& inputs)
       sequences_(inputs.sequences),
       steps_done_(inputs.resumed != nullptr ? inputs.resumed->manifest.state.step : 0) {
   if (inputs.sequences != nullptr) learner_.emplace(model_);
-  if (inputs.run.data.questions.size() > 0) eval_metrics_.emplace(model_, inputs.run, inputs.fit, trainer_state());
+  if (config_.trl.uses_tools()) tools_ = std::make_unique<Toolbox>(model_);
+  if (inputs.run.data.questions.size() > 0)
+    eval_metrics_.emplace(model_, tools_.get(), inputs.run, inputs.fit, trainer_state());
 }
 
 void Objective::load() {
@@ -42,7 +44,8 @@ StepMetrics Objective::metrics_of(const RankBatches& own, const Learner::Gradien
 
 std::unique_ptr<Objective> make_objective(const ObjectiveInputs& inputs) {
   const config::Config& config = inputs.run.source->config();
-  if (config.has_rollouts()) return (config.rl == config::RlKind::grpo ? make_grpo : make_ppo)(inputs);
+  if (config.teacher_model) return make_distillation(inputs);
+  if (config.has_rewards()) return (config.rl == config::RlKind::grpo ? make_grpo : make_ppo)(inputs);
   return (config.data_kind() == config::DataKind::texts ? make_sft : make_preference_learning)(inputs);
 }
 

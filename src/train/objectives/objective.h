@@ -68,6 +68,7 @@ class Objective {
   const config::Config& config_;
   LoadedModel model_;
   std::optional<Learner> learner_;  // Unset for a run that only evaluates.
+  std::unique_ptr<Toolbox> tools_;  // Null for a run without any.
 
  private:
   StepMetrics metrics_of(const RankBatches& own, const Learner::Gradient& gradient, const Means& means) const;
@@ -85,6 +86,7 @@ std::unique_ptr<Objective> make_objective(const ObjectiveInputs& inputs);
 
 std::unique_ptr<Objective> make_sft(const ObjectiveInputs& inputs);
 std::unique_ptr<Objective> make_preference_learning(const ObjectiveInputs& inputs);
+std::unique_ptr<Objective> make_distillation(const ObjectiveInputs& inputs);
 std::unique_ptr<Objective> make_grpo(const ObjectiveInputs& inputs);
 std::unique_ptr<Objective> make_ppo(const ObjectiveInputs& inputs);
 

@@ -153,6 +153,12 @@ class PreferenceLearning final : public Objective {
       }
     }
     if (has_reference(config_)) step.reference = work_.reference.of(samples, sequences);
+    using enum config::DpoLoss;
+    if (config_.has_dpo_loss(aot) || config_.has_dpo_loss(aot_unpaired)) {
+      const std::vector<double> policy = score_documents(model_, samples, sequences);
+      step.aot_leads = sorted_leads(aot, policy, step.reference);
+      step.unpaired_aot_leads = sorted_leads(aot_unpaired, policy, step.reference);
+    }
     if (config_.rl != config::RlKind::kto) return step;
 
     const data::SequenceSet mismatched = work_.mismatches.at(&samples).of(sequences);

@@ -24,7 +24,7 @@ using Kind = config::RewardConfig::Kind;
 
 Reply reply_in(const Rollout& rollout, const Rollout::Reply& reply) {
   const data::Sample prompt = rollout.prompts[reply.prompt];
-  return {prompt.record, reply.text, prompt.place, reply.completion.tokens};
+  return {prompt.record, reply.text, prompt.place, reply.completion.tokens, &reply.chat};
 }
 
 std::optional<double> score_in(const Json& value) {
@@ -33,12 +33,13 @@ std::optional<double> score_in(const Json& value) {
 
 }  // namespace
 
-RewardFunctions::RewardFunctions(const LoadedModel& policy, const std::vector<config::RewardConfig>& rewards)
-    : policy_(policy), rewards_(rewards), rules_(rewards.size()), models_(rewards.size()) {
+RewardFunctions::RewardFunctions(const LoadedModel& policy, Toolbox* tools,
+                                 const std::vector<config::RewardConfig>& rewards)
+    : policy_(policy), tools_(tools), rewards_(rewards), rules_(rewards.size()), models_(rewards.size()) {
   for (size_t index = 0; index < rewards.size() && leads_own_completions(policy); ++index) {
     const config::RewardConfig& reward = rewards[index];
     if (reward.kind == Kind::function) {
-      if (policy.job().world().leads() && !python_) python_.emplace(reward.place);
+      if ((has_environments() || policy.job().world().leads()) && !python_) python_.emplace(reward.place);
     } else if (reward.kind != Kind::model) {
       rules_[index] = make_reward_rule(reward);
     }
@@ -63,27 +64,34 @@ void RewardFunctions::apply_rules(Rollout& rollout) const {
   }
 }
 
-// The first rank gives it all replies, so that a function that compares them sees the same on every layout.
+// The first rank gives it all replies, so that a function that compares them sees the same on every layout. But
+// environments stay in the Python of the rank that made them, which then scores its own replies.
 void RewardFunctions::apply_function(size_t index, Rollout& rollout, const TrainerState& state) const {
-  Json answer;  // Or the text of a failure.
+  const int64_t count = std::ssize(rollout.replies);
+  const Range own = !python_ ? Range() : has_environments() ? own_completions(policy_, count) : Range{0, count};
+  Json sent;  // Or the text of a failure.
   try {
     std::vector<Reply> replies;
-    for (const Rollout::Reply& reply : rollout.replies) replies.push_back(reply_in(rollout, reply));
-    if (python_) answer = python_->score(rewards_[index], replies, state);
+    for (const Rollout::Reply& reply : std::span(rollout.replies).subspan(own.first, own.count))
+      replies.push_back(reply_in(rollout, reply));
+    if (!replies.empty()) sent = python_->score(rewards_[index], replies, own.first, state);
   } catch (const RunError& error) {
-    answer = error.what();
+    sent = error.what();
   }
-  answer = Json::parse(policy_.job().world().from_leader(json_line(answer)));
-  if (answer.is_string()) fail(answer);
-  for (size_t place = 0; place < rollout.replies.size(); ++place) {
-    Rollout::Reply& reply = rollout.replies[place];
-    reply.scores[index] = score_in(answer.at("scores").at(place));
-    for (const auto& [name, values] : answer.at("columns").items()) {
-      if (place < values.size()) reply.logged[name] = values[place];
+  for (size_t next = 0; const std::string& text : policy_.job().world().gather(json_line(sent))) {
+    const Json answer = Json::parse(text);
+    if (answer.is_null()) continue;
+    if (answer.is_string()) fail(answer);
+    for (size_t place = 0; place < answer.at("scores").size(); ++place) {
+      Rollout::Reply& reply = rollout.replies[next++];
+      reply.scores[index] = score_in(answer.at("scores").at(place));
+      for (const auto& [name, values] : answer.at("columns").items()) {
+        if (place < values.size()) reply.logged[name] = values[place];
+      }
     }
-  }
-  for (const Json& metric : answer.at("metrics")) {
-    if (metric[1].is_number()) rollout.logged.add("logged/" + metric[0].get<std::string>(), metric[1]);
+    for (const Json& metric : answer.at("metrics")) {
+      if (metric[1].is_number()) rollout.logged.add("logged/" + metric[0].get<std::string>(), metric[1]);
+    }
   }
 }
 
@@ -125,8 +133,9 @@ void RewardFunctions::try_out(const data::SampleSet& prompts, int64_t group, con
   if (ids.empty()) ids = {0};
   Rollout rollout{prompts};
   const bool has_function = std::ranges::count(rewards_, Kind::function, &config::RewardConfig::kind) > 0;
-  for (int64_t copy = 0; copy < (has_function ? group : 1); ++copy) rollout.add(0, {ids, true}, text);
+  for (int64_t copy = 0; copy < (has_function ? group : 1); ++copy) rollout.add(0, prompts[0].ids, {ids, true}, text);
   try {
+    if (tools_ != nullptr) tools_->try_out(rollout);
     apply_all_but_models(rollout, state);
   } catch (const StepFailure& failure) {
     throw InputError({}, failure.what(),

@@ -1,7 +1,7 @@
 // Gives a rollout its scores, from rules, commands, Python functions and reward models.
 #pragma once
 
-#include "train/objectives/rollout.h"
+#include "train/objectives/toolbox.h"
 #include "train/rewards/python_rewards.h"
 #include "train/setup/auxiliary_models.h"
 
@@ -11,7 +11,7 @@ namespace drover::train {
 class RewardFunctions {
  public:
   // Starts the commands, on each rank that leads its replies, and Python on the first. Keeps the references.
-  RewardFunctions(const LoadedModel& policy, const std::vector<config::RewardConfig>& rewards);
+  RewardFunctions(const LoadedModel& policy, Toolbox* tools, const std::vector<config::RewardConfig>& rewards);
 
   // Keeps the reference to `model`.
   void add_model(const AuxiliaryModel& auxiliary, const LoadedModel& model) {
@@ -31,12 +31,14 @@ class RewardFunctions {
     int64_t text_tokens = 0;
   };
 
+  bool has_environments() const { return !policy_.run_config().trl.environment_factory.empty(); }
   void apply_rules(Rollout& rollout) const;
   void apply_function(size_t index, Rollout& rollout, const TrainerState& state) const;
   void apply_model(size_t index, Rollout& rollout) const;
   void apply_all_but_models(Rollout& rollout, const TrainerState& state) const;
 
   const LoadedModel& policy_;
+  Toolbox* tools_;  // Null without any.
   const std::vector<config::RewardConfig>& rewards_;
   // For each reward, where it is of that kind.
   std::vector<std::unique_ptr<RewardRule>> rules_;

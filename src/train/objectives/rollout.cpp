@@ -2,41 +2,57 @@
 
 #include "config/rewards.h"
 #include "data/scored_text.h"
+#include "train/objectives/toolbox.h"
 
 namespace drover::train {
 
-Rollout sample_rollout(const LoadedModel& policy, const data::SampleSet& prompts,
+Rollout complete_prompts(const LoadedModel& policy, Toolbox* tools, const data::SampleSet& prompts,
+                         std::span<const Draw> draws, const Decoding& decoding, bool skips_special_tokens) {
+  Rollout rollout{prompts};
+  if (tools != nullptr) {
+    tools->complete(draws, decoding, rollout);
+    return rollout;
+  }
+  std::vector<engine::Request> requests;
+  for (const Draw& draw : draws) requests.push_back({prompts[draw.prompt].ids, draw.random});
+  for (size_t index = 0; const engine::Completion& completion : complete(policy, requests, decoding)) {
+    const int64_t prompt = draws[index++].prompt;
+    rollout.add(prompt, prompts[prompt].ids, completion, text_of(policy, completion, skips_special_tokens));
+  }
+  return rollout;
+}
+
+Rollout sample_rollout(const LoadedModel& policy, Toolbox* tools, const data::SampleSet& prompts,
                        std::span<const data::Sequence> sequences, int64_t group, std::optional<int64_t> step) {
   const config::Config& config = policy.run_config();
-  std::vector<engine::Request> requests;
+  std::vector<Draw> draws;
   for (uint64_t index = 0; index < sequences.size() * group; ++index) {
     const int64_t prompt = sequences[index / group].front();
-    requests.push_back(
-        {prompts[prompt].ids, step ? RandomStream(config.seed, "rollout", {static_cast<uint64_t>(*step), index})
-                                   : RandomStream(config.seed, "evaluation rollout", {static_cast<uint64_t>(prompt)})});
+    draws.push_back({prompt, step ? RandomStream(config.seed, "rollout", {static_cast<uint64_t>(*step), index})
+                                  : RandomStream(config.seed, "evaluation rollout", {static_cast<uint64_t>(prompt)})});
   }
   const config::TrlConfig& trl = config.trl;
   const Decoding decoding{trl.max_completion_length,
                           {trl.temperature.value(), trl.top_k, trl.top_p, trl.min_p},
                           policy.choices().rollout_batch_size,
-                          group,
+                          std::min(group, trl.completions_with_same_prompt()),
                           policy.choices().merges_lora};
-  Rollout rollout{prompts};
-  for (int64_t index = 0; const engine::Completion& completion : complete(policy, requests, decoding))
-    rollout.add(sequences[index++ / group].front(), completion, text_of(policy, completion, true));
-  return rollout;
+  return complete_prompts(policy, tools, prompts, draws, decoding, true);
 }
 
-void Rollout::add(int64_t prompt, engine::Completion completion, std::string text) {
+Rollout::Reply& Rollout::add(int64_t prompt, std::span<const data::TokenId> prompt_ids, engine::Completion completion,
+                             std::string text) {
   sequences.sequences.push_back({std::ssize(replies)});
-  const Reply& reply = replies.emplace_back(prompt, std::move(completion), std::move(text), tokens());
-  const std::vector<data::TokenId>& written = reply.completion.tokens;
-  const data::Sample sample = prompts[prompt];
-  std::vector<data::TokenId> ids(sample.ids.begin(), sample.ids.end()), labels(ids.size(), data::not_trained);
-  // The last token is a target, and no input.
+  Reply& reply = replies.emplace_back(prompt, std::move(completion), std::move(text), tokens());
+  std::vector<data::TokenId> ids(prompt_ids.begin(), prompt_ids.end()), labels(ids.size(), data::not_trained);
   for (std::vector<data::TokenId>* list : {&ids, &labels})
-    list->insert(list->end(), written.begin(), written.end() - 1);
-  sequences.samples.add({ids, labels, sample.place, written.back()});
+    list->insert(list->end(), reply.completion.tokens.begin(), reply.completion.tokens.end());
+  for (const int64_t place : reply.completion.given) labels[prompt_ids.size() + place] = data::not_trained;
+  // The last token is a target, and no input.
+  const size_t inputs = ids.size() - 1;
+  sequences.samples.add(
+      {std::span(ids).first(inputs), std::span(labels).first(inputs), prompts[prompt].place, labels.back()});
+  return reply;
 }
 
 std::vector<std::optional<double>> Rollout::rewards() const {
@@ -50,20 +66,21 @@ std::vector<float> Rollout::select(const std::vector<float>& values, std::span<c
   for (const data::Sequence& sequence : some) {
     const Reply& reply = replies[sequence.front()];
     const auto first = values.begin() + reply.first_token;
-    selected.insert(selected.end(), first, first + std::ssize(reply.completion.tokens));
+    selected.insert(selected.end(), first, first + reply.completion.sampled_tokens());
   }
   return selected;
 }
 
 Means Rollout::means(const config::TrlConfig& trl) const {
   const std::vector<std::string> names = config::reward_names(trl.rewards);
+  const bool is_rewarded = !names.empty() || trl.uses_tools();
   Means means;
   for (const Reply& reply : replies) {
-    const auto length = static_cast<double>(reply.completion.tokens.size());
+    const auto length = static_cast<double>(reply.completion.sampled_tokens());
     means.add("reward", reply.reward.value_or(0), reply.reward ? 1 : 0);
     for (size_t index = 0; index < names.size(); ++index)
       means.add("reward/" + names[index], reply.scores[index].value_or(0), reply.scores[index] ? 1 : 0);
-    means.add("unrewarded", reply.reward ? 0 : 1);
+    if (is_rewarded) means.add("unrewarded", reply.reward ? 0 : 1);
     means.add("entropy", reply.completion.entropy, length);
     means.add("completion_length", length);
     means.add("truncated", reply.completion.is_finished ? 0 : 1);
@@ -90,9 +107,10 @@ std::vector<std::string> Rollout::lines(const config::TrlConfig& trl, int64_t st
   for (const Reply& reply : replies) {
     if (!trl.log_completions && std::ssize(written) == trl.num_completions_to_print) break;
     Json line = line_of(reply, step);
-    line["reward"] = or_null(reply.reward);
+    if (!names.empty() || trl.uses_tools()) line["reward"] = or_null(reply.reward);
     for (size_t index = 0; index < names.size(); ++index) line["reward/" + names[index]] = or_null(reply.scores[index]);
     if (trl.log_completions) line["completion_ids"] = reply.completion.tokens;
+    if (trl.log_completions && trl.uses_tools()) line["tool_token_indices"] = reply.completion.given;
     written.push_back(json_line(line));
   }
   return written;

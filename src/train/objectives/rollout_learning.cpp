@@ -8,7 +8,7 @@
 namespace drover::train {
 
 RolloutLearning::RolloutLearning(const ObjectiveInputs& inputs)
-    : Objective(inputs), trl_(config_.trl), reward_functions_(model_, trl_.rewards) {
+    : Objective(inputs), trl_(config_.trl), reward_functions_(model_, tools_.get(), trl_.rewards) {
   for (AuxiliaryModel& auxiliary : inputs.run.auxiliary_models) {
     if (auxiliary.role == ModelRole::metric) continue;
     LoadedModel::Auxiliary sharing{.main = &model_, .name = auxiliary.name()};
@@ -50,7 +50,8 @@ void RolloutLearning::write_state(const fs::path& folder) const {
 }
 
 StepMetrics RolloutLearning::take_step(int64_t step, const data::StepSequences& sequences, double learning_rate) {
-  Rollout rollout = sample_rollout(model_, sequences.samples, sequences.sequences, trl_.num_generations.value(), step);
+  Rollout rollout =
+      sample_rollout(model_, tools_.get(), sequences.samples, sequences.sequences, trl_.num_generations.value(), step);
   reward_functions_.score(rollout, trainer_state());
   Tally tally{.means = rollout.means(trl_)};
   tally.means.add("reward_std", Spread(rollout.rewards()).deviation);
@@ -67,7 +68,7 @@ StepMetrics RolloutLearning::take_step(int64_t step, const data::StepSequences& 
 }
 
 Measured RolloutLearning::measure(const data::SampleSet& samples, std::span<const data::Sequence> sequences) {
-  Rollout rollout = sample_rollout(model_, samples, sequences, 1, std::nullopt);
+  Rollout rollout = sample_rollout(model_, tools_.get(), samples, sequences, 1, std::nullopt);
   reward_functions_.score(rollout, trainer_state());
   Measured measured{rollout.means(trl_), rollout.tokens()};
   for (const std::optional<double>& reward : rollout.rewards()) {

@@ -151,7 +151,7 @@ void Muon::update(double learning_rate, double clip) const {
       }
     }
     for (int64_t turn = 0; turn < std::ssize(round); ++turn)
-      apply(round[turn], stage_.first + turn, whole, learning_rate, clip);
+      apply(round[turn], stage_.first + turn, whole, learning_rate * context_.table[round[turn]].rate_factor, clip);
   }
 }
 

@@ -58,14 +58,15 @@ void Optimizer::update(int64_t step, double learning_rate, double norm) {
   context_.store.update(elementwise_chunks(), [&](const params::TrainedChunk& part) {
     const params::Parameter& parameter = context_.table[part.chunk.id];
     const double decay = parameter.policy.decays ? config.weight_decay : 0;
-    const kernels::AdamWStep adamw = adamw_step(config, updates[parameter.unit], learning_rate, decay, clip);
+    const double rate = learning_rate * parameter.rate_factor;
+    const kernels::AdamWStep adamw = adamw_step(config, updates[parameter.unit], rate, decay, clip);
     if (!part.state.empty() && part.state[0].scalar_type() == at::kByte) {
       context_.operations.adamw_8bit(
           adamw, {part.master, part.gradient, part.state[0], part.state[1], part.weight, part.state[2], part.state[3]});
     } else if (config.optimizer != config::OptimizerKind::sgd) {
       context_.operations.adamw(adamw, {part.master, part.gradient, part.state[0], part.state[1], part.weight});
     } else {
-      part.master.sub_(part.gradient.mul_(clip).add_(part.master, decay), learning_rate);
+      part.master.sub_(part.gradient.mul_(clip).add_(part.master, decay), rate);
       part.gradient.zero_();
       part.weight.copy_(part.master);
     }

@@ -35,6 +35,7 @@ std::string request_line(const Reply& reply) {
   Json request = std::move(record.at("fields"));
   request["prompt"] = std::move(record.at("prompt"));
   request["completion"] = reply.completion;
+  if (record.contains("answer")) request.emplace("expected", std::move(record.at("answer")));
   // In ASCII, it is one line and the same text whatever the program's locale.
   return request.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
 }

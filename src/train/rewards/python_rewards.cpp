@@ -10,7 +10,7 @@ PythonRewards::PythonRewards(const Place& place) try : python_(link_to_python())
                    "Set DROVER_PYTHON to a Python that can import the function");
 }
 
-Json PythonRewards::score(const config::RewardConfig& reward, std::span<const Reply> replies,
+Json PythonRewards::score(const config::RewardConfig& reward, std::span<const Reply> replies, int64_t first,
                           const TrainerState& state) const {
   Json request = {
       {"function", reward.text},
@@ -20,6 +20,8 @@ Json PythonRewards::score(const config::RewardConfig& reward, std::span<const Re
     Json& sent = request["replies"].emplace_back(Json::parse(reply.record));
     sent["completion"] = reply.completion;
     sent["ids"] = reply.ids;
+    sent["rollout"] = first++;
+    if (reply.chat != nullptr) sent.update(*reply.chat);
   }
   const std::string subject = fmt::format("The reward function `{}`{}", reward.text, in_brackets(reward.place));
   Json answer;

@@ -20,8 +20,10 @@ class PythonRewards {
   explicit PythonRewards(const Place& place);
 
   // An object with `scores`, a finite number or null for each reply. `metrics` has the numbers of `log_metric` by name,
-  // and `columns` the lists of `log_extra`. Throws RunError, with the traceback if the function raised.
-  Json score(const config::RewardConfig& reward, std::span<const Reply> replies, const TrainerState& state) const;
+  // and `columns` the lists of `log_extra`. Throws RunError, with the traceback if the function raised. `first` is the
+  // place of the replies in their rollout.
+  Json score(const config::RewardConfig& reward, std::span<const Reply> replies, int64_t first,
+             const TrainerState& state) const;
 
  private:
   std::shared_ptr<PythonLink> python_;

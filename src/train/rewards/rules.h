@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "config/config.h"
 #include "data/samples.h"
 
@@ -18,6 +19,7 @@ struct Reply {
   std::string_view completion;
   Place place;                         // The row's.
   std::span<const data::TokenId> ids;  // Of the completion.
+  const Json* chat = nullptr;          // With tools: members that replace or join the record's.
 };
 
 // One thread uses it at a time.

@@ -8,6 +8,7 @@
 #include "checkpoint/staging.h"
 #include "params/placement.h"
 #include "train/setup/ppo.h"
+#include "train/setup/teacher.h"
 
 namespace drover::train {
 namespace {
@@ -127,7 +128,8 @@ AuxiliaryModel& add_auxiliary_model(AuxiliaryModels& auxiliary_models, ModelRole
 }
 
 std::string AuxiliaryModel::name() const {
-  return std::array{"reference model", "reward model", "value model", "metric's model"}[static_cast<size_t>(role)];
+  return std::array{"reference model", "reward model", "value model", "metric's model",
+                    "teacher"}[static_cast<size_t>(role)];
 }
 
 config::Config without_adapter(config::Config config) {
@@ -139,7 +141,7 @@ AuxiliaryModels find_auxiliary_models(const checkpoint::ModelSource& policy, boo
                                       checkpoint::ModelSource::Text text) {
   const config::Config& run = policy.config();
   AuxiliaryModels auxiliary_models;
-  if (run.has_rollouts() && trains && run.trl.beta > 0) {
+  if (run.has_rewards() && trains && run.trl.beta > 0) {
     // A new adapter adds nothing at step 0.
     config::Config start = run.lora_model_dir ? run : without_adapter(run);
     if (!run.lora_model_dir && run.adapter != config::AdapterKind::none) start.partition_rules.clear();
@@ -148,10 +150,11 @@ AuxiliaryModels find_auxiliary_models(const checkpoint::ModelSource& policy, boo
         auxiliary_models, ModelRole::reference, start, text,
         grew ? checkpoint::ModelSource::Rows::for_all_tokens : checkpoint::ModelSource::Rows::as_needed);
   }
-  for (size_t index = 0; index < run.trl.rewards.size() && run.has_rollouts(); ++index)
+  for (size_t index = 0; index < run.trl.rewards.size() && run.has_rewards(); ++index)
     add_reward_model(run, ModelRole::reward, index, text, auxiliary_models);
   if (trains && run.rl == config::RlKind::ppo) add_value_model(policy, text, auxiliary_models);
   share_frozen_weights(policy, trains, auxiliary_models);
+  if (run.teacher_model) add_teacher(policy, text, auxiliary_models);
   for (size_t index = 0; index < run.eval_metrics.size() && run.has_evaluation_data(); ++index)
     add_reward_model(run, ModelRole::metric, index, text, auxiliary_models);
   return auxiliary_models;

@@ -1,4 +1,4 @@
-// The models that GRPO, PPO and `eval_metrics` need beside the policy, before any weight is read.
+// The models that GRPO, PPO, distillation and `eval_metrics` need beside the policy, before any weight is read.
 #pragma once
 
 #include <deque>
@@ -7,7 +7,7 @@
 
 namespace drover::train {
 
-enum class ModelRole { reference, reward, value, metric };
+enum class ModelRole { reference, reward, value, metric, teacher };
 
 struct AuxiliaryModel {
   ModelRole role = ModelRole::reference;
@@ -27,7 +27,8 @@ struct AuxiliaryModel {
 // They never move, since model sources refer to their configs.
 using AuxiliaryModels = std::deque<AuxiliaryModel>;
 
-// A run that only evaluates needs only the reward models. Those of `eval_metrics` come last, and share no weights.
+// A run that only evaluates needs only the reward models and the teacher. That and those of `eval_metrics` come last,
+// and share no weights.
 AuxiliaryModels find_auxiliary_models(const checkpoint::ModelSource& policy, bool trains,
                                       checkpoint::ModelSource::Text text = checkpoint::ModelSource::Text::wanted);
 

@@ -58,14 +58,14 @@ void check_positions(const model::ModelSpec& model, const config::Config& config
 void check_prompts(const PreparedRun& run) {
   const config::Config& config = run.source->config();
   if (run.source->codec() == nullptr)
-    throw InputError(config.place_of("rl"), "rollouts need a tokenizer, and the model has none",
-                     "Set `tokenizer_config`");
+    throw InputError(config.place_of(config.has_rewards() ? "rl" : "kd_on_policy"),
+                     "rollouts need a tokenizer, and the model has none", "Set `tokenizer_config`");
   for (const data::SampleSet* prompts : all_samples(run.data)) check_reward_fields(config.trl.rewards, *prompts);
   std::vector<const checkpoint::ModelSource*> readers = {&*run.source};
   for (const AuxiliaryModel& auxiliary : run.auxiliary_models) {
-    if (auxiliary.is_trained()) readers.push_back(&*auxiliary.source);
+    if (auxiliary.is_trained() || auxiliary.role == ModelRole::teacher) readers.push_back(&*auxiliary.source);
   }
-  const int64_t prompt = longest_sample(run.data);
+  const int64_t prompt = longest_prompt(config, run.data);
   for (const checkpoint::ModelSource* reader : readers) {
     const model::ModelSpec& model = reader->spec();
     if (!model.has_learned_positions() || config.trl.max_completion_length <= model.max_positions - prompt) continue;
@@ -119,6 +119,10 @@ int64_t longest_sample(const data::PreparedData& data) {
   return longest ? std::ssize(longest->ids) : 0;
 }
 
+int64_t longest_prompt(const config::Config& config, const data::PreparedData& data) {
+  return config.trl.uses_tools() ? config.sequence_len : longest_sample(data);
+}
+
 data::DataContext data_context(const checkpoint::ModelSource& source) {
   const int64_t tokens = source.codec() != nullptr ? source.codec()->tokenizer.size() : 0;
   return {source.config(), source.codec(), std::max(source.spec().vocab_size, tokens)};
@@ -157,6 +161,8 @@ PreparedRun::PreparedRun(const config::Config& config, const comm::Job& job, dat
       }
     }
     for (AuxiliaryModel& auxiliary : auxiliary_models) {
+      if (auxiliary.role == ModelRole::teacher && auxiliary.source->spec().has_learned_positions())
+        check_positions(auxiliary.source->spec(), config, data);
       if (auxiliary.role == ModelRole::reward || auxiliary.role == ModelRole::metric)
         auxiliary.text_tokens = reward_text_tokens(*this, auxiliary);
     }

@@ -14,6 +14,8 @@ namespace drover::train {
 // It admits all of the tokenizer's ids, also those for which the embedding has yet to grow.
 data::DataContext data_context(const checkpoint::ModelSource& source);
 int64_t longest_sample(const data::PreparedData& data);  // Of the training and the evaluation data.
+// Of the samples that the model is to continue. Tools lengthen them by an amount that only Python knows.
+int64_t longest_prompt(const config::Config& config, const data::PreparedData& data);
 
 // Prepares the config's data. A sample longer than the model's positions is an InputError where they are learned, and
 // otherwise a warning.

@@ -17,6 +17,9 @@ std::string trained_fingerprint(const params::ParameterTable& table) {
   Digest digest;
   digest.add_field(fmt::format("{}", table.lora().scale));
   for (const params::Parameter& parameter : table.parameters()) {
+    if (parameter.role == params::Role::lora_a && parameter.lora_scale != table.lora().scale)
+      digest.add_field(fmt::format("{}", parameter.lora_scale));
+    if (!parameter.tokens.empty()) digest.add_field(fmt::format("{}", fmt::join(parameter.tokens, " ")));
     if (parameter.trainable) digest.add_field(fmt::format("{} {}", parameter.name, fmt::join(parameter.shape, "x")));
   }
   return digest.hex();

@@ -10,6 +10,7 @@ namespace drover::train {
 constexpr const char* frozen_weights_part = "frozen_weights";
 constexpr const char* reference_part = "reference_model";
 constexpr const char* value_model_part = "value_model";
+constexpr const char* teacher_part = "teacher_model";
 constexpr const char* mixed_in_part = "ptx_data";
 
 std::string fingerprint_of(const std::vector<data::DataFingerprint>& files);

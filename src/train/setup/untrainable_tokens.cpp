@@ -10,6 +10,7 @@
 #include <set>
 
 #include "base/log.h"
+#include "params/token_rows.h"
 
 namespace drover::train {
 namespace {
@@ -33,15 +34,21 @@ Use use_of_tokens(const data::SampleSet& samples, int64_t vocabulary) {
   return use;
 }
 
-// The matrix of `module`, if neither it nor an adapter on it is trained.
+// The matrix of `module`, if neither it nor LoRA on it is trained.
 std::optional<params::ParameterId> frozen_matrix(const params::ParameterTable& table, const std::string& module) {
   const params::ParameterId id = table.at(module + ".weight");
   const auto is_trained = [&](const params::Parameter& parameter) {
-    return parameter.trainable && parameter.name.starts_with(module + ".");
+    return parameter.trainable && parameter.role != params::Role::token_rows &&
+           parameter.name.starts_with(module + ".");
   };
   if (!table[id].has_row_per_token() || table[id].trainable || std::ranges::any_of(table.parameters(), is_trained))
     return {};
   return id;
+}
+
+bool has_own_row(const checkpoint::ModelSource& source, params::ParameterId matrix, int64_t token) {
+  const params::ParameterTable& table = source.table();
+  return std::ranges::count(params::tokens_with_own_rows(table, table[matrix].module()), token) > 0;
 }
 
 // Rows that pretraining never reached, such as Llama 3's reserved tokens, are zero or have decayed to nearly that.
@@ -125,9 +132,10 @@ std::vector<int64_t> markers_to_write(const data::TextCodec& codec, const Use& u
 
 std::string remedy(const checkpoint::ModelSource& source) {
   const model::ModuleNames& names = source.spec().names;
-  return fmt::format("Add `{}` and `{}` to `{}`.",
+  return fmt::format("Add `{}` and `{}` to `{}`{}.",
                      source.lora() ? names.embedding.substr(names.embedding.rfind('.') + 1) : names.embedding,
-                     names.head, source.lora() ? "lora_modules_to_save" : "unfrozen_parameters");
+                     names.head, source.lora() ? "lora_modules_to_save" : "unfrozen_parameters",
+                     source.lora() ? ", or list the ids for both under `peft_trainable_token_indices`" : "");
 }
 
 // `named` are those that a warning has named already.
@@ -135,7 +143,7 @@ void warn_of_unknown_markers(const checkpoint::ModelSource& source, const checkp
                              params::ParameterId head, const Use& use, const Tokens& named) {
   const data::TextCodec& codec = *source.codec();
   std::vector<int64_t> markers = markers_to_write(codec, use);
-  std::erase_if(markers, [&](int64_t token) { return named.contains(token); });
+  std::erase_if(markers, [&](int64_t token) { return named.contains(token) || has_own_row(source, head, token); });
   const Tokens untrained = weights != nullptr ? indistinct_tokens(source.table(), head, *weights, markers) : Tokens();
   if (!untrained.empty()) {
     const bool ends_turns =
@@ -175,7 +183,10 @@ void warn_of_untrainable_tokens(const checkpoint::ModelSource& source, const che
   Tokens untrainable = new_or_blank(source, weights, frozen, vocabulary);
   if (untrainable.empty() && codec == nullptr) return;
   const Use use = use_of_tokens(samples, vocabulary);
-  std::erase_if(untrainable, [&](int64_t token) { return !use.is_present[token]; });
+  std::erase_if(untrainable, [&](int64_t token) {
+    return !use.is_present[token] ||
+           std::ranges::all_of(frozen, [&](params::ParameterId id) { return has_own_row(source, id, token); });
+  });
   if (!untrainable.empty()) {
     log_warning(
         fmt::format("the data uses tokens whose embeddings are untrained (new or near zero) and frozen, so they cannot "

@@ -10,11 +10,12 @@ std::vector<engine::Completion> gather_completions(const LoadedModel& model,
                                                    const std::vector<engine::Completion>& own) {
   Json sent = Json::array();
   for (const engine::Completion& completion : own) {
-    if (leads_own_completions(model)) sent.push_back({completion.tokens, completion.is_finished, completion.entropy});
+    if (leads_own_completions(model))
+      sent.push_back({completion.tokens, completion.is_finished, completion.entropy, completion.given});
   }
   std::vector<engine::Completion> all;
   for (const std::string& text : model.job().world().gather(sent.dump())) {
-    for (const Json& entry : Json::parse(text)) all.push_back({entry[0], entry[1], entry[2]});
+    for (const Json& entry : Json::parse(text)) all.push_back({entry[0], entry[1], entry[2], entry[3]});
   }
   return all;
 }
@@ -41,7 +42,8 @@ std::vector<engine::Completion> complete(const LoadedModel& model, std::span<con
       .batch_size = decoding.batch_size,
       .prompts_per_pass = std::max<int64_t>(1, choices.micro_batch_size / decoding.group),
       .cached_prompts = plan::cached_prompts(decoding.batch_size, decoding.group),
-      .merges_weights = decoding.merges_lora};
+      .merges_weights = decoding.merges_lora,
+      .responder = decoding.responder};
   const Range own = own_completions(model, std::ssize(requests));
   if (choices.fetches_weights()) model.engine().move_all_weights(params::Move::fetch);
   const std::vector<engine::Completion> completions =

@@ -17,6 +17,7 @@ struct Decoding {
   int64_t batch_size = 1;
   int64_t group = 1;  // The neighbours that have the same prompt.
   bool merges_lora = false;
+  engine::Responder* responder = nullptr;  // It numbers the requests from this rank's first.
 };
 
 // All ranks call it with the same requests, and get every completion.

@@ -10,6 +10,7 @@
 #include "base/progress.h"
 #include "base/words.h"
 #include "checkpoint/loading/loftq.h"
+#include "checkpoint/loading/magnitudes.h"
 #include "params/lisa.h"
 #include "train/report/memory.h"
 #include "train/setup/job_setup.h"
@@ -104,7 +105,10 @@ void LoadedModel::load() {
                        format_count(table.count_elements(false)), trained, backend_.summary));
 
   job_.now_doing("loading");
-  if (resumed_ == nullptr) checkpoint::start_from_rounding_errors(table, job_.world(), initial_);
+  if (resumed_ == nullptr) {
+    checkpoint::start_from_rounding_errors(table, job_.world(), initial_);
+    checkpoint::start_from_row_lengths(table, shard_.table, initial_);
+  }
   constexpr double seconds_between_lines = 10;
   Progress progress("Loading", table.size(), seconds_between_lines);
   for (params::ParameterId id = 0; id < table.size(); ++id) {

@@ -64,12 +64,12 @@ TEST(Advice, AKeyInTheWrongPlaceIsToldWhereItBelongs) {
 
 TEST(Advice, NothingFarOffOrRefusedIsSuggestedAndAFlagHasNoIndentation) {
   for (const char* name :
-       {"zz", "colour", "min_steps", "adam_beta3", "galore_rank", "neftune_noise_alpah", "gptqq",
+       {"zz", "colour", "min_steps", "adam_beta3", "galore_rank", "noisy_embedding_alpah", "gptqq",
         "max_packed_sequence_length", "generation_kwargs", "special_tokens.cls_token", "trl.colour"}) {
     EXPECT_THAT(refusal("", {fmt::format("--{}=1", name)}),
                 AllOf(HasSubstr("is not a known key"), Not(HasSubstr("Did you mean")), Not(HasSubstr("indent"))));
   }
-  EXPECT_THAT(refusal("neftune_noise_alpah: 5"), HasSubstr("Remove it to train without noise"));
+  EXPECT_THAT(refusal("noisy_embedding_alpah: 5"), HasSubstr("Use `neftune_noise_alpha`"));
   EXPECT_THAT(refusal("chat_template: llama2"), Not(HasSubstr("llama3")));
 }
 

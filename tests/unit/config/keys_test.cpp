@@ -269,7 +269,7 @@ TEST(Keys, BadSettingsAreRefusedWithPlaceAndRemedy) {
            {"training_time: 0s", "Write a time"},
            {"chat_template_date: 2025-02-30", "Write a date"},
            {"gradient_checkpointing: offload\nactivation_offloading: false", "does not go with"},
-           {"neftune_noise_alpha: 2", ":2: `neftune_noise_alpha` is not supported by this version. Remove it"},
+           {"relora: true", ":2: `relora` is not supported by this version. Remove it"},
            {"process_reward_model: true\nreward_model: true", "does not go with `reward_model`"},
            {"process_reward_model: true\nnum_labels: 1", "Write 2"},
            {"process_reward_model: true\ndatasets: [{path: a, type: alpaca}]", "need each other"},
