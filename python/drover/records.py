@@ -22,7 +22,8 @@ def rows_of(data: Any, name: str) -> Iterable[Any]:
     if isinstance(data, Mapping | str) or not isinstance(data, Iterable):
         split = " Of a DatasetDict, give one split." if isinstance(data, Mapping) else ""
         raise Error(f"`{name}` is a {type(data).__name__}. Give a list of dicts, a Dataset or a DataFrame.{split}")
-    return iter(data)
+    rows: Iterable[Any] = data
+    return rows
 
 
 def as_json(value: Any) -> Any:

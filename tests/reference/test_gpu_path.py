@@ -2,10 +2,12 @@
 
 import json
 import re
+import sys
 
 import pytest
 import test_alignment_layouts as alignment_layouts
 import test_layouts as layout_tests
+import test_tools as tools
 from layouts import flags
 from parity import (
     FRESH_LORA,
@@ -19,6 +21,7 @@ from parity import (
     greedy_flags,
     greedy_text,
 )
+from test_adapter_variants import ALL_AT_ONCE
 from test_generate import write_talker
 from test_layouts import OFFLOADED
 from tiny_families import FAMILIES, RECENT
@@ -65,6 +68,25 @@ def test_every_objective_equals_the_cpus(job, objective):
     settings = alignment_layouts.settings_for(job, objective)
     run, expected = job.train(**settings, device="cuda"), job.train(**settings, device="cpu")
     layout_tests.assert_same_numbers(run, expected, alignment_layouts.TOLERANCE)
+
+
+@pytest.mark.parametrize("loss", ["forward_kl", "jsd"])
+def test_distillation_and_the_adapters_variants_equal_the_cpus(job, loss):
+    write_model(job.model, "gemma2")
+    settings = TEN_ADAMW_STEPS | ALL_AT_ONCE | {"max_steps": 4, "kd_loss": loss, "kd_ce_alpha": 0.3}
+    settings["teacher_model"] = write_model(job.folder / "teacher", "llama")
+    run, expected = job.train(**settings, device="cuda"), job.train(**settings, device="cpu")
+    assert_equal(read_tensors(run.output), read_tensors(expected.output))
+    assert run.column("loss") == pytest.approx(expected.column("loss"), rel=1e-4)
+
+
+def test_rollouts_with_tools_equal_the_cpus(job, monkeypatch):
+    monkeypatch.setenv("DROVER_PYTHON", sys.executable)
+    tools.write_caller(job.model)
+    settings = tools.settings_of(job, tools.TOOLS, max_steps=1)
+    run, expected = job.train(**settings, device="cuda"), job.train(**settings, device="cpu")
+    assert run.column("tool_calls") == expected.column("tool_calls") != [0]
+    assert run.column("entropy") == pytest.approx(expected.column("entropy"), rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ TEST(Placement, ExactlyOneRankIsInChargeOfEachElement) {
     const model::ModelSpec model = described(text);
     params::ParameterTable table = model::declare_parameters(model);
     for (const params::Parameter& parameter : std::vector(table.parameters())) {
-      if (parameter.is_block_linear()) table.add_lora(table.at(parameter.name), 2);
+      if (parameter.is_block_linear()) table.add_lora(table.at(parameter.name), {2, 1});
     }
     const comm::Mesh mesh{{.pipeline = 3, .replicate = 2, .shard = 3, .context = 2, .tensor = 3}};
     std::vector<std::vector<int>> counts;
