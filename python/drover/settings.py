@@ -66,7 +66,8 @@ class Arguments(ExitStack):
             return value
         if isinstance(value, os.PathLike):
             return os.fspath(value)
-        raise Error(f"`{key}` holds a {type(value).__name__}. Give text, a number, a list or a dict.")
+        remedy = "the class itself" if key == "environment_factory" else "text, a number, a list or a dict"
+        raise Error(f"`{key}` holds a {type(value).__name__}. Give {remedy}.")
 
     def target(self, config: Config) -> str:
         """A dict becomes a file without a name, so that no access token in it is left behind or on a command line."""

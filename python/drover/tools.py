@@ -60,8 +60,15 @@ class Tools:
         for name, environment in environments.items():
             if environment is not None and not callable(getattr(environment, "reset", None)):
                 return {"error": f"makes a {type(environment).__name__}, which has no `reset` method. Add one."}
+            tools = self.tools_with(environment)
+            if odd := [tool for tool in tools if inspect.isclass(tool) or not hasattr(tool, "__name__")]:
+                return {
+                    "error": f"is {odd[0]!r:.60}. A tool is a named function, and a class an `environment_factory`."
+                }
+            if twice := [name for name, count in Counter(tool.__name__ for tool in tools).items() if count > 1]:
+                return {"error": f"has the name `{twice[0]}`, as another tool does. Rename one."}
             try:
-                self.schemas[name] = [get_json_schema(tool) for tool in self.tools_with(environment)]
+                self.schemas[name] = [get_json_schema(tool) for tool in tools]
             except (DocstringParsingException, TypeHintParsingException) as error:
                 return {"error": f"has no schema ({error}). A tool needs type hints, and a docstring with its `Args:`."}
         return {

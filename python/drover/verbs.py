@@ -20,6 +20,8 @@ Metrics = dict[str, Any]
 Callback = Callable[[Metrics], object]
 Factory = Callable[[], Any]
 
+TOOL_KEYS = ("tools", "environment_factory")
+
 
 @dataclass(frozen=True)
 class Run:
@@ -79,7 +81,8 @@ def data_keys(
         keys["val_set_size"] = None
     if reward_funcs is not None:
         keys["trl.reward_funcs"] = reward_funcs
-    return keys | dict(settings)
+    keys |= {f"trl.{key}": settings[key] for key in TOOL_KEYS if settings.get(key) is not None}
+    return keys | {key: value for key, value in settings.items() if key not in TOOL_KEYS}
 
 
 def run_verb(verb: str, arguments: Arguments, *words: str, events: Events | None = None) -> list[Any]:
@@ -120,8 +123,7 @@ def train(
         KeyboardInterrupt: After Ctrl-C, once a checkpoint is saved. An exception of a callback also waits for one.
     """
     events = Events(callbacks)
-    of_tools = {"trl.tools": tools, "trl.environment_factory": environment_factory}
-    settings |= {key: value for key, value in of_tools.items() if value is not None}
+    settings |= {"tools": tools, "environment_factory": environment_factory}
     with arguments_for(config or {}) as arguments:
         keys = arguments.keys(data_keys(arguments, settings, train_dataset, eval_dataset, reward_funcs))
         own = flags(json=True, nproc=nproc, overwrite=overwrite)

@@ -33,7 +33,7 @@ void check_destination(const Arguments& arguments) {
 
 // One that is there may be the user's own, or that of another file. Only this file's is replaced, with --overwrite.
 fs::path modelfile_for(const Arguments& arguments, const std::string& text) {
-  const fs::path usual = fs::path(arguments.destination).replace_filename("Modelfile");
+  fs::path usual = fs::path(arguments.destination).replace_filename("Modelfile");
   if (!fs::exists(usual)) return usual;
   const std::string present = read_file(usual);
   const bool is_replaced =

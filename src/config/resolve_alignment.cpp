@@ -30,6 +30,8 @@ void resolve_dpo_loss(Draft& c, Findings& findings) {
         fmt::format("`dpo_loss_weights` has {} entries, and `dpo_loss_type` has {}", weights.size(), losses.size()),
         "Give one for each loss");
   }
+  if (std::ranges::all_of(weights, std::logical_not()) && c.rpo_alpha == 0)
+    findings.refuse(c.place_of("dpo_loss_weights"), "every loss has the weight 0", "Raise one");
   if (c.has_dpo_loss(exo_pair) && c.dpo_label_smoothing == 0)
     findings.refuse(c.place_of("dpo_loss_type"), "`exo_pair` is infinite without label smoothing",
                     "Set `dpo_label_smoothing: 1e-3`");
@@ -128,6 +130,10 @@ void resolve_reward_learning(Draft& c, Findings& findings) {
   const bool is_grpo = c.rl == RlKind::grpo;
   trl.num_iterations = trl.num_iterations.value_or(is_grpo ? 1 : 4);
   trl.epsilon_high = trl.epsilon_high.value_or(trl.epsilon);
+  if (trl.importance_sampling_level == RatioLevel::sequence && trl.num_iterations == 1) {
+    findings.note(c.place_of("trl.importance_sampling_level"),
+                  "`importance_sampling_level` has no effect while `num_iterations` is 1, since every ratio is then 1");
+  }
   if (is_grpo && trl.num_generations < 2) {
     findings.refuse(c.place_of("trl.num_generations"),
                     "GRPO compares the completions of a prompt, but there is only one",

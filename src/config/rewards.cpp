@@ -108,7 +108,7 @@ void resolve_best_metric(Config& c, Findings& findings) {
 void check_python_name(const std::string& path, const Place& place, Findings& findings) {
   if (path.find('.') != std::string::npos && path.find_first_of("/: ") == std::string::npos) return;
   findings.refuse(place, fmt::format("{:?} does not name a function", path),
-                  "For `accuracy` in rewards.py, write `rewards.accuracy`");
+                  "For `accuracy` in mine.py, write `mine.accuracy`");
 }
 
 std::string python_folder(const Config& config, const std::optional<std::string>& written) {

@@ -44,6 +44,7 @@ std::string flow_text(const Value& value) {
   if (value.kind == Value::Kind::null) return "null";
   if (!value.is_collection()) return value.text;
   std::vector<std::string> items;
+  items.reserve(value.items.size());
   for (const Value& item : value.items)
     items.push_back((value.kind == Value::Kind::mapping ? json_line(item.key) + ": " : "") + nested_text(item));
   const std::string joined = fmt::to_string(fmt::join(items, ", "));
@@ -52,12 +53,14 @@ std::string flow_text(const Value& value) {
 
 std::vector<std::string> SweepRun::flags() const {
   std::vector<std::string> words;
+  words.reserve(settings.size());
   for (const Value& setting : settings) words.push_back(fmt::format("--{}={}", setting.key, flow_text(setting)));
   return words;
 }
 
 std::string SweepRun::describe() const {
   std::vector<std::string> parts;
+  parts.reserve(settings.size());
   for (const Value& setting : settings) parts.push_back(fmt::format("{} {}", setting.key, shown(flow_text(setting))));
   return fmt::to_string(fmt::join(parts, ", "));
 }

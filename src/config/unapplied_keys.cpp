@@ -101,9 +101,11 @@ Table refused_keys() {
       refused("processor_type processor_config image_* freeze_mm_modules",
               "Remove it: multimodal training is not supported"),
       refused("diffusion diffusion_* ebft", "Remove it: diffusion and EBFT losses are not supported"),
-      refused("kd_*", "Remove it, and name the teacher in `teacher_model`: stored log-probabilities are not read"),
+      refused("kd_trainer kd_beta kd_online_* kd_normalize_topk kd_temperature_min kd_zscore_base_temp "
+              "kd_top_k_before_softmax",
+              "Remove it, and name the teacher in `teacher_model`: stored log-probabilities are not read"),
       refused("spectrum_*", "Remove it: Spectrum is not supported, but `unfrozen_parameters` trains some layers"),
-      refused("optim_args optim_target_modules lr_groups loraplus_*",
+      refused("optim_args optim_target_modules lr_groups loraplus_weight_decay",
               "Remove it: `embedding_lr`, `loraplus_lr_ratio` and `muon_learning_rate` set other learning rates"),
       refused("cosine_constant_lr_ratio lr_quadratic_warmup lr_div_factor", "Remove it, and choose an `lr_scheduler`",
               "0"),

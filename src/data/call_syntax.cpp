@@ -31,7 +31,8 @@ size_t end_of_markup(std::string_view text, size_t at, std::string_view markup) 
   for (const char byte : markup) {
     if (is_space_byte(byte)) continue;
     while (at < text.size() && is_space_byte(text[at])) ++at;
-    if (at >= text.size() || text[at++] != byte) return nowhere;
+    if (at >= text.size() || text[at] != byte) return nowhere;
+    ++at;
   }
   return at;
 }
@@ -218,7 +219,9 @@ class CallSyntax::Reader {
     if (!syntax_.escapes_text_) return written;
     std::string quoted = "\"";
     for (size_t at = 0; at < written.size(); ++at) {
-      if (written[at] == '"' || (written[at] == '\\' && !written.substr(++at).starts_with('\''))) quoted += '\\';
+      const bool escaped = written[at] == '\\';
+      if (escaped) ++at;
+      if (escaped ? !written.substr(at).starts_with('\'') : written[at] == '"') quoted += '\\';
       quoted += written.substr(std::min(at, written.size()), 1);
     }
     return json_in(quoted + '"');

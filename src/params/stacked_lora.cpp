@@ -34,23 +34,27 @@ std::vector<Stack> stacks_of(const ParameterTable& table) {
 
 bool matches(const Stack& stack, const std::string& target) { return ("." + stack.name).ends_with("." + target); }
 
-void require_match(const std::vector<Stack>& stacks, const std::string& target, const Place& place) {
+void require_match(const std::vector<Stack>& stacks, const std::string& target, const LoraSettings& settings) {
   std::set<std::string> endings;
   for (const Stack& stack : stacks) {
     if (matches(stack, target)) return;
     endings.insert(stack.name.substr(module_of(stack.name).rfind('.') + 1));
   }
-  throw InputError(place, fmt::format("the LoRA target parameter `{}` matches no stack of experts", target),
-                   stacks.empty() ? "Remove `lora_target_parameters`: this model has no experts"
-                                  : fmt::format("Use `{}`", fmt::join(endings, "` or `")));
+  std::string remedy = fmt::format("Use `{}`", fmt::join(endings, "` or `"));
+  if (stacks.empty()) remedy = "Remove `lora_target_parameters`: this model has no experts";
+  // A saved adapter holds matrices for the target, which an edit of its config would lose.
+  if (settings.allow_unmatched)
+    remedy = "Merge this adapter into its base with PEFT, and use the result as `base_model`";
+  throw InputError(settings.target_parameters_place,
+                   fmt::format("the LoRA target parameter `{}` matches no stack of experts", target), remedy);
 }
 
 }  // namespace
 
-void add_stacked_lora(const std::vector<std::string>& targets, LoraSizes& sizes, const Place& place,
-                      ParameterTable& table) {
+void add_stacked_lora(const LoraSettings& settings, LoraSizes& sizes, ParameterTable& table) {
+  const std::vector<std::string>& targets = settings.target_parameters;
   std::vector<Stack> stacks = stacks_of(table);
-  for (const std::string& target : targets) require_match(stacks, target, place);
+  for (const std::string& target : targets) require_match(stacks, target, settings);
   std::erase_if(stacks, [&](const Stack& stack) {
     return std::ranges::none_of(targets, [&](const std::string& target) { return matches(stack, target); });
   });

@@ -12,10 +12,9 @@ struct StackedLoraIds {
   ParameterId a, b;
 };
 
-// Adds the matrices for each stack whose name in memory ends in one of `targets`. Throws InputError for a target that
+// Adds the matrices for each stack whose name in memory ends in a target parameter. Throws InputError for a target that
 // matches none.
-void add_stacked_lora(const std::vector<std::string>& targets, LoraSizes& sizes, const Place& place,
-                      ParameterTable& table);
+void add_stacked_lora(const LoraSettings& settings, LoraSizes& sizes, ParameterTable& table);
 
 // Those of the stack that `expert_matrix` is a part of, if there are any.
 std::optional<StackedLoraIds> find_stacked_lora(const ParameterTable& table, const Parameter& expert_matrix);

@@ -261,7 +261,7 @@ void apply_lora(const LoraSettings& settings, ParameterTable& table) {
                      : settings.dora ? "Remove `peft_use_dora`"
                                      : "Set `lora_dropout: 0`");
   }
-  add_stacked_lora(settings.target_parameters, sizes, settings.target_parameters_place, table);
+  add_stacked_lora(settings, sizes, table);
   if (table.size() == rows_before) {
     throw InputError(settings.targets_place, "no linear layer is left for LoRA",
                      "Name some in `lora_target_modules` that are not in `lora_modules_to_save`");

@@ -44,7 +44,11 @@ class Counter:
 
 
 def length(completions, **_):
-    return [len(messages) + len(messages[-1]["content"]) / 7 for messages in completions]
+    """Text beside a call does not count: where it is on both sides of the call, TRL keeps only one side."""
+    return [
+        len(messages) + (0 if messages[-1].get("tool_calls") else len(messages[-1]["content"])) / 7
+        for messages in completions
+    ]
 
 
 def counted(environments, **_):

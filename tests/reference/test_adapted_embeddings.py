@@ -137,9 +137,9 @@ def test_a_checkpoint_whose_embedding_is_tied_resumes_tied(job):
     assert_identical_runs(resumed, run)
 
 
-def test_pefts_adapter_on_fused_experts_is_named_and_its_remedy_works(job):
+def test_pefts_adapter_on_the_router_is_named_and_its_remedy_works(job):
     adapter = write_adapter(job.folder / "adapter", write_model(job.model, "mixtral"), target_modules="all-linear")
-    assert "`rank_pattern` is not supported. Merge this adapter" in job.refusal(**from_adapter(adapter))
+    assert "`gate.weight` matches no stack of experts. Merge this adapter" in job.refusal(**from_adapter(adapter))
     merged = load(job, adapter).merge_and_unload()
     merged.save_pretrained(job.folder / "merged")
     assert job.evaluate(base_model=job.folder / "merged") == reference_evaluation(merged)

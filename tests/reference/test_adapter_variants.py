@@ -83,11 +83,13 @@ def test_a_new_adapter_starts_at_the_base_resumes_exactly_and_loads_in_peft(job)
     run = job.train(**settings, eval_on_start=True)
     in_peft = load_model(job.model, run.output)
     losses = [reference_evaluation(model)["eval_loss"] for model in (load_model(job.model), in_peft)]
-    assert run.column("eval_loss") == losses
+    first, *_, last = run.column("eval_loss")
+    assert [first, last] == losses
     assert read_tensors(run.output)["base_model.model.model.layers.0.self_attn.k_proj.lora_A.weight"].shape[0] == 5
     assert job.drover("generate", run.output, *greedy_flags("abc", 8)).stdout == greedy_text(
         in_peft, tokenizer, "abc", 8
     )
+    assert "`peft_use_dora` differs" in job.refusal(**from_adapter(run.output), peft_use_dora=False)
     resumed = job.train(**settings, eval_on_start=True, resume_from_checkpoint=run.output / "checkpoint-4")
     assert_identical_runs(resumed, run)
     assert_equal(read_tensors(job.train(*flags("context2 tensor2"), **settings).output), read_tensors(run.output))

@@ -136,4 +136,6 @@ def test_another_vocabulary_is_refused_by_name(job, folders):
     write_policy(job.model)
     message = job.refusal(teacher_model=folders["bytes"])
     assert f'{folders["bytes"]} has another vocabulary: the id 0 is "a" for the student, and "<s>"' in message
+    texts = job.dataset([{"text": "red blue"}], type="completion")
+    assert "no sample has a prompt" in job.refusal(teacher_model=job.model, kd_on_policy=0.5, datasets=texts)
     assert "`rl` does not go with `teacher_model`" in job.refusal(teacher_model=job.model, rl="dpo")

@@ -111,7 +111,8 @@ def test_the_examples_of_distillation_and_tools_run(drover, tmp_path, folders):
     assert (tmp_path / "outputs/distill/completions.jsonl").read_text()
     subprocess.run([sys.executable, "examples/calculator/calculator.py"], cwd=tmp_path, check=True)
     drover("train", "examples/calculator/sft.yaml", *tiny)
-    assert "accuracy" in drover("train", "examples/calculator/grpo.yaml", *tiny).stderr
+    python = {"DROVER_PYTHON": sys.executable}
+    assert "accuracy" in drover("train", "examples/calculator/grpo.yaml", *tiny, env=python).stderr
 
 
 def test_the_example_reward_prefers_a_short_whole_sentence():

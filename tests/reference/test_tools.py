@@ -21,7 +21,7 @@ CALLS = [("add", '{"a": 1, "b": 2}'), ("add", '{"a": -1, "b": 2}'), ("wait", "{}
 PIECES = [f'<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>' for name, arguments in CALLS]
 SHORTCUTS = ["<|im_start|>user", "<|im_start|>assistant", "<tool_response>", "</tool_response>", "{'error': '"]
 RECORDS = [{"prompt": [{"role": "user", "content": f"Go {start}"}], "start": start} for start in range(6)]
-ROLLOUTS = {"num_generations": 4, "max_completion_length": 70, "beta": 0.1}
+ROLLOUTS = {"num_generations": 4, "max_completion_length": 120, "beta": 0.1}
 TOOLS = {"tools": ["scripted_tools.add", "scripted_tools.wait"], "reward_funcs": ["scripted_tools.length"]}
 ENVIRONMENT = {"tools": ["scripted_tools.add"], "environment_factory": "scripted_tools.Counter"}
 ENVIRONMENT |= {"reward_funcs": ["scripted_tools.counted", "scripted_tools.length"], "max_tool_calling_iterations": 1}
@@ -74,8 +74,13 @@ def turns_of(line):
 
 
 def trl_training(job, run, options, recipe):
+    def wait() -> str:
+        """Waits."""
+        return "ok"
+
     def found(path):
-        return getattr(scripted_tools, path.split(".")[1])
+        """TRL moves an `async` tool's result behind the others, out of the calls' order, so it gets a plain twin."""
+        return wait if path.endswith(".wait") else getattr(scripted_tools, path.split(".")[1])
 
     plain = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "per_device_train_batch_size": 8}
     plain["max_tool_calling_iterations"] = options.get("max_tool_calling_iterations")
@@ -129,6 +134,7 @@ def test_ids_masks_and_updates_equal_trls_on_every_layout(job, options):
     run = job.train(**settings)
     lengths = {len(turns_of(line)) for line in completions(run)}
     assert {1, 2} <= lengths and (max(lengths) > 2) == (options is TOOLS) and max(run.column("tool_failures")) > 0
+    assert (max(run.column("tool_results_dropped")) > 0) == ("does not fit" in run.stderr)
     expected = trl_training(job, run, options, settings)
     layout = "pipeline2 tensor2" if options is TOOLS else "shard2"
     for each in (run, job.train(*flags(layout), "--trl.rollout-batch-size=3", **settings)):
@@ -162,6 +168,7 @@ def test_what_tools_cannot_do_is_refused_before_the_weights_load(job):
     settings = settings_of(job, TOOLS)
     for changes, words in [
         ({"trl": settings["trl"] | {"tools": ["scripted_tools.length"]}}, "docstring"),
+        ({"trl": settings["trl"] | {"environment_factory": "scripted_tools.Counter"}}, "has the name `wait`"),
         ({"sequence_len": 300}, "Raise `sequence_len`"),
         ({"chat_template": "chatml"}, "does not write tool calls"),
     ]:

@@ -125,7 +125,10 @@ params::LoraSettings continue_adapter(const config::Config& config, const fs::pa
   require("lora_r", config.lora_r.value_or(stored.rank) == stored.rank);
   require("lora_alpha", config.lora_alpha.value_or(stored.alpha) == stored.alpha);
   require("peft_use_rslora", stored.rank_stabilised || !config.peft_use_rslora);
-  require("peft_use_dora", stored.dora || !config.peft_use_dora);
+  require("peft_use_dora", stored.dora == config.peft_use_dora || !config.is_set("peft_use_dora"));
+  // A run's recorded settings have this key whatever its adapter was, so it cannot be an error.
+  if (stored.rank_stabilised && !config.peft_use_rslora && config.is_set("peft_use_rslora"))
+    log_note(fmt::format("`peft_use_rslora: false` has no effect, since the adapter in {} has it", folder.string()));
   const auto agree = [](const auto& asked, const auto& held) {
     return asked.empty() || std::ranges::is_permutation(asked, held);
   };

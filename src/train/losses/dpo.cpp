@@ -21,7 +21,7 @@ Curve square_curve(const at::Tensor& z) { return {z.square(), 2 * z}; }
 
 // Of the losses that depend only on z, which is beta times the chosen reply's lead.
 Curve of_lead(DpoLoss loss, const at::Tensor& z, double beta, double smoothing) {
-  const Curve logistic = logistic_loss(z);
+  Curve logistic = logistic_loss(z);
   switch (loss) {
     case DpoLoss::hinge:
       return {(1 - z).clamp_min(0), -(z < 1).to(at::kDouble)};

@@ -39,6 +39,7 @@ void EvalMetrics::load() {
 void EvalMetrics::add_to(Evaluation& evaluation, const TrainerState& state) const {
   model_.job().now_doing("answering");
   std::vector<Draw> draws;
+  draws.reserve(questions_.size());
   for (int64_t index = 0; index < questions_.size(); ++index) draws.push_back({index, {0, "greedy"}});
   const Decoding greedy{.max_new_tokens = model_.run_config().eval_max_new_tokens.value(),
                         .batch_size = model_.choices().answer_batch_size};

@@ -27,8 +27,8 @@ Json PythonTools::receive(const std::string& subject, int64_t calls) {
     if (!answer.contains("error")) return answer;
     fail(fmt::format("{} {}", subject, answer.at("error").get<std::string>()));
   } catch (const RunError& error) {
-    fail(fmt::format("{} {}. See what Python printed above. If it is only slow, raise `trl.tool_timeout`", subject,
-                     error.what()));
+    fail(fmt::format("{} {}. See what Python printed above{}", subject, error.what(),
+                     std::string_view(error.what()).ends_with(" s") ? ", or raise `trl.tool_timeout`" : ""));
   }
   return {};
 }

@@ -111,7 +111,8 @@ std::vector<std::vector<data::TokenId>> ToolTurns::answers(std::span<const int64
       python_.fail(error.what());
     }
     // As in TRL, results that do not fit are dropped, and the call is the completion's end.
-    if (std::ssize(all[index]) > room[index]) all[index].clear();
+    conversation.lost_results = std::ssize(all[index]) > room[index];
+    if (conversation.lost_results) all[index].clear();
     if (!all[index].empty())
       conversation.messages.insert(conversation.messages.end(), messages.begin(), messages.end());
   }

@@ -16,6 +16,7 @@ class ToolTurns final : public engine::Responder {
     const Json* tools = nullptr;
     Json messages = Json::array();  // After the prompt.
     int64_t rounds = 0, calls = 0, failures = 0;
+    bool lost_results = false;  // They did not fit.
   };
 
   // Keeps the references.

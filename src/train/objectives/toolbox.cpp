@@ -4,6 +4,7 @@
 
 #include <fmt/ranges.h>
 #include <ranges>
+#include "base/log.h"
 #include "engine/generation/dialogue.h"
 #include "train/step/learner.h"
 
@@ -29,12 +30,10 @@ Toolbox::Toolbox(const LoadedModel& policy)
       syntax_(policy.source().codec()->required_chat(place_), place_),
       python_(policy) {
   const config::TrlConfig& trl = config_.trl;
-  std::vector<std::string> paths = trl.tools;
-  for (const auto& [name, path] : trl.environment_factory) paths.push_back(path);
   constexpr int64_t as_long_as_calls = 10;  // Imports can be slow.
   Json loaded = python_.ask(
       "load", {{"functions", trl.tools}, {"factories", trl.environment_factory}, {"folder", trl.tool_folder.value()}},
-      fmt::format("`{}`", fmt::join(paths, "` or `")), as_long_as_calls);
+      "a tool or an environment", as_long_as_calls);
   try {
     python_.check();
   } catch (const StepFailure& failure) {
@@ -78,10 +77,11 @@ Toolbox::Start Toolbox::start_of(const data::Sample& prompt, const std::string& 
   start.ids = policy_.source().codec()->tokenizer.encode(text, false).ids;
   engine::check_prompt(policy_.source().spec(), policy_.source().codec()->tokenizer, start.ids, prompt.place);
   if (std::ssize(start.ids) > config_.sequence_len) {
-    throw InputError(prompt.place,
-                     fmt::format("with its tools and observation, the prompt has {} tokens, and `sequence_len` is {}",
-                                 start.ids.size(), config_.sequence_len),
-                     "Raise `sequence_len`");
+    throw InputError(
+        prompt.place,
+        fmt::format("with its tools{}, the prompt has {} tokens, and `sequence_len` is {}",
+                    observation.empty() ? "" : " and its observation", start.ids.size(), config_.sequence_len),
+        "Raise `sequence_len`");
   }
   return start;
 }
@@ -117,7 +117,8 @@ void Toolbox::try_out(Rollout& rollout) {
   int64_t longest = 0;
   for (int64_t index = 0; index < rollout.prompts.size(); ++index)
     longest = rollout.prompts.length(index) > rollout.prompts.length(longest) ? index : longest;
-  start_of(rollout.prompts[longest], "");
+  log_info(fmt::format("With its tools, the longest prompt has {} tokens",
+                       start_of(rollout.prompts[longest], "").ids.size()));
   const std::vector<Start> starts = start(rollout.prompts, std::vector(rollout.replies.size(), Draw{0, {0, "trial"}}));
   for (size_t index = 0; index < starts.size(); ++index)
     rollout.replies[index].chat = {{"prompt", starts[index].prompt}};
@@ -130,6 +131,7 @@ Json Toolbox::outcome_of(const ToolTurns::Conversation& conversation) {
   return {{"messages", conversation.messages},
           {"calls", conversation.calls},
           {"failures", conversation.failures},
+          {"lost_results", conversation.lost_results},
           {"reward", reward}};
 }
 
@@ -158,6 +160,12 @@ void Toolbox::complete(std::span<const Draw> draws, Decoding decoding, Rollout& 
     reply.logged["messages"] = messages;
     rollout.logged.add("tool_calls", outcome["calls"]);
     rollout.logged.add("tool_failures", outcome["failures"], outcome["calls"]);
+    rollout.logged.add("tool_results_dropped", outcome["lost_results"] == true ? 1 : 0);
+    if (outcome["lost_results"] == true && !std::exchange(has_dropped_results_, true))
+      log_warning(
+          fmt::format("a tool's result for {} does not fit into its completion, which ends with the call. Raise "
+                      "`trl.max_completion_length` if `tool_results_dropped` stays high",
+                      rollout.prompts[reply.prompt].place.str()));
     if (outcome["reward"].is_null() || outcome["reward"]["scores"][0].is_null()) continue;
     const std::string name = "reward/" + outcome["reward"]["name"].get<std::string>();
     reply.reward = outcome["reward"]["scores"][0].get<double>();

@@ -38,6 +38,7 @@ class Toolbox {
   data::CallSyntax syntax_;
   PythonTools python_;
   Json schemas_;  // A list for each environment's name.
+  bool has_dropped_results_ = false;
 };
 
 }  // namespace drover::train

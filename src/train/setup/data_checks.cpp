@@ -55,11 +55,19 @@ void check_positions(const model::ModelSpec& model, const config::Config& config
   }
 }
 
+// On-policy distillation on text rewrites the replies, which plain text does not have.
+void require_some_prompt(const config::Config& config, const data::SampleSet& texts) {
+  if (texts.targets() + texts.size() < texts.tokens() || texts.size() == 0) return;
+  throw InputError(config.place_of("kd_on_policy"), "every token of the data is trained, so no sample has a prompt",
+                   "Use conversations or prompts with replies, without `train_on_inputs`, or remove `kd_on_policy`");
+}
+
 void check_prompts(const PreparedRun& run) {
   const config::Config& config = run.source->config();
   if (run.source->codec() == nullptr)
     throw InputError(config.place_of(config.has_rewards() ? "rl" : "kd_on_policy"),
                      "rollouts need a tokenizer, and the model has none", "Set `tokenizer_config`");
+  if (config.data_kind() == config::DataKind::texts) require_some_prompt(config, run.data.train);
   for (const data::SampleSet* prompts : all_samples(run.data)) check_reward_fields(config.trl.rewards, *prompts);
   std::vector<const checkpoint::ModelSource*> readers = {&*run.source};
   for (const AuxiliaryModel& auxiliary : run.auxiliary_models) {

@@ -36,6 +36,14 @@ void add_teacher(const checkpoint::ModelSource& student, Text text, AuxiliaryMod
   config.unfrozen_parameters.clear();
   config.partition_rules.clear();
 
+  if (config.lora_model_dir && text == Text::wanted) {
+    const checkpoint::ModelSource whole(config);
+    if (const int64_t rows = whole.spec().vocab_size;
+        rows != whole.stored_vocabulary() && rows != student.spec().vocab_size)
+      throw InputError(place, fmt::format("the teacher {} is an adapter with tokens of its own", *run.teacher_model),
+                       "Merge it with `drover merge-lora`, and name the merged model");
+  }
+
   AuxiliaryModel& added =
       auxiliary_models.emplace_back(AuxiliaryModel{.role = ModelRole::teacher, .config = std::move(config)});
   const checkpoint::ModelSource& teacher =

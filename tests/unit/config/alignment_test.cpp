@@ -119,7 +119,7 @@ TEST(Alignment, WhatCannotBeDoneIsRefusedByName) {
            {"rl: grpo", "nothing scores the completions"},
            {"rl: grpo\ntrl: {rewards: [{regex: a, model: b}]}", "exactly one of"},
            {"rl: grpo\ntrl: {rewards: [{weight: 1}]}", "exactly one of"},
-           {rollouts("grpo", "reward_funcs: [score]"), "write `rewards.accuracy`"},
+           {rollouts("grpo", "reward_funcs: [score]"), "write `mine.accuracy`"},
            {rollouts("grpo", "reward_funcs: [a.b], reward_weights: [1, 2]"), "Give one for each function"},
            {rollouts("grpo", "num_generations: 1"), "2 or more"},
            {rollouts("grpo", "temperature: 0"), "`temperature` cannot be `0`"},
