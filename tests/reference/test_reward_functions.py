@@ -133,7 +133,7 @@ def test_a_failure_gives_its_cause_and_a_checkpoint_that_resumes(job, grpo, tmp_
         ("def score(**_): return 1.0", "returned 1.0. Return a list"),
         ("def score(**_): return [1.0]", "returned 1 scores for 3 completions"),
         ("def score(**_): return [float('inf')] * 3", "infinite"),
-        ("def scores(**_): pass", "It has: scores"),
+        ("def scores(**_): pass", "which has: scores"),
         ("import no_such_package", "No module named 'no_such_package'"),
         ("def score(:", "SyntaxError"),
     ],
