@@ -55,6 +55,7 @@ std::vector<model::RopeSpec> rope_of(const model::ModelSpec& spec) {
   }
   for (const model::LatentAttentionSpec* attention : spec.layers<model::LatentAttentionSpec>())
     all.push_back(*attention->rope);
+  for (model::RopeSpec& rope : all) rope.origin = {};  // It names the context, whether or not the angles depend on it.
   return all;
 }
 
