@@ -25,6 +25,10 @@ dependencies:
   - libarrow >=21,<26
   - libparquet >=21,<26
   - llama.cpp >=9222 cpu_* # For ggml. The tests also load exports with it.
+  - libjpeg-turbo >=3.0,<4
+  - libpng >=1.6.43,<1.7
+  - libwebp-base >=1.4,<2
+  - libexif >=0.6.24,<0.7
   - libedit >=3.1
   - zlib >=1.3,<2
   - zstd >=1.5,<2

@@ -6,6 +6,8 @@ channels:
 dependencies:
   - python >=3.12,<3.14
   - pytorch >=2.10,<2.15 cpu_*
+  - torchvision >=0.25 cpu_* # The image processors of transformers need it.
+  - pillow >=12,<13
   - tensorboard >=2.18,<3
   - wandb >=0.19,<1
   - scipy >=1.13,<2 # PEFT's LoftQ needs it

@@ -131,7 +131,8 @@ struct GenerateOptions {
   int64_t top_k = 0;
   double top_p = 1;
   double min_p = 0;
-  std::string system = {};  // A system message. It implies `chat`.
+  std::string system = {};               // A system message. It implies `chat`.
+  std::vector<std::string> images = {};  // Files that a Generator shows in the first turn. They imply `chat`.
 };
 
 struct Reply {

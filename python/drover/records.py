@@ -1,6 +1,8 @@
 """Writes data that is in memory as JSON Lines, which the program reads."""
 
+import base64
 import hashlib
+import io
 import json
 import math
 import os
@@ -26,8 +28,20 @@ def rows_of(data: Any, name: str) -> Iterable[Any]:
     return rows
 
 
+def as_png(image: Any) -> bytes:
+    """Of a Pillow image. Its EXIF orientation stays with it."""
+    file = io.BytesIO()
+    kept = image if image.mode in ("1", "L", "LA", "P", "RGB", "RGBA") else image.convert("RGB")
+    kept.save(file, "PNG", compress_level=1, exif=image.getexif())
+    return file.getvalue()
+
+
 def as_json(value: Any) -> Any:
-    """Tables hold arrays, dates, and NaN or NA for a value that is missing."""
+    """Tables hold arrays, dates, images, and NaN or NA for a value that is missing."""
+    if type(value).__module__.startswith("PIL."):
+        value = as_png(value)
+    if isinstance(value, bytes):
+        return {"base64": base64.b64encode(value).decode()}
     if isinstance(value, Mapping):
         return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -74,7 +74,8 @@ void answer_in_rounds(const train::LoadedModel& model, const data::SampleSet& qu
     model.job().now_doing("answering");
     std::vector<engine::Request> requests;
     for (int64_t index = done; index < std::min(done + round, questions.size()); ++index)
-      requests.push_back({questions[index].ids, engine::random_for(model.run_config().seed, questions[index].ids)});
+      requests.push_back({questions[index].ids, engine::random_for(model.run_config().seed, questions[index].ids),
+                          questions.images(index)});
     for (const engine::Completion& completion : train::complete(model, requests, decoding)) {
       Json line = Json::parse(questions[done++].record).at("fields");
       line["generated"] = train::text_of(model, completion, false);
@@ -91,6 +92,8 @@ void answer_in_rounds(const train::LoadedModel& model, const data::SampleSet& qu
 
 void answer_on(const comm::Job& job, const config::Config& given, const PromptFile& file,
                const GenerateOptions& options, const std::function<void(const std::string&)>& on_answer) {
+  if (!options.images.empty())
+    throw InputError({"--image"}, "a file's records name their own images", "Give each record an `images` field");
   config::Config config = answering_config(given, options, job);
   config.chat_template_date = given.chat_template_date;
   train::PreparedRun run(config, job, data::Purpose::evaluation);
@@ -107,6 +110,7 @@ void answer_on(const comm::Job& job, const config::Config& given, const PromptFi
   if (job.world().size() > 1)
     train::require_same(job, train::fingerprint_of(data::fingerprint_by_file(read.samples)), "the input");
   run.data.questions = read.samples;
+  if (run.data.has_images()) run.source->add_vision_tower();
   const train::RunPlan plan = train::plan_evaluation(run, job);
   train::require_fit(plan);
   train::log_plan(plan);
@@ -129,8 +133,11 @@ struct Generator::State {
   State(const Settings& settings, const GenerateOptions& options)
       : config(generating_config(settings, options)),
         source(config),
-        dialogue(source.spec(), codec_of(source), options.chat || !options.system.empty(), options.system,
-                 {options.max_new_tokens, sampling_of(options), source.stop_tokens()}, config.seed) {}
+        dialogue(source.spec(), codec_of(source), options.chat || !options.system.empty() || !options.images.empty(),
+                 options.system, options.images, {options.max_new_tokens, sampling_of(options), source.stop_tokens()},
+                 config.seed) {
+    if (!options.images.empty()) source.add_vision_tower();
+  }
 
   config::Config config;
   checkpoint::ModelSource source;

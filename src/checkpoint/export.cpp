@@ -206,9 +206,13 @@ void write_export_files(const ModelSource& source, ExportKind kind, const Weight
   if (!weights.writers.leads()) return;
   if (kind == ExportKind::model) {
     write_json_file(folder / "config.json", model_settings(source, declared));
-    for (const fs::path& file : source.processor_files()) copy_file_whole(file, folder / file.filename());
   } else {
     write_adapter_settings(source, folder);
+  }
+  if (source.processor_files() && (kind == ExportKind::model || source.spec().vision)) {
+    const data::TextCodec* const codec = source.codec();
+    source.processor_files()->write_to(
+        folder, codec != nullptr && codec->images.processor ? &*codec->images.processor : nullptr);
   }
   write_text_files(source, kind, folder);
 }

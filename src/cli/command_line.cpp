@@ -109,6 +109,11 @@ void add_generate_flags(CLI::App& app, Arguments& arguments) {
   app.add_flag("--chat", arguments.chat,
                "Put prompts in the chat template. Lines of standard input are then one conversation");
   app.add_option("--system", arguments.system, "A system message. It implies --chat");
+  app.add_option("--image", arguments.images,
+                 "An image for the first turn. It implies --chat, and may be given several times")
+      ->type_name("FILE")
+      ->allow_extra_args(false)
+      ->excludes(input);
   app.add_option("--temperature", arguments.temperature, "0 is greedy")->capture_default_str();
   app.add_option("--top-k,--top_k", arguments.top_k, "Sample from this many of the likeliest tokens")
       ->check(CLI::NonNegativeNumber);

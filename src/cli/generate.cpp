@@ -88,14 +88,15 @@ void answer_file(const api::Settings& settings, const api::GenerateOptions& opti
 
 void run_generate(const Arguments& arguments) {
   const api::Settings settings = api::Settings::for_model(arguments.target, arguments.keys);
-  const api::GenerateOptions options{arguments.chat,  arguments.temperature, arguments.max_new_tokens, arguments.top_k,
-                                     arguments.top_p, arguments.min_p,       arguments.system};
+  const api::GenerateOptions options{arguments.chat,   arguments.temperature, arguments.max_new_tokens,
+                                     arguments.top_k,  arguments.top_p,       arguments.min_p,
+                                     arguments.system, arguments.images};
   if (arguments.input) return answer_file(settings, options, arguments);
   api::Generator generator(settings, options);
   if (arguments.prompt) return print_reply(generator, *arguments.prompt, {"--prompt"});
   generator.load_weights();
   if (::isatty(STDIN_FILENO) == 1) return answer_typed_lines(generator);
-  answer_piped_lines(generator, arguments.chat || !arguments.system.empty());
+  answer_piped_lines(generator, arguments.chat || !arguments.system.empty() || !arguments.images.empty());
 }
 
 }  // namespace drover::cli

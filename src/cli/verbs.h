@@ -23,6 +23,7 @@ struct Arguments {
   std::optional<std::string> prompt;
   bool chat = false;
   std::string system;
+  std::vector<std::string> images;
   std::optional<std::string> input;
   std::optional<std::string> field_prompt;
   double temperature = 0;

@@ -63,12 +63,12 @@ const GpuLink& Group::gpu_link() const {
   return *gpu_link_;
 }
 
-Traffic Group::take_traffic() const { return std::exchange(traffic_, {}); }
+Traffic Group::take_traffic() const { return std::exchange(*traffic_, {}); }
 
 Pending Group::only_count(const std::vector<at::Tensor>& sent, double times, Pending after) const {
   if (size() == 1) return after;
-  ++traffic_.calls;
-  for (const at::Tensor& tensor : sent) traffic_.bytes += times * static_cast<double>(tensor.nbytes());
+  ++traffic_->calls;
+  for (const at::Tensor& tensor : sent) traffic_->bytes += times * static_cast<double>(tensor.nbytes());
   return after;
 }
 

@@ -96,7 +96,7 @@ class Group {
   std::shared_ptr<GpuLink> gpu_link_;
   bool starts_when_awaited_ = false;
   at::ScalarType sum_type_ = at::kFloat;
-  mutable Traffic traffic_;
+  std::shared_ptr<Traffic> traffic_ = std::make_shared<Traffic>();  // Copies of the group share it.
   std::vector<int64_t> members_ = {0};
   int64_t rank_ = 0;
   int channel_ = 0;

@@ -326,6 +326,7 @@ Table config_keys(Draft& draft) {
   append(table, "Model", model_keys(draft));
   append(table, "Data", data_keys(draft));
   append(table, "Order", order_keys(draft, with_evaluation_data));
+  append(table, "Images", image_keys(draft));
   append(table, "Batch", batch_keys(draft));
   append(table, "Optimizer", optimizer_keys(draft));
   append(table, "Loss", loss_keys(draft));

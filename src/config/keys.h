@@ -64,6 +64,8 @@ Table distillation_keys(Draft& draft);
 // Runs before resolve_alignment.
 void resolve_distillation(Draft& draft, Findings& findings);
 
+Table image_keys(Draft& draft);
+
 Table technique_keys(Draft& draft);
 // Runs once the adapter and the layout are resolved.
 void resolve_techniques(Draft& draft, Findings& findings);

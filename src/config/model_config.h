@@ -18,6 +18,8 @@ struct SpecialTokens {
   std::vector<std::string> additional;       // `additional_special_tokens`.
 };
 
+enum class ResizeFilter { bilinear, bicubic, lanczos };
+
 // A reward or value model that comes from other files takes none of these from the policy.
 struct BaseModelConfig {
   std::string base_model;
@@ -33,6 +35,13 @@ struct BaseModelConfig {
   std::vector<std::string> eot_tokens;
   std::optional<double> router_aux_loss_coef;
   std::optional<double> expert_capacity_factor;
+
+  std::optional<std::string> processor_type;  // Set if the data is said to have images.
+  JsonText processor_kwargs;
+  std::vector<int64_t> image_size;  // Empty, the side of a square, or a width and a height.
+  ResizeFilter image_resize_algorithm = ResizeFilter::bilinear;
+  std::optional<int64_t> max_image_pixels;
+  bool freeze_mm_modules = false;
 };
 
 }  // namespace drover::config

@@ -98,8 +98,8 @@ Table refused_keys() {
       refused("shuffle_before_merging_datasets",
               "Remove it: sequences are shuffled, or kept in file order with `curriculum_sampling`"),
       refused("tokenizer_legacy", "Remove it, and set `legacy` in the tokenizer's own files"),
-      refused("processor_type processor_config image_* freeze_mm_modules",
-              "Remove it: multimodal training is not supported"),
+      refused("processor_config", "Remove it, and change the image processor's settings in `processor_kwargs`"),
+      refused("role_boundaries", "Remove it: turns are found from the chat template itself"),
       refused("diffusion diffusion_* ebft", "Remove it: diffusion and EBFT losses are not supported"),
       refused("kd_trainer kd_beta kd_online_* kd_normalize_topk kd_temperature_min kd_zscore_base_temp "
               "kd_top_k_before_softmax",

@@ -1,1 +1,1 @@
-drover_library(PUBLIC drover_data_files drover_data_chat PRIVATE OpenMP::OpenMP_CXX)
+drover_library(PUBLIC drover_data_files drover_data_chat drover_data_images PRIVATE OpenMP::OpenMP_CXX)

@@ -14,13 +14,18 @@ using Tokens = std::vector<TokenId>;
 
 size_t shared_length(const Tokens& a, const Tokens& b) { return std::ranges::mismatch(a, b).in1 - a.begin(); }
 
-// All after the prompt is trained. That is never the first token, and at least the last.
-void add_document(const Tokens& ids, size_t prompt_length, Encoded& encoded) {
+// All after the prompt is trained, but for images. That is never the first token, and at least the last.
+void add_document(const TokensAndImages& document, size_t prompt_length, Encoded& encoded) {
+  const Tokens& ids = document.ids;
   encoded.second = static_cast<int32_t>(encoded.ids.size());
   for (size_t index = 0; index < ids.size(); ++index) {
     const bool is_trained = index > 0 && (index >= prompt_length || index + 1 == ids.size());
     encoded.ids.push_back(ids[index]);
     encoded.labels.push_back(is_trained ? ids[index] : not_trained);
+  }
+  for (const Image& image : images_within(document.images, {0, std::ssize(ids)}, encoded.second)) {
+    std::fill_n(encoded.labels.begin() + image.tokens.first, image.tokens.count, not_trained);
+    encoded.images.push_back(image);
   }
 }
 
@@ -33,7 +38,9 @@ class AlignmentFormat : public Format {
         kind_(kind),
         reader_(inputs.dataset, kind_, {.calls = codec_.chat ? call_form_of(*codec_.chat) : CallForm()}) {}
 
-  PromptReplies read(const Record& record) const { return reader_.read(record); }
+  PromptReplies read(const Record& record) const {
+    return reader_.read(record, has_image_column(record, encoder_.dataset, codec_));
+  }
 
   std::string_view name() const override {
     return kind_ == config::DataKind::pairs      ? "pairs"
@@ -52,6 +59,9 @@ class AlignmentFormat : public Format {
     Encoded encoded = kind_ == config::DataKind::prompts ? encode_for_rollout(exchange, record)
                                                          : encode_replies(exchange, record.place);
     encoded.remarks = exchange.remarks;
+    if (!exchange.images) return encoded;
+    exchange.images->require_all_shown();
+    encoded.image_files = exchange.images->files();
     return encoded;
   }
 
@@ -62,31 +72,36 @@ class AlignmentFormat : public Format {
 
  private:
   PromptReplies read_to_encode(const Record& record) const {
-    PromptReplies exchange = reader_.read(record);
+    PromptReplies exchange = read(record);
     exchange.record = &record;
-    if (exchange.is_chat()) exchange.chat = templates_.of(record);
+    if (!exchange.is_chat()) return exchange;
+    exchange.chat = templates_.of(record);
+    exchange.images = std::make_shared<RecordImages>(record, encoder_.dataset, codec_);
     return exchange;
   }
 
   Encoded encode_for_rollout(PromptReplies& exchange, const Record& record) const {
-    Encoded encoded = untrained({encoder_.prompt(exchange, record.place)});
+    const auto [ids, images] = encoder_.prompt(exchange, record.place);
+    Encoded encoded = untrained({ids});
+    encoded.images = images;
     encoded.record = Question{.prompt = exchange.prompt, .tools = exchange.tools}.stored_with(record);
     return encoded;
   }
 
   // A reply starts where its document's tokens part from the prompt's: in a pair, where the first of the two does.
   Encoded encode_replies(PromptReplies& exchange, const Place& place) const {
-    const Tokens prompt = encoder_.prompt(exchange, place);
-    std::vector<Tokens> documents;
+    const Tokens prompt = encoder_.prompt(exchange, place).ids;
+    std::vector<TokensAndImages> documents;
     size_t shortest = prompt.size();
     for (const Json& reply : exchange.replies) {
       documents.push_back(encoder_.with_reply(exchange, reply, place));
-      shortest = std::min(shortest, shared_length(prompt, documents.back()));
+      shortest = std::min(shortest, shared_length(prompt, documents.back().ids));
     }
     Encoded encoded{.seams = shortest < prompt.size() ? 1 : 0, .is_undesirable = exchange.is_undesirable};
-    for (const Tokens& ids : documents) {
-      if (ids.empty()) return {};
-      add_document(ids, kind_ == config::DataKind::pairs ? shortest : shared_length(prompt, ids), encoded);
+    for (const TokensAndImages& document : documents) {
+      if (document.ids.empty()) return {};
+      add_document(document, kind_ == config::DataKind::pairs ? shortest : shared_length(prompt, document.ids),
+                   encoded);
     }
     return encoded;
   }

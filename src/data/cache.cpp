@@ -1,5 +1,6 @@
-// A cache file is each sample's ids, labels and record, then their entries, the tally (its unread fields in JSON), a
-// Footer, and the SHA-256 of its own name and all of that. Numbers are in the machine's byte order.
+// A cache file is each sample's ids, labels, record and images, then their entries, the tally's numbers, its unread
+// fields and the images' files in CBOR, a Footer, and the SHA-256 of its own name and all of that. Numbers are in the
+// machine's byte order.
 #include "data/cache.h"
 
 #include <fmt/format.h>
@@ -17,7 +18,7 @@ namespace drover::data {
 namespace {
 
 // Raise it whenever the layout changes, or the same inputs would give other samples.
-constexpr int cache_version = 7;
+constexpr int cache_version = 8;
 constexpr uint64_t checksum_size = 64;
 constexpr uint64_t block_size = 1 << 20;
 
@@ -25,7 +26,7 @@ struct Footer {
   uint64_t tokens = 0;
   uint64_t samples = 0;
   uint64_t tally_numbers = 0;
-  uint64_t unread_bytes = 0;
+  uint64_t list_bytes = 0;
 };
 
 // Apart from the failures of reading the data, which no second try would mend.
@@ -109,9 +110,13 @@ void remove_abandoned_entries(const fs::path& folder) {
 
 }  // namespace
 
+fs::path prepared_data_folder(const config::DataConfig& config) {
+  return config.dataset_prepared_path ? fs::path(*config.dataset_prepared_path)
+                                      : user_cache_dir() / "drover" / "prepared";
+}
+
 CacheEntry::CacheEntry(const config::Config& config, std::string_view key, const std::vector<DataFile>& files)
-    : path_(config.dataset_prepared_path ? fs::path(*config.dataset_prepared_path)
-                                         : user_cache_dir() / "drover" / "prepared") {
+    : path_(prepared_data_folder(config)) {
   path_ /= fmt::format("{}.v{}.samples", key, cache_version);
   for (const DataFile& file : files) files_.push_back(file.name);
 }
@@ -142,8 +147,9 @@ Dataset CacheEntry::build(const Maker& make) const {
   }
   log_warning(
       fmt::format("the data is not cached, and stays in memory: {} `dataset_prepared_path` sets the folder.", failure));
-  Dataset dataset;
-  dataset.tally = make([&](const Sample& sample) { dataset.samples.add(sample); });
+  SampleSet samples;
+  Dataset dataset = make([&](const Sample& sample) { samples.add(sample); });
+  dataset.samples = std::move(samples);
   return dataset;
 }
 
@@ -162,10 +168,11 @@ std::optional<Dataset> CacheEntry::read(bool is_trusted) const {
     entry.first_places.resize(*number++);
     for (Place& place : entry.first_places) place = {files_.at(*number++), *number++};
   }
-  for (const Json& row :
-       Json::parse(read_values<char>(file, tally_start + numbers.size() * sizeof(int64_t), footer.unread_bytes))) {
+  const Json lists =
+      Json::from_cbor(read_values<char>(file, tally_start + numbers.size() * sizeof(int64_t), footer.list_bytes));
+  for (const Json& row : lists[0])
     dataset.tally.unread_fields[row[0]] = {row[1], {files_.at(row[2]), row[3]}, row[4], row[5]};
-  }
+  for (const Json& row : lists[1]) dataset.image_files.push_back({row[0], files_.at(row[1]), row[2], row[3]});
   return dataset;
 }
 
@@ -175,7 +182,7 @@ void CacheEntry::write(const Maker& make) const {
   Writer out(path_);
   std::vector<SampleEntry> entries;
   int64_t tokens = 0;
-  const Tally tally = make([&](const Sample& sample) {
+  const Dataset made = make([&](const Sample& sample) {
     entries.push_back(entry_for(sample, tokens, positions.at(sample.place.file)));
     out.add(sample.ids);
     out.add(sample.labels);
@@ -183,6 +190,7 @@ void CacheEntry::write(const Maker& make) const {
     out.add<TokenId>(record);
     tokens += 2 * std::ssize(sample.ids) + std::ssize(record);
   });
+  const Tally& tally = made.tally;
   std::vector<int64_t> numbers;
   for (const Tally::Entry& entry : tally.entries) {
     numbers.insert(numbers.end(), {entry.count, std::ssize(entry.first_places)});
@@ -193,11 +201,15 @@ void CacheEntry::write(const Maker& make) const {
     unread.push_back({name, field.records, positions.at(field.first_place.file), field.first_place.line, field.example,
                       field.is_metadata});
   }
-  const std::string unread_text = json_line(unread);
-  const Footer footer{static_cast<uint64_t>(tokens), entries.size(), numbers.size(), unread_text.size()};
+  Json images = Json::array();
+  for (const ImageFile& image : made.image_files)
+    images.push_back({image.written, positions.at(image.data_file), image.key, image.path});
+  std::string lists;
+  Json::to_cbor(Json::array({unread, images}), lists);
+  const Footer footer{static_cast<uint64_t>(tokens), entries.size(), numbers.size(), lists.size()};
   out.add<SampleEntry>(entries);
   out.add<int64_t>(numbers);
-  out.add<char>(unread_text);
+  out.add<char>(lists);
   out.add(std::span(&footer, 1));
   out.commit();
 }

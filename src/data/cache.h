@@ -13,10 +13,12 @@
 namespace drover::data {
 
 // Whatever goes wrong with it is a warning.
+fs::path prepared_data_folder(const config::DataConfig& config);
+
 class CacheEntry {
  public:
   using Keep = std::function<void(const Sample&)>;
-  using Maker = std::function<Tally(const Keep&)>;
+  using Maker = std::function<Dataset(const Keep&)>;  // Its result has all but the samples.
 
   // `key` stands for all that the dataset was made from. Places are stored as positions in `files`, so data that was
   // moved is still found, and goes by its new name.

@@ -8,6 +8,7 @@
 #include "data/field_account.h"
 #include "data/format.h"
 #include "data/prompt_replies.h"
+#include "data/record_images.h"
 #include "data/record_templates.h"
 #include "data/template_habits.h"
 
@@ -54,8 +55,11 @@ class ChatFormat : public Format {
   }
 
   Encoded encode(const Record& record) const override {
-    const Conversation conversation = read_conversation(record, dataset_, options_);
+    Conversation conversation = read_conversation(record, dataset_, options_);
     if (conversation.messages.empty()) return {};
+    RecordImages images(record, dataset_, encoder_.codec);
+    conversation.messages = images.for_template(std::move(conversation.messages));
+    images.require_all_shown();
     const std::shared_ptr<const ChatTemplate> chat = templates_.of(record);
     const RenderedChat rendered = chat->render(conversation.messages, conversation.tools, false, record.place);
     mark_shown_fields(*chat, conversation.messages, conversation.tools, false, rendered, record);
@@ -88,13 +92,17 @@ class ChatFormat : public Format {
     if (leaves_out(chat_, conversation.messages, conversation.tools, rendered, dataset_))
       encoded.remarks.push_back(Remark::left_out);
     if (unended && train_on_eos != config::TrainOnEos::none) encoded.remarks.push_back(Remark::no_end_of_turn);
+    encoded.images = images.expand(encoded.ids, &encoded.labels);
+    encoded.image_files = images.files();
     return encoded;
   }
 
   std::optional<Question> question(const Record& record) const override {
     Conversation conversation = read_conversation(record, dataset_, options_);
-    PromptReplies exchange{
-        .prompt = std::move(conversation.messages), .tools = conversation.tools, .chat = templates_.of(record)};
+    PromptReplies exchange{.prompt = std::move(conversation.messages),
+                           .tools = conversation.tools,
+                           .chat = templates_.of(record),
+                           .images = std::make_shared<RecordImages>(record, dataset_, encoder_.codec)};
     if (Json& messages = exchange.prompt; !messages.empty() && messages.back().at("role") == "assistant") {
       exchange.answer = Json::array({messages.back()});
       messages.erase(messages.size() - 1);

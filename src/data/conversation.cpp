@@ -135,8 +135,7 @@ std::string read_system(const Record& record, const config::DatasetConfig& datas
     const Json* value = fields.use(field);
     if (value == nullptr) continue;
     const Json& parts = value->contains("parts") ? value->at("parts") : *value;
-    return parts.is_array() ? read_parts(parts, false, record, fmt::format("`{}`", field)).text
-                            : fields.text(field, "");
+    return parts.is_array() ? read_text_parts(parts, record, fmt::format("`{}`", field)) : fields.text(field, "");
   }
   return "";
 }

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include <fmt/ranges.h>
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/words.h"
@@ -15,10 +16,24 @@
 namespace drover::data {
 namespace {
 
+bool are_unchanged(const std::vector<ImageFile>& files) {
+  bool all = true;
+#pragma omp parallel for schedule(dynamic) reduction(&& : all) if (!files.empty())
+  for (const ImageFile& file : files) all = all && file.is_unchanged();
+  return all;
+}
+
 std::string cache_key(const config::Config& config, const config::DatasetConfig& entry,
-                      const std::vector<DatasetPart>& parts, const Format& format) {
+                      const std::vector<DatasetPart>& parts, const Format& format, const TextCodec* codec) {
   Digest key;
   key.add_field(sample_settings_key(config, entry, format));
+  if (codec != nullptr && codec->images.are_supported) {
+    const std::optional<ImageProcessor>& processor = codec->images.processor;
+    key.add_field(processor ? fmt::format("{} {}", processor->fingerprint(), processor->most_pixels) : "");
+    // These decide whether a record's images are read, and whether they are refused.
+    key.add_field(
+        fmt::format("{} {} {}", entry.ignore_fields, config.teacher_model || config.scores_text(), config.use_pose));
+  }
   for (const DatasetPart& part : parts) {
     key.add_field("part");
     for (const DataFile& file : part.files) {
@@ -47,16 +62,17 @@ Dataset load_dataset(const config::Config& config, const config::DatasetConfig& 
   const FileWatch watch(parts);
   const std::unique_ptr<Format> format = choose_format(config, entry, first_record(entry, parts), codec);
 
-  const CacheEntry cache(config, cache_key(config, entry, parts, *format), all_files(parts));
+  const CacheEntry cache(config, cache_key(config, entry, parts, *format, codec), all_files(parts));
   std::optional<Dataset> dataset = cache.load();
-  const bool reused = dataset.has_value();
+  const bool reused = dataset && are_unchanged(std::exchange(dataset->image_files, {}));
   if (!reused) {
     dataset = cache.build([&](const CacheEntry::Keep& keep) {
       constexpr double seconds_between_lines = 10;
       constexpr int64_t whole = 1'000'000;
       Progress progress("Tokenizing", whole, seconds_between_lines);
       int64_t kept = 0;
-      SampleMaker maker{config, *format};
+      std::vector<ImageFile> image_files;
+      SampleMaker maker{.config = config, .format = *format, .image_files = &image_files};
       maker.keep = [&](const Sample& sample) {
         keep(sample);
         ++kept;
@@ -67,7 +83,7 @@ Dataset load_dataset(const config::Config& config, const config::DatasetConfig& 
       DatasetReader reader(entry, parts);
       watch.around([&] { maker.read(reader, {}); });
       if (reader.position().records <= entry.skip) throw no_records(entry, parts);
-      return maker.tally;
+      return Dataset{{}, maker.tally, std::move(image_files)};
     });
   }
   const int64_t count = dataset->samples.size();

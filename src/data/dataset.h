@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/config.h"
+#include "data/image_source.h"
 #include "data/samples.h"
 #include "data/tally.h"
 #include "data/text_codec.h"
@@ -13,6 +14,7 @@ class Format;
 struct Dataset {
   SampleSet samples;
   Tally tally;
+  std::vector<ImageFile> image_files;
 };
 
 // Takes it from the cache, or builds and stores it, and logs which. `codec` may be null for ready token ids.

@@ -81,7 +81,9 @@ std::string shown(const std::string& field) {
 }
 
 std::string_view way_to_use(const config::ObjectiveConfig& config, std::string_view field) {
-  if (is_one_of(own_name(field), "image images video videos audio audios")) return "Only text is trained";
+  if (is_one_of(field, "image images"))
+    return "Images need `type: chat_template`, and a Qwen3.5, Qwen3-VL, Gemma 4 or SmolVLM model";
+  if (is_one_of(own_name(field), "video videos audio audios")) return "Only text and images are trained";
   if (field != own_name(field) && is_one_of(own_name(field), "system user assistant"))
     return "That turn is in neither the prompt nor a reply that is trained; `field_prompt` can name another prompt";
   if (field.starts_with(in_messages)) {

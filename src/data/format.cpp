@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "data/conversation.h"
 #include "data/files/json_text.h"
+#include "data/record_images.h"
 
 namespace drover::data {
 namespace {
@@ -185,8 +186,13 @@ std::unique_ptr<Format> make_format(config::DatasetType settled, const config::C
 
 std::unique_ptr<Format> choose_format(const config::Config& config, const config::DatasetConfig& dataset,
                                       const Record& first, const TextCodec* codec) {
-  if (config.data_kind() == config::DataKind::texts)
-    return make_format(settle_type(dataset, first), config, dataset, codec);
+  if (config.data_kind() == config::DataKind::texts) {
+    // Only a chat template has a place for images.
+    const bool shows_images = dataset.type == config::DatasetType::automatic && codec != nullptr &&
+                              has_image_column(first, dataset, *codec) && prompt_fields(dataset, Fields(first));
+    return make_format(shows_images ? config::DatasetType::chat_template : settle_type(dataset, first), config, dataset,
+                       codec);
+  }
   if (first.is_plain_text) {
     throw InputError(first.place, "the file is plain text, and alignment data needs records",
                      R"(Write one JSON object on each line, as in {"prompt": "..."}, or set `ds_type: csv` or `tsv`)");

@@ -9,6 +9,7 @@
 #include "base/digest.h"
 #include "config/config.h"
 #include "data/files/record.h"
+#include "data/image_source.h"
 #include "data/samples.h"
 #include "data/tally.h"
 #include "data/text_codec.h"
@@ -27,6 +28,8 @@ struct Encoded {
   int32_t second = 0;
   bool is_undesirable = false;
   std::string record;
+  std::vector<Image> images;
+  std::vector<ImageFile> image_files;
 };
 
 // A record as a prompt for the model to answer.
@@ -35,6 +38,7 @@ struct Question {
   Json prompt;                        // Text or messages.
   Json tools;                         // Null without any.
   std::optional<std::string> answer;  // The record's own, as the model would write it.
+  std::vector<Image> images;
 
   std::string stored_with(const Record& record) const;  // As Sample::record.
 };

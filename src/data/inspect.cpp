@@ -60,27 +60,63 @@ std::string marked(const std::string& text, bool colour) {
   return colour ? "\x1b[32m" + text + "\x1b[0m" : "[[" + text + "]]";
 }
 
-std::string show_document(const Sample& document, std::string_view side, const TextCodec* codec, bool colour) {
+std::string describe_image(const Image& image) {
+  const int64_t tiles = std::ssize(image.tile_starts);
+  return fmt::format("<<image {}, {} x {} pixels{}: {} tokens, from token {}>>",
+                     image.path.empty() ? "in the record" : visible(image.path), image.size.width, image.size.height,
+                     tiles > 1 ? fmt::format(", {} tiles", tiles) : "", image.tokens.count, image.tokens.first);
+}
+
+std::string show_document(const Sample& document, std::span<const Image> images, std::string_view side,
+                          const TextCodec* codec, bool colour) {
   std::string shown = fmt::format("\n{}{} ({} tokens, {} trained)\n", document.place.str(), side, document.ids.size(),
                                   document.targets());
   const auto trained = [&](size_t token) { return token > 0 && document.labels[token] != not_trained; };
   for (size_t begin = 0, end = 0; begin < document.ids.size(); begin = end) {
-    while (end < document.ids.size() && trained(end) == trained(begin)) ++end;
+    const size_t next_image = images.empty() ? document.ids.size() : images.front().tokens.first;
+    if (begin == next_image) {
+      shown += describe_image(images.front());
+      end = images.front().tokens.end();
+      images = images.subspan(1);
+      continue;
+    }
+    while (end < next_image && trained(end) == trained(begin)) ++end;
     const std::string text = text_of(document.ids, begin, end, codec);
     shown += trained(begin) ? marked(text, colour) : text;
   }
   return shown.ends_with('\n') ? shown : shown + '\n';
 }
 
-std::string dump_line(const Sample& sample, const config::Config& config) {
-  const auto tokens = [&](const Sample& document) {
-    return fmt::format(R"("input_ids": [{}], "labels": [{}], "position_ids": [{}])", fmt::join(document.ids, ", "),
-                       fmt::join(document.labels, ", "), fmt::join(training_positions(document, config), ", "));
-  };
-  const std::vector<Sample> sides = documents_of(sample);
+// M-RoPE's have a row for each axis.
+std::string dump_positions(const Sample& document, std::span<const Image> images, const config::Config& config) {
+  const int64_t length = std::ssize(document.ids);
+  const std::vector<int32_t> positions =
+      images.empty() ? training_positions(document, config) : positions_among(images, length);
+  if (images.empty() || !images.front().has_grid_positions) return fmt::format("{}", positions);
+  const std::vector<int64_t> offsets = grid_offsets(images, length);
+  std::array<std::vector<int64_t>, 3> axes;
+  for (int64_t index = 0; index < 3 * length; ++index) axes[index % 3].push_back(positions[index / 3] + offsets[index]);
+  return fmt::format("{}", axes);
+}
+
+std::string dump_document(const Sample& document, std::span<const Image> images, const config::Config& config) {
   std::string members =
-      sides.size() == 1 ? tokens(sample)
-                        : fmt::format(R"("chosen": {{{}}}, "rejected": {{{}}})", tokens(sides[0]), tokens(sides[1]));
+      fmt::format(R"("input_ids": [{}], "labels": [{}], "position_ids": {})", fmt::join(document.ids, ", "),
+                  fmt::join(document.labels, ", "), dump_positions(document, images, config));
+  std::vector<std::string> described;
+  for (const Image& image : images) {
+    described.push_back(fmt::format(R"({{"path": {}, "width": {}, "height": {}, "first_token": {}, "tokens": {}}})",
+                                    image.path.empty() ? "null" : json_string(image.path), image.size.width,
+                                    image.size.height, image.tokens.first, image.tokens.count));
+  }
+  return images.empty() ? members : fmt::format(R"({}, "images": [{}])", members, fmt::join(described, ", "));
+}
+
+std::string dump_line(const Sample& sample, const config::Config& config) {
+  const std::vector<Sample> sides = documents_of(sample);
+  const auto tokens = [&](size_t side) { return dump_document(sides[side], images_of_document(sample, side), config); };
+  std::string members =
+      sides.size() == 1 ? tokens(0) : fmt::format(R"("chosen": {{{}}}, "rejected": {{{}}})", tokens(0), tokens(1));
   if (config.data_kind() == config::DataKind::labelled)
     members += fmt::format(R"(, "label": {})", !sample.is_undesirable);
   return fmt::format(R"({{"source": {}, "line": {}, {}}})", json_string(sample.place.file), sample.place.line, members);
@@ -113,11 +149,11 @@ std::string show_samples(const SampleSet& samples, config::DataKind kind, const 
     const Sample sample = samples[index];
     const std::vector<Sample> sides = documents_of(sample);
     if (sides.size() == 2) {
-      shown +=
-          show_document(sides[0], ", chosen", codec, colour) + show_document(sides[1], ", rejected", codec, colour);
+      shown += show_document(sides[0], images_of_document(sample, 0), ", chosen", codec, colour) +
+               show_document(sides[1], images_of_document(sample, 1), ", rejected", codec, colour);
     } else {
       const char* label = sample.is_undesirable ? ", undesirable" : ", desirable";
-      shown += show_document(sample, kind == config::DataKind::labelled ? label : "", codec, colour);
+      shown += show_document(sample, sample.images(), kind == config::DataKind::labelled ? label : "", codec, colour);
     }
   }
   return shown;

@@ -12,9 +12,9 @@
 
 namespace drover::data {
 
-// Writes a JSON line for each sample: `source`, `line`, `input_ids`, `labels` and `position_ids`. A pair has the last
-// three under `chosen` and `rejected`, and KTO's sample a `label`. The file is written in place and not renamed, since
-// it may be a pipe or a device.
+// Writes a JSON line for each sample: `source`, `line`, `input_ids`, `labels`, `position_ids` and any `images`. A pair
+// has the last four under `chosen` and `rejected`, and KTO's sample a `label`. The file is written in place and not
+// renamed, since it may be a pipe or a device.
 class SampleDump {
  public:
   SampleDump(fs::path file, const config::Config& config) : file_(std::move(file)), config_(config) {}

@@ -94,7 +94,7 @@ class MessageReader {
     if (!only_calls) message["content"] = content(role, parts);
     for (Json& result : parts.results) add(std::move(result), is_trained("tool", "tool", options), conversation);
     calls.insert(calls.end(), parts.calls.begin(), parts.calls.end());
-    if (!parts.results.empty() && parts.text.empty() && calls.empty()) {
+    if (!parts.results.empty() && message["content"] == "" && calls.empty()) {
       Json unsent = Json::object();
       return copy_other_fields(options, unsent);
     }
@@ -106,7 +106,8 @@ class MessageReader {
     if (!parts.reasoning.empty()) message[dataset_.template_thinking_key] = parts.reasoning;
     if (const Json* reasoning = fields_.find(dataset_.field_thinking))
       message[dataset_.template_thinking_key] = *reasoning;
-    if (dataset_.split_thinking && role == "assistant") split_thinking(dataset_.template_thinking_key, message);
+    if (dataset_.split_thinking && role == "assistant" && message["content"].is_string())
+      split_thinking(dataset_.template_thinking_key, message);
     if (options.calls.has_null_content && message.contains("tool_calls") && message["content"] == "")
       message["content"] = nullptr;
     copy_other_fields(options, message);
@@ -171,7 +172,7 @@ class MessageReader {
     if ((role == "tool" || role == "ipython") && value.is_structured() && (!has_parts || value.empty())) return value;
     if (!value.is_array()) return fields_.text(content_field_, mapping_remedy);
     parts = read_parts(value, contains(dataset_.roles_to_train, role), record_, subject_);
-    return parts.text;
+    return has_image_part(parts.pieces) ? parts.pieces : Json(parts.text);
   }
 
   // OpenAI's `tool_calls`, or its older `function_call`.

@@ -10,12 +10,6 @@
 namespace drover::data {
 namespace {
 
-std::vector<int32_t> counted_positions(const Sample& sample) {
-  std::vector<int32_t> positions(sample.ids.size());
-  std::iota(positions.begin(), positions.end(), 0);
-  return positions;
-}
-
 // Where the parts after the first start. The first has two tokens or more, as in Axolotl.
 std::vector<int64_t> pose_cuts(std::span<const TokenId> ids, const config::DataConfig& config) {
   const int64_t length = std::ssize(ids);
@@ -40,10 +34,14 @@ void weigh_by_turn(std::span<float> weights) {
   }
 }
 
-void add_document(const Sample& sample, const config::Config& config, Purpose purpose, MicroBatch& batch) {
+void add_document(const Sample& sample, std::span<const Image> images, const config::Config& config, Purpose purpose,
+                  MicroBatch& batch) {
   const size_t length = sample.ids.size();
-  const std::vector<int32_t> positions =
-      purpose == Purpose::training ? training_positions(sample, config) : counted_positions(sample);
+  const std::vector<int32_t> positions = purpose == Purpose::training && images.empty()
+                                             ? training_positions(sample, config)
+                                             : positions_among(images, std::ssize(sample.ids));
+  std::ranges::move(images_within(images, {0, std::ssize(sample.ids)}, std::ssize(batch.ids)),
+                    std::back_inserter(batch.images));
   batch.ids.insert(batch.ids.end(), sample.ids.begin(), sample.ids.end());
   batch.positions.insert(batch.positions.end(), positions.begin(), positions.end());
   for (size_t index = 1; index <= length; ++index) {
@@ -57,7 +55,7 @@ void add_document(const Sample& sample, const config::Config& config, Purpose pu
 }  // namespace
 
 std::vector<int32_t> training_positions(const Sample& sample, const config::Config& config) {
-  std::vector<int32_t> positions = counted_positions(sample);
+  std::vector<int32_t> positions = positions_among({}, std::ssize(sample.ids));
   if (!config.use_pose) return positions;
   uint64_t content = 0;
   for (const TokenId id : sample.ids) content = content * 0x100000001B3 + static_cast<uint64_t>(id) + 1;
@@ -80,8 +78,9 @@ std::vector<MicroBatch> make_micro_batches(const SampleSet& samples, std::span<c
   for (int64_t sequence = 0; sequence < std::ssize(sequences); ++sequence) {
     if (sequence % micro_batch_size == 0) batches.push_back({.document_starts = {0}});
     for (const int64_t index : sequences[sequence]) {
-      for (const Sample& document : documents_of(samples[index])) {
-        add_document(document, config, purpose, batches.back());
+      const Sample sample = samples[index];
+      for (size_t side = 0; const Sample& document : documents_of(sample)) {
+        add_document(document, images_of_document(sample, side++), config, purpose, batches.back());
         batches.back().samples.push_back(index);
       }
     }

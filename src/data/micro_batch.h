@@ -15,7 +15,7 @@ namespace drover::data {
 // itself.
 struct MicroBatch {
   std::vector<TokenId> ids;
-  std::vector<int32_t> positions;        // From 0 in each document.
+  std::vector<int32_t> positions;        // From 0 in each document. Those of images are as in positions_among().
   std::vector<TokenId> targets;          // Shifted: the token to predict from this one, or not_trained.
   std::vector<float> weights;            // Each target's weight in the loss; 0 where there is none.
   std::vector<int32_t> document_starts;  // One more than there are documents; the last is ids.size().
@@ -23,6 +23,7 @@ struct MicroBatch {
   std::vector<int32_t> sequence_ends;    // Tokens after the last are filler, or are being generated.
   // For each document, shared_prefix_tokens() after the one before it. Empty if all tokens are to be computed.
   std::vector<int32_t> repeated;
+  std::vector<Image> images;  // In order. They may point into their samples.
   // How many documents and targets come before it in its step, on all ranks.
   int64_t first_document = 0;
   int64_t first_target = 0;

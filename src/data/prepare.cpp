@@ -31,13 +31,14 @@ class RepeatFilter {
     SampleSet kept;
     for (int64_t index = 0; index < samples.size(); ++index) {
       const Sample sample = samples[index];
-      const size_t hash = std::hash<std::string_view>()(bytes_of(sample.ids));
+      const std::string content = describe_content(sample.images());
+      const size_t hash = std::hash<std::string_view>()(bytes_of(sample.ids)) + std::hash<std::string>()(content);
       const auto [begin, end] = by_hash_.equal_range(hash);
       const auto is_same = [&](const auto& entry) {
         const Sample earlier = seen_[entry.second];
         return bytes_of(earlier.ids) == bytes_of(sample.ids) && bytes_of(earlier.labels) == bytes_of(sample.labels) &&
                earlier.second == sample.second && earlier.is_undesirable == sample.is_undesirable &&
-               earlier.record == sample.record;
+               earlier.record == sample.record && describe_content(earlier.images()) == content;
       };
       if (std::any_of(begin, end, is_same)) {
         tally.add(Remark::repeated, sample.place);
@@ -139,11 +140,31 @@ std::vector<EvaluationSet> evaluation_sets(const std::vector<config::DatasetConf
 void log_size(std::string_view label, const SampleSet& set) {
   const int64_t samples = set.size();
   if (samples == 0) return;
-  log_info(fmt::format("{} data: {} sample{}, {} tokens, {} of them trained", label, format_count(samples),
-                       samples == 1 ? "" : "s", format_count(set.tokens()), format_count(set.targets())));
+  int64_t images = 0, image_tokens = 0;
+  for (int64_t index = 0; index < samples; ++index) {
+    for (const Image& image : set.images(index)) {
+      ++images;
+      image_tokens += image.tokens.count;
+    }
+  }
+  const std::string of_images = images == 0 ? ""
+                                            : fmt::format("; {} image{} in {} tokens", format_count(images),
+                                                          images == 1 ? "" : "s", format_count(image_tokens));
+  log_info(fmt::format("{} data: {} sample{}, {} tokens, {} of them trained{}", label, format_count(samples),
+                       samples == 1 ? "" : "s", format_count(set.tokens()), format_count(set.targets()), of_images));
 }
 
 }  // namespace
+
+std::vector<const SampleSet*> PreparedData::all_sets() const {
+  std::vector<const SampleSet*> sets = {&train, &questions};
+  for (const EvaluationSet& set : evaluation) sets.push_back(&set.samples);
+  return sets;
+}
+
+bool PreparedData::has_images() const {
+  return std::ranges::any_of(all_sets(), [](const SampleSet* set) { return set->has_images(); });
+}
 
 SequenceSet evaluation_sequences(const SampleSet& samples, const config::Config& config,
                                  std::optional<int64_t> allowed_tokens) {

@@ -29,6 +29,9 @@ struct PreparedData {
   Tally tally;                            // Of the training data.
   std::vector<EvaluationSet> evaluation;  // From test_datasets or val_set_size, within max_eval_tokens.
   SampleSet questions;                    // Some of those as prompts, for `eval_metrics`.
+
+  std::vector<const SampleSet*> all_sets() const;
+  bool has_images() const;
 };
 
 // The sequences of `samples`, or of as many from their start as `allowed_tokens` holds, but of one at least.

@@ -188,7 +188,7 @@ void PromptRepliesReader::add_settings(Digest& key) const {
                             dataset_.drop_system_message));
 }
 
-PromptReplies PromptRepliesReader::read(const Record& record) const {
+PromptReplies PromptRepliesReader::read(const Record& record, bool has_images) const {
   const Fields fields(record);
   const std::optional<std::string> prompt_field = find_prompt_field(fields);
   PromptReplies exchange;
@@ -207,7 +207,7 @@ PromptReplies PromptRepliesReader::read(const Record& record) const {
       has_instruction_format_ || prompt_pattern_ || chosen_.pattern || rejected_.pattern || completion_.pattern;
   if (prompt_field) fields.get(*prompt_field, prompt_remedy);
   const auto prompt_is_chat = [&] {
-    return prompt_field && (is_conversation(*prompt_field) || prompt_field == "query" ||
+    return prompt_field && (has_images || is_conversation(*prompt_field) || prompt_field == "query" ||
                             text_or_written_messages(record, *prompt_field, dataset_).is_structured());
   };
   if (!has_format && (is_always_chat_ || has_messages || prompt_is_chat())) {

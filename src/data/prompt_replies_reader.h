@@ -19,8 +19,8 @@ class PromptRepliesReader {
   PromptRepliesReader(const config::DatasetConfig& dataset, config::DataKind kind, const ConversationOptions& options);
 
   void add_settings(Digest& key) const;
-  // May be called from many threads at once.
-  PromptReplies read(const Record& record) const;
+  // May be called from many threads at once. A record that `has_images` is a chat, even if its prompt is one text.
+  PromptReplies read(const Record& record, bool has_images) const;
 
  private:
   struct ReplyField {

@@ -12,13 +12,16 @@
 namespace drover::data {
 namespace {
 
-// A longer prompt keeps its end, which is what the answer goes on from.
+// A longer prompt keeps its end, which is what the answer goes on from. One with images stays whole.
 void add_question(const Question& question, const Record& record, size_t most_tokens, SampleSet& questions) {
-  const auto ids = std::span(question.ids).last(std::min(question.ids.size(), most_tokens));
+  const auto ids =
+      std::span(question.ids)
+          .last(question.images.empty() ? std::min(question.ids.size(), most_tokens) : question.ids.size());
   questions.add({.ids = ids,
                  .labels = std::vector(ids.size(), not_trained),
                  .place = record.place,
-                 .record = question.stored_with(record)});
+                 .record = question.stored_with(record),
+                 .packed_images = pack_images(question.images)});
 }
 
 // Samples keep no text, so their records are read again. Records may share a line, and then the tokens tell them apart.
@@ -41,7 +44,10 @@ void add_questions_of(const DataContext& context, const EvaluationSet& set, std:
     const Encoded encoded = format->encode(*record);
     const auto found = std::find_if(begin, end, [&](const auto& wanted) {
       const Sample& sample = wanted.second;
-      return sample.place.file == record->place.file &&
+      const auto has_it = [&](const Image& image) {
+        return std::ranges::count(encoded.images, image.key, &Image::key) > 0;
+      };
+      return sample.place.file == record->place.file && std::ranges::all_of(sample.images(), has_it) &&
              !std::ranges::search(encoded.ids, sample.second > 0 ? sample.ids.first(sample.second) : sample.ids)
                   .empty();
     });

@@ -78,7 +78,35 @@ void add_remarks(const Encoded& encoded, const Place& place, Tally& tally) {
   for (const Remark remark : encoded.remarks) tally.add(remark, place);
 }
 
+// The tokens [begin, end), or as many from their start as `sequence_len` allows without a cut through an image.
+Range kept_tokens(const Encoded& encoded, int64_t begin, int64_t end, const config::DataConfig& config) {
+  end = std::min(end, begin + config.sequence_len);
+  for (const Image& image : encoded.images) {
+    if (image.tokens.contains(end)) end = image.tokens.first;
+  }
+  return {begin, end - begin};
+}
+
+Sample document_of(const Encoded& encoded, const Range& tokens, const Place& place) {
+  return {std::span(encoded.ids).subspan(tokens.first, tokens.count),
+          std::span(encoded.labels).subspan(tokens.first, tokens.count), place};
+}
+
+void add_whole_document(const Encoded& encoded, int64_t begin, int64_t end, bool is_undesirable, const Place& place,
+                        SampleMaker& maker) {
+  if (!passes_length_limits(end - begin, end - begin, place, maker)) return;
+  const Range tokens = kept_tokens(encoded, begin, end, maker.config);
+  const std::string images = pack_images(images_within(encoded.images, tokens));
+  Sample sample = document_of(encoded, tokens, place);
+  sample.is_undesirable = is_undesirable;
+  sample.packed_images = images;
+  add_remarks(encoded, place, maker.tally);
+  keep_if_trained(sample, maker);
+}
+
 void add_text(const Encoded& encoded, const Record& record, SampleMaker& maker) {
+  if (!encoded.images.empty())
+    return add_whole_document(encoded, 0, std::ssize(encoded.ids), false, record.place, maker);
   const config::Config& config = maker.config;
   const Place& place = record.place;
   const int64_t length = std::ssize(encoded.ids);
@@ -100,18 +128,12 @@ void add_text(const Encoded& encoded, const Record& record, SampleMaker& maker) 
   }
 }
 
-// The tokens [begin, end), or as many from their start as `sequence_len` allows.
-Sample document_of(const Encoded& encoded, int64_t begin, int64_t end, const Place& place,
-                   const config::DataConfig& config) {
-  const int64_t count = std::min(end - begin, config.sequence_len);
-  return {std::span(encoded.ids).subspan(begin, count), std::span(encoded.labels).subspan(begin, count), place};
-}
-
 void add_pair(const Encoded& encoded, const Place& place, SampleMaker& maker) {
   const int64_t length = std::ssize(encoded.ids), second = encoded.second;
   if (!passes_length_limits(std::min(second, length - second), std::max(second, length - second), place, maker)) return;
-  const Sample chosen = document_of(encoded, 0, second, place, maker.config);
-  const Sample rejected = document_of(encoded, second, length, place, maker.config);
+  const Range of_chosen = kept_tokens(encoded, 0, second, maker.config),
+              of_rejected = kept_tokens(encoded, second, length, maker.config);
+  const Sample chosen = document_of(encoded, of_chosen, place), rejected = document_of(encoded, of_rejected, place);
   if (chosen.targets() == 0 || rejected.targets() == 0) return maker.tally.add(Remark::no_target, place);
   add_remarks(encoded, place, maker.tally);
   if (std::ranges::equal(chosen.ids, rejected.ids)) maker.tally.add(Remark::equal_sides, place);
@@ -120,20 +142,20 @@ void add_pair(const Encoded& encoded, const Place& place, SampleMaker& maker) {
     ids.insert(ids.end(), side->ids.begin(), side->ids.end());
     labels.insert(labels.end(), side->labels.begin(), side->labels.end());
   }
-  maker.keep({.ids = ids, .labels = labels, .place = place, .second = static_cast<int32_t>(chosen.ids.size())});
+  std::vector<Image> images = images_within(encoded.images, of_chosen);
+  std::ranges::move(images_within(encoded.images, of_rejected, of_chosen.count), std::back_inserter(images));
+  maker.keep({.ids = ids,
+              .labels = labels,
+              .place = place,
+              .second = static_cast<int32_t>(of_chosen.count),
+              .packed_images = pack_images(images)});
 }
 
 // The sides of a pair become samples of their own.
 void add_labelled(const Encoded& encoded, const Place& place, SampleMaker& maker) {
-  const auto add = [&](int64_t begin, int64_t end, bool is_undesirable) {
-    if (!passes_length_limits(end - begin, end - begin, place, maker)) return;
-    Sample sample = document_of(encoded, begin, end, place, maker.config);
-    sample.is_undesirable = is_undesirable;
-    add_remarks(encoded, place, maker.tally);
-    keep_if_trained(sample, maker);
-  };
-  if (encoded.second > 0) add(0, encoded.second, false);
-  add(encoded.second, std::ssize(encoded.ids), encoded.second > 0 || encoded.is_undesirable);
+  if (encoded.second > 0) add_whole_document(encoded, 0, encoded.second, false, place, maker);
+  add_whole_document(encoded, encoded.second, std::ssize(encoded.ids), encoded.second > 0 || encoded.is_undesirable,
+                     place, maker);
 }
 
 // A truncated prompt keeps its end, which is what the reply goes on from.
@@ -141,14 +163,32 @@ void add_prompt(const Encoded& encoded, const Place& place, SampleMaker& maker) 
   const int64_t length = std::ssize(encoded.ids);
   if (length == 0) return maker.tally.add(Remark::too_short, place);
   if (!passes_length_limits(length, length, place, maker)) return;
-  Sample sample =
-      document_of(encoded, std::max<int64_t>(0, length - maker.config.sequence_len), length, place, maker.config);
+  const int64_t count = std::min(length, maker.config.sequence_len);
+  Sample sample = document_of(encoded, {length - count, count}, place);
   sample.record = encoded.record;
   add_remarks(encoded, place, maker.tally);
   maker.keep(sample);
 }
 
+void take_image_files(const Encoded& encoded, const Place& place, SampleMaker& maker) {
+  if (maker.image_files == nullptr) {
+    throw InputError(place, "the record has an image, and streams and token shards hold only text",
+                     "List the data under `datasets`, without `streaming`");
+  }
+  const config::Config& config = maker.config;
+  for (const auto& [what, is_used] : {std::pair{"`teacher_model`", config.teacher_model.has_value()},
+                                      {"GRPO and PPO", config.has_rollouts()},
+                                      {"reward models", config.scores_text()},
+                                      {"`use_pose`", config.use_pose}}) {
+    if (is_used)
+      throw InputError(place, fmt::format("the record has an image, and images are not supported with {}", what),
+                       "Remove the images, or train with SFT or a preference objective such as DPO");
+  }
+  std::ranges::copy(encoded.image_files, std::back_inserter(*maker.image_files));
+}
+
 void add_record(const Encoded& encoded, const Record& record, SampleMaker& maker) {
+  if (!encoded.images.empty()) take_image_files(encoded, record.place, maker);
   switch (maker.config.data_kind()) {
     case config::DataKind::texts:
       return add_text(encoded, record, maker);

@@ -22,6 +22,8 @@ struct SampleMaker {
   std::function<void(const Sample&)> keep;
   std::function<void(double share_read)> on_progress;  // May be empty.
   Tally tally;
+  // Gets the files of all records, also of those that are dropped. Null where samples cannot have images.
+  std::vector<ImageFile>* image_files = nullptr;
 
   // Goes on until `limit` or the end, and returns whether it met the end. Samples come in order, and the error is that
   // of the first bad record: neither depends on the threads.

@@ -13,7 +13,8 @@ namespace drover::data {
 
 // All of a sample but its tokens. The cache stores it as it is.
 struct SampleEntry {
-  int64_t start = 0;  // Of its ids among the store's tokens. Its labels follow them, and then its record.
+  int64_t start =
+      0;  // Of its ids among the store's tokens. Its labels follow them, and then its record and its images.
   int64_t line = 0;
   int32_t file = 0;
   int32_t length = 0;
@@ -25,11 +26,12 @@ struct SampleEntry {
   int32_t repeated = 0;
   int32_t is_undesirable = 0;
   int32_t record_bytes = 0;
+  int64_t image_bytes = 0;
 };
 
 SampleEntry entry_for(const Sample& sample, int64_t start, int32_t file);
 
-// The sample's record as it lies among the tokens, filled up to a whole number of them.
+// The sample's record and images as they lie among the tokens, filled up to a whole number of them.
 std::vector<TokenId> stored_record(const Sample& sample);
 
 class SampleStore {

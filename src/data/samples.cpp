@@ -41,6 +41,12 @@ int64_t SampleSet::length(int64_t index) const { return entry_of(stores_, member
 int64_t SampleSet::targets(int64_t index) const { return entry_of(stores_, members_[index]).targets; }
 TokenId SampleSet::highest_id(int64_t index) const { return entry_of(stores_, members_[index]).highest_id; }
 bool SampleSet::continues(int64_t index) const { return entry_of(stores_, members_[index]).continues != 0; }
+bool SampleSet::has_images(int64_t index) const { return entry_of(stores_, members_[index]).image_bytes > 0; }
+
+bool SampleSet::has_images() const {
+  return std::ranges::any_of(members_, [&](Member member) { return entry_of(stores_, member).image_bytes > 0; });
+}
+
 int64_t SampleSet::repeated(int64_t index) const { return entry_of(stores_, members_[index]).repeated; }
 
 int64_t SampleSet::longest_document(int64_t index) const {

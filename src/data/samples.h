@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "data/images/image.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace drover::data {
@@ -26,8 +27,10 @@ struct Sample {
   // Of a prompt for rollouts: a JSON object with `prompt` (its text or its messages) and `fields` (its record's).
   // It may have `tools`, and a question also its own `answer`.
   std::string_view record;
+  std::string_view packed_images;  // As pack_images() gives them.
 
   int64_t targets() const;  // The tokens that count in the loss.
+  std::vector<Image> images() const { return unpack_images(packed_images, place); }
 };
 
 // How many tokens at the start of `document` need not be computed again after `before`: they are the same, and none of
@@ -57,11 +60,16 @@ class SampleSet {
   int64_t targets(int64_t index) const;
   TokenId highest_id(int64_t index) const;
   bool continues(int64_t index) const;
+  bool has_images(int64_t index) const;
   int64_t longest_document(int64_t index) const;
   int64_t repeated(int64_t index) const;  // shared_prefix_tokens() of a pair's two documents; otherwise 0.
 
   Sample operator[](int64_t index) const;  // Valid until the next add().
-  void add(const Sample& sample);          // Copies its tokens.
+  std::vector<Image> images(int64_t index) const {
+    return has_images(index) ? (*this)[index].images() : std::vector<Image>();
+  }
+  bool has_images() const;
+  void add(const Sample& sample);  // Copies its tokens.
   void share(const SampleSet& other, int64_t index);
 
  private:

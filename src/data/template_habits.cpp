@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "data/content_parts.h"
 #include "data/tools.h"
 
 namespace drover::data {
@@ -90,6 +91,19 @@ CallForm call_form_of(const ChatTemplate& chat) {
     }
   }
   return {};
+}
+
+bool takes_only_parts(const ChatTemplate& chat) {
+  constexpr std::string_view words = "known_words";
+  const auto shows = [&](const Json& content) {
+    try {
+      return chat.render(Json::array({{{"role", "user"}, {"content", content}}}), nullptr, false, {})
+                 .text.find(words) != npos;
+    } catch (const InputError&) {
+      return false;
+    }
+  };
+  return !shows(words) && shows(Json::array({text_part(words)}));
 }
 
 bool leaves_out(const ChatTemplate& chat, const Json& messages, const Json& tools, const RenderedChat& rendered,

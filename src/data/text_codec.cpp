@@ -124,6 +124,13 @@ std::vector<TokenId> probe_end_of_turn(const Tokenizer& tokenizer, const ChatTem
 
 }  // namespace
 
+const ImageProcessor& ImageSupport::required(const Place& place) const {
+  if (processor) return *processor;
+  if (refusal) throw InputError(*refusal);
+  throw InputError(place, "there is an image, and Drover reads only text with this model",
+                   "Remove it, or use a Qwen3.5, Qwen3-VL, Gemma 4 or SmolVLM model that has a vision tower");
+}
+
 const ChatTemplate& TextCodec::required_chat(const Place& place) const {
   if (chat) return *chat;
   if (refused_chat) throw refused_chat->reason;

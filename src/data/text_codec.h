@@ -6,6 +6,7 @@
 
 #include "config/config.h"
 #include "data/chat/chat_template.h"
+#include "data/images/processor.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace drover::data {
@@ -14,6 +15,16 @@ namespace drover::data {
 struct RefusedTemplate {
   TemplateSource source;
   InputError reason;
+};
+
+// What the model's processor does to images, or why there is none. That stops only what needs it.
+struct ImageSupport {
+  bool are_supported = false;  // By its family. Otherwise a column of images is a field like any other.
+  std::optional<ImageProcessor> processor;
+  std::optional<InputError> refusal;  // Of the processor's files.
+  bool template_takes_only_parts = false;
+
+  const ImageProcessor& required(const Place& place) const;
 };
 
 struct TextCodec {
@@ -25,6 +36,7 @@ struct TextCodec {
   std::optional<RefusedTemplate> refused_chat;
   // Where the model's generation stops, such as after a tool call. These also end a turn.
   std::vector<TokenId> model_stop_ids;
+  ImageSupport images;
 
   // All that end an assistant's turn: the template's, the EOS token and the model's.
   std::vector<TokenId> turn_ending_ids() const;

@@ -29,6 +29,7 @@ std::vector<DataFingerprint> fingerprint_by_file(const SampleSet& samples) {
       if (sample.second > 0 || sample.is_undesirable || !sample.record.empty()) {
         digest.add_field(fmt::format("{} {}", sample.second, sample.is_undesirable)).add_field(sample.record);
       }
+      if (!sample.packed_images.empty()) digest.add_field(describe_content(sample.images()));
     }
     files.push_back({file, digest.hex()});
   }

@@ -73,10 +73,32 @@ class StageLinks {
   std::optional<comm::Pending> receiving_;
 };
 
-std::string describe(const Instruction& next, int64_t head) {
-  const std::string unit = next.unit == 0      ? "the embedding"
-                           : next.unit == head ? "the head"
-                                               : fmt::format("block {}", next.unit - 1);
+// Has the batches' images decoded ahead, for as long as it lives.
+class ExpectedImages {
+ public:
+  ExpectedImages(const model::ImageInputsMaker* maker, std::span<const data::MicroBatch> batches)
+      : loader_(maker != nullptr ? maker->loader() : nullptr) {
+    if (loader_ == nullptr) return;
+    std::vector<data::Image> images;
+    for (const data::MicroBatch& batch : batches) images.insert(images.end(), batch.images.begin(), batch.images.end());
+    loader_->expect_now(maker->to_decode(std::move(images)));
+  }
+  ExpectedImages(const ExpectedImages&) = delete;
+  ExpectedImages& operator=(const ExpectedImages&) = delete;
+  ~ExpectedImages() {
+    if (loader_ != nullptr) loader_->expect_now({});
+  }
+
+ private:
+  data::ImageLoader* loader_;
+};
+
+std::string describe(const Instruction& next, const params::ParameterTable& table) {
+  const std::string unit = next.unit < table.embedding_unit()    ? "the vision tower"
+                           : next.unit == table.embedding_unit() ? "the embedding"
+                           : next.unit == table.head_unit()
+                               ? "the head"
+                               : fmt::format("block {}", next.unit - table.block_units().first);
   if (next.payload != Payload::none) {
     return fmt::format("moving the {} of {}",
                        std::array{"", "weights", "gradients", "activations"}[static_cast<size_t>(next.payload)], unit);
@@ -85,9 +107,10 @@ std::string describe(const Instruction& next, int64_t head) {
   return fmt::format("running the {} pass of {}", next.action == Action::backward ? "backward" : "forward", unit);
 }
 
-const char* phase_of(const Instruction& next, int64_t head) {
+const char* phase_of(const Instruction& next, const params::ParameterTable& table) {
   if (next.payload != Payload::none || !computes(next.action)) return "transfers";
-  if (next.unit == head) return "head and loss";
+  if (next.unit == table.head_unit()) return "head and loss";
+  if (next.unit < table.embedding_unit()) return "vision tower";
   return next.action == Action::backward ? "backward" : next.action == Action::recompute ? "recompute" : "forward";
 }
 
@@ -102,6 +125,7 @@ void Engine::run(const Schedule& schedule, std::span<const data::MicroBatch> bat
   for (const Instruction& next : schedule) uses_left[next.micro_batch] += next.payload == Payload::none ? 1 : 0;
 
   const int64_t head = decoder_.table().head_unit();
+  const ExpectedImages expected(decoder_.images(), batches);
   std::map<int64_t, InFlight> in_flight;
   const auto flight_of = [&](int64_t index) -> InFlight& {
     if (!in_flight.contains(index))
@@ -110,8 +134,8 @@ void Engine::run(const Schedule& schedule, std::span<const data::MicroBatch> bat
   };
   StageLinks links(decoder_);
   for (const Instruction& next : schedule) {
-    if (job_.world().size() > 1) job_.now_doing(describe(next, head));
-    const TraceSpan span(SpanKind::phase, phase_of(next, head), next.unit);
+    if (job_.world().size() > 1) job_.now_doing(describe(next, decoder_.table()));
+    const TraceSpan span(SpanKind::phase, phase_of(next, decoder_.table()), next.unit);
     const auto& [action, unit, index, payload] = next;
     if (payload == Payload::weights || payload == Payload::gradients) {
       const auto move = static_cast<params::Move>(static_cast<int>(action) - static_cast<int>(Action::fetch));
@@ -148,7 +172,7 @@ void Engine::run(const Schedule& schedule, std::span<const data::MicroBatch> bat
 }
 
 void Engine::move_head_weights(params::Move move) const {
-  if (decoder_.table().has_tied_head()) store_.move_weights(move, 0);
+  if (decoder_.table().has_tied_head()) store_.move_weights(move, decoder_.table().embedding_unit());
   store_.move_weights(move, decoder_.table().head_unit());
 }
 

@@ -50,7 +50,7 @@ const Instruction* receive_after(const Instruction& send, const Schedule& schedu
 
 std::vector<int64_t> recomputable_blocks(const params::ParameterTable& table, std::vector<int64_t> units) {
   std::erase_if(units, [&, first = table.first_trainable_unit()](int64_t unit) {
-    return unit < first || !table.block_units().contains(unit);
+    return unit < first || !table.takes_hidden_states(unit);
   });
   return units;
 }

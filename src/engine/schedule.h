@@ -57,7 +57,7 @@ constexpr Action receive_answering(Action send) {
 // start as one group, and end together.
 const Instruction* receive_after(const Instruction& send, const Schedule& schedule);
 
-// The blocks among `units` that have a backward pass.
+// The blocks among `units`, a vision tower's too, that have a backward pass.
 std::vector<int64_t> recomputable_blocks(const params::ParameterTable& table, std::vector<int64_t> units);
 
 }  // namespace drover::engine

@@ -12,10 +12,12 @@ using Load = std::tuple<Payload, int64_t, int64_t>;
 
 // The positions in the schedule that use each load, in order.
 std::map<Load, std::vector<int64_t>> find_uses(const Schedule& schedule, const params::ParameterTable& table) {
+  const int64_t embedding = table.embedding_unit();
   std::vector<bool> is_trained(table.units());
   bool embedding_multiplies = false;  // A plain lookup needs no weights for its backward pass.
   for (const params::Parameter& parameter : table.parameters()) {
-    if (parameter.unit == 0 && (parameter.is_lora() || parameter.is_block_linear())) embedding_multiplies = true;
+    if (parameter.unit == embedding && (parameter.is_lora() || parameter.is_block_linear()))
+      embedding_multiplies = true;
     if (parameter.trainable && parameter.placement.is_held) is_trained[parameter.unit] = true;
   }
   std::map<Load, std::vector<int64_t>> uses;
@@ -23,13 +25,13 @@ std::map<Load, std::vector<int64_t>> find_uses(const Schedule& schedule, const p
     const Instruction& next = schedule[position];
     if (!computes(next.action)) continue;
     const bool is_head = next.unit == table.units() - 1;
-    if (next.unit > 0 && !is_head && next.action != Action::forward) {
+    if (table.takes_hidden_states(next.unit) && next.action != Action::forward) {
       uses[{Payload::activations, next.unit, next.micro_batch}].push_back(position);
     }
     const bool adds_gradients = next.action == Action::backward || next.action == Action::loss_with_gradient;
-    const bool is_lookup_backward = next.unit == 0 && next.action == Action::backward;
+    const bool is_lookup_backward = next.unit == embedding && next.action == Action::backward;
     for (const int64_t unit :
-         is_head&& table.has_tied_head() ? std::vector{int64_t{0}, next.unit} : std::vector{next.unit}) {
+         is_head&& table.has_tied_head() ? std::vector{embedding, next.unit} : std::vector{next.unit}) {
       if (!is_lookup_backward || embedding_multiplies) uses[{Payload::weights, unit, 0}].push_back(position);
       if (adds_gradients && is_trained[unit]) uses[{Payload::gradients, unit, 0}].push_back(position);
     }
@@ -58,7 +60,7 @@ Schedule with_transfers(const Schedule& schedule, const params::LocalShard& shar
     if (of_gradients && (away || shard.mesh.ranks() > 1)) {
       add(Action::reduce, positions.back() + 1);
       // The last stage sums a tied embedding with the first, which cannot get there until this schedule has ended.
-      add(Action::release, away && unit > 0 ? positions.back() + 2 : end);
+      add(Action::release, away && unit != shard.table.embedding_unit() ? positions.back() + 2 : end);
     }
     if (!away) continue;
 

@@ -30,8 +30,9 @@ struct PartFiles {
 };
 
 Names with_tokenizer_settings(Names names) {
-  names.insert(names.begin(), {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-                               "chat_template.jinja", "additional_chat_templates/tool_use.jinja"});
+  names.insert(names.begin(),
+               {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
+                "chat_template.json", "additional_chat_templates/tool_use.jinja"});
   return names;
 }
 
@@ -59,7 +60,8 @@ PartFiles files_of(ModelPart part) {
       break;
   }
   return {{"adapter_model.safetensors"},
-          with_tokenizer_settings({"tokenizer.json", "adapter_config.json", "model_config_overrides.json"}),
+          with_tokenizer_settings({"tokenizer.json", "adapter_config.json", "model_config_overrides.json",
+                                   "processor_config.json", "preprocessor_config.json"}),
           {"adapter_model.bin"},
           "from peft import AutoPeftModelForCausalLM as M; M.from_pretrained({0}).save_pretrained('converted')",
           {"config.json"}};

@@ -1,8 +1,8 @@
 #include "hub/upload.h"
 
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
+#include "base/base64.h"
 #include "base/digest.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -16,19 +16,12 @@ namespace {
 
 constexpr const char* lfs_type = "application/vnd.git-lfs+json";
 
-std::string base64(std::string_view bytes) {
-  std::string text((bytes.size() + 2) / 3 * 4 + 1, 0);
-  text.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
-                              reinterpret_cast<const unsigned char*>(bytes.data()), static_cast<int>(bytes.size())));
-  return text;
-}
-
 // What the Hub decides by, whether it is a large file.
 Json describe(const Upload::File& file) {
   const RandomAccessFile content(file.path);
   std::string sample(std::min<uint64_t>(512, content.size()), 0);
   content.read(0, sample.data(), sample.size());
-  return {{"path", file.name}, {"size", content.size()}, {"sample", base64(sample)}};
+  return {{"path", file.name}, {"size", content.size()}, {"sample", to_base64(sample)}};
 }
 
 std::string commit_line(const char* key, const Json& value) {
@@ -168,8 +161,8 @@ std::string Upload::commit(const std::vector<File>& files, bool is_private,
     for (const Json& verdict : verdicts.at("files")) modes[verdict.at("path")] = verdict.at("uploadMode");
     for (const File& file : files) {
       if (modes.at(file.name) != "lfs" || fs::is_empty(file.path)) {
-        lines += commit_line("file",
-                             {{"path", file.name}, {"encoding", "base64"}, {"content", base64(read_file(file.path))}});
+        lines += commit_line(
+            "file", {{"path", file.name}, {"encoding", "base64"}, {"content", to_base64(read_file(file.path))}});
         continue;
       }
       Json pointer = {{"oid", Digest().add_file(file.path).hex()}, {"size", fs::file_size(file.path)}};

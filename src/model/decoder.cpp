@@ -3,6 +3,7 @@
 #include <array>
 
 #include "model/layers/decode_cache.h"
+#include "model/vision_tower.h"
 
 namespace drover::model {
 namespace {
@@ -19,12 +20,26 @@ std::vector<int32_t> dropout_keys(const data::MicroBatch& batch, const DropoutSe
   return keys;
 }
 
+std::vector<uint64_t> image_dropout_keys(const data::MicroBatch& batch, const DropoutSeed& dropout) {
+  std::vector<uint64_t> keys;
+  for (const data::Image& image : batch.images) {
+    const auto start = std::prev(std::ranges::upper_bound(batch.document_starts, image.tokens.first));
+    const auto sample = static_cast<uint64_t>(batch.samples[start - batch.document_starts.begin()]);
+    keys.push_back(RandomStream(dropout.seed, "image dropout", {static_cast<uint64_t>(dropout.step), sample})
+                       .bits(image.tokens.first - *start));
+  }
+  return keys;
+}
+
 std::unique_ptr<Unit> build_unit(const Scope& scope, const ModelSpec& model, int64_t unit) {
   const Range blocks = scope.table().block_units();
+  if (unit < scope.table().embedding_unit()) return build_tower_unit(scope.in_unit(unit), model, unit);
   if (!blocks.contains(unit)) return build_embedding(scope.in_unit(unit), model);
-  const int64_t block = unit - blocks.first;
-  return build_block(scope.in_unit(unit).in_module(model.names.blocks).in_module(std::to_string(block)),
-                     model.blocks[block]);
+  const int64_t index = unit - blocks.first;
+  std::unique_ptr<Unit> block = build_block(
+      scope.in_unit(unit).in_module(model.names.blocks).in_module(std::to_string(index)), model.blocks[index]);
+  return model.vision && index + 1 < model.vision->slots ? with_image_features(std::move(block), index + 1)
+                                                         : std::move(block);
 }
 
 void build_head(const Scope& scope, const ModelSpec& model, std::optional<Head>& head,
@@ -47,17 +62,20 @@ comm::Ranks with_all_tokens(comm::Ranks ranks) {
 }  // namespace
 
 params::ParameterTable declare_parameters(const ModelSpec& model) {
-  params::ParameterTable table(std::ssize(model.blocks) + 2);
+  const int64_t tower_units = model.vision ? std::ssize(model.vision->units) : 0;
+  params::ParameterTable table(tower_units + std::ssize(model.blocks) + 2, tower_units);
   const Scope scope = Scope::declaring(table, model.hidden_size, model.linears);
-  for (int64_t unit = 0; unit < table.head_unit(); ++unit) build_unit(scope, model, unit);
+  for (int64_t unit = tower_units; unit < table.head_unit(); ++unit) build_unit(scope, model, unit);
   std::optional<Head> head;
   std::optional<ScalarHead> scalar_head;
   build_head(scope, model, head, scalar_head);
+  // The tower runs first and is declared last, so that the text model's parameters keep their ids.
+  for (int64_t unit = 0; unit < tower_units; ++unit) build_unit(scope, model, unit);
   return table;
 }
 
 Decoder::Decoder(const ModelSpec& spec, const params::ParameterTable& table, const ops::Operations& operations,
-                 const params::Weights& weights, const comm::Ranks& ranks)
+                 const params::Weights& weights, const comm::Ranks& ranks, const ImageFeed& feed)
     : spec_(spec),
       table_(table),
       operations_(operations),
@@ -70,6 +88,12 @@ Decoder::Decoder(const ModelSpec& spec, const params::ParameterTable& table, con
       qat_(spec.qat),
       units_(table.head_unit()) {
   build_head(scope_, spec, head_, scalar_head_);
+  if (!spec.vision) return;
+  images_.emplace(spec, table, ranks.pipeline.leads(), feed);
+  named_tensors_.push_back({.name = image_features,
+                            .rows = NamedTensorSpec::Rows::image_tokens,
+                            .columns = spec.vision->slots * spec.hidden_size,
+                            .has_gradient = !images_->tower_is_frozen()});
 }
 
 const Unit& Decoder::unit(int64_t index) const {
@@ -78,9 +102,10 @@ const Unit& Decoder::unit(int64_t index) const {
 }
 
 at::Tensor Decoder::empty(const ForwardContext& context, const NamedTensorSpec& tensor) const {
-  const std::array<int64_t, 4> rows = {
+  const std::array<int64_t, 5> rows = {
       tensor.name == hidden_states ? context.residual_rows().count : context.tokens.count,
-      std::ssize(context.sequence_ends), std::ssize(spec_.blocks), 1};
+      std::ssize(context.sequence_ends), std::ssize(spec_.blocks), 1,
+      (context.images ? context.images->feature_rows : 0) + 1};
   return context.ids.new_empty({rows[static_cast<size_t>(tensor.rows)], tensor.columns}, at::kFloat);
 }
 
@@ -90,6 +115,9 @@ void Decoder::start_named_tensors(const ForwardContext& context) const {
     context.named->values[tensor.name] = empty(context, tensor).zero_();
     if (tensor.has_gradient) context.named->gradients[tensor.name] = empty(context, tensor).zero_();
   }
+  if (!context.images) return;
+  for (auto& [rows, features] : std::exchange(context.images->cached, {}))
+    context.named->values.at(image_features).narrow(0, rows.first, rows.count).copy_(features);
 }
 
 SharedPrefixes Decoder::shared_prefixes_of(const data::MicroBatch& batch) const {
@@ -118,17 +146,16 @@ ForwardContext Decoder::make_context(const data::MicroBatch& batch, const std::o
   context.tokens = prefixes.are_used()
                        ? Range{0, prefixes.distinct.size(0)}
                        : even_split(std::ssize(batch.ids), context.ranks.context.size(), context.ranks.context.rank());
-  const auto own = [&](const at::Tensor& all) {
-    return prefixes.are_used() ? operations_.gather_rows(all, prefixes.distinct)
-                               : all.narrow(0, context.tokens.first, context.tokens.count);
-  };
-  context.ids = own(upload(batch.ids)).to(at::kLong);
+  context.ids = context.own_tokens(upload(batch.ids)).to(at::kLong);
   if (cache != nullptr) context.positions = cache->positions();
-  if (!context.positions.defined()) context.positions = own(upload(batch.positions)).to(at::kLong);
+  if (!context.positions.defined()) context.positions = context.own_tokens(upload(batch.positions)).to(at::kLong);
   if (dropout) {
     context.all_dropout_keys = upload(dropout_keys(batch, *dropout));
-    context.dropout_keys = own(context.all_dropout_keys);
+    context.dropout_keys = context.own_tokens(context.all_dropout_keys);
   }
+  if (!batch.images.empty())
+    images_.value().add_to(context, batch.images,
+                           dropout ? image_dropout_keys(batch, *dropout) : std::vector<uint64_t>());
   start_named_tensors(context);
   return context;
 }

@@ -3,6 +3,7 @@
 
 #include "data/micro_batch.h"
 #include "model/head.h"
+#include "model/image_inputs.h"
 #include "model/scalar_head.h"
 #include "model/unit.h"
 
@@ -19,9 +20,9 @@ struct DropoutSeed {
 
 class Decoder {
  public:
-  // `table` is this rank's. Keeps the references.
+  // `table` is this rank's. Keeps the references. Only a rank that runs a vision tower needs a `feed`.
   Decoder(const ModelSpec& spec, const params::ParameterTable& table, const ops::Operations& operations,
-          const params::Weights& weights, const comm::Ranks& ranks);
+          const params::Weights& weights, const comm::Ranks& ranks, const ImageFeed& feed = {});
 
   // Puts this rank's tokens of `batch` on the device. `batch` must outlive the result. Without a seed, dropout is off.
   ForwardContext make_context(const data::MicroBatch& batch, const std::optional<DropoutSeed>& dropout,
@@ -37,6 +38,9 @@ class Decoder {
             .cache = cache};
   }
   void start_named_tensors(const ForwardContext& context) const;
+
+  // Null without a vision tower.
+  const ImageInputsMaker* images() const { return images_ ? &*images_ : nullptr; }
 
   // For the contexts from now on. Until it is called, the decoder computes as after the last step.
   void set_step(int64_t step) { qat_ = spec_.qat.in_step(step); }
@@ -79,6 +83,7 @@ class Decoder {
   Capabilities capabilities_;
   std::vector<NamedTensorSpec> named_tensors_;
   Qat qat_;
+  std::optional<ImageInputsMaker> images_;
   mutable std::vector<std::unique_ptr<Unit>> units_;
   std::optional<Head> head_;
   std::optional<ScalarHead> scalar_head_;

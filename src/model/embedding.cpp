@@ -1,6 +1,8 @@
-// The first unit: token and position embeddings, with the adapters of the former.
+// The text model's first unit: token and position embeddings, with the adapters of the former. Images' features take
+// the place of their tokens' embeddings.
 #include <utility>
 
+#include "model/image_inputs.h"
 #include "model/layers/per_layer_embedding.h"
 #include "model/layers/token_rows.h"
 #include "model/unit.h"
@@ -82,6 +84,10 @@ class Embedding final : public Unit {
       saved.push(raw);
     }
     drop(context, out);
+    if (context.images) {
+      ops.scale(out, context.images->is_text);
+      ops.add(features_of_tokens(context, 0, out.size(1)), out);
+    }
     if (per_layer_) per_layer_->forward(context, out, saved);
     context.named->values[hidden_states] = context.own_rows(out);
   }
@@ -91,6 +97,10 @@ class Embedding final : public Unit {
     const at::Tensor gradient = context.all_gathered_rows(context.named->gradients.at(hidden_states));
     const ops::Lookup lookup = lookup_in(table_[tokens_], context.ids);
     if (per_layer_) per_layer_->backward(context, gradient, saved);
+    if (context.images) {
+      add_features_gradient(context, 0, gradient);
+      ops.scale(gradient, context.images->is_text);
+    }
     drop(context, gradient);
     if (norm_) norm_->backward(context, saved.pop(), gradient, gradient, false);
     if (scale_ != 1) ops.scale(gradient, scale_);

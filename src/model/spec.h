@@ -41,9 +41,43 @@ struct ModuleNames {
   std::vector<std::pair<std::string, std::string>> in_files;
   // Starts of the names of stored tensors that Drover does not use, such as a vision tower's. Exports get copies.
   std::vector<std::string> passed_through;
-  bool is_multimodal = false;  // The text model is then one of several modules of the published class.
+  std::vector<std::string> of_tower;  // Those of a vision tower that Drover can run, and of its projector.
+  bool is_multimodal = false;         // The text model is then one of several modules of the published class.
 
   std::string text_model() const { return blocks.substr(0, blocks.rfind('.')); }
+};
+
+// One of the units of a vision tower.
+struct TowerUnitSpec {
+  enum class Kind {
+    patches,  // Its layers turn pixels into hidden states.
+    block,
+    projector,  // Its layers turn hidden states into image features, and leave them as they are.
+  };
+
+  Kind kind = Kind::block;
+  std::string module;             // What its parameters' names start with.
+  BlockSpec block;                // Of a block.
+  std::vector<LayerSpec> layers;  // Of the others, from patch_layers.h and patch_positions.h.
+  int64_t slot = 0;               // Of a projector: 0 feeds the embedding, and n adds to the result of block n - 1.
+
+  bool is_like(const TowerUnitSpec& other) const {
+    return kind == other.kind && block == other.block && layers == other.layers;
+  }
+};
+
+struct VisionSpec {
+  int64_t hidden_size = 0;
+  int64_t patch_size = 0;
+  int64_t merge = 1;  // As in data::PatchGrid.
+  LinearStyle linears;
+  std::vector<TowerUnitSpec> units;  // The first makes the patches, and the last is a projector.
+  int64_t slots = 1;
+  int64_t image_token = 0;
+  std::optional<int64_t> lookup_token;  // What per-layer embeddings are looked up by in its place.
+  bool has_grid_positions = false;      // As in data::Image.
+  bool centres_pixels = false;          // The tower itself maps 0 to 1 onto -1 to 1.
+  int64_t longest_side = 0;             // In patches, where each row and column has a learned position; otherwise 0.
 };
 
 struct ModelSpec {
@@ -73,6 +107,7 @@ struct ModelSpec {
   float head_dropout = 0;
 
   Qat qat;
+  std::optional<VisionSpec> vision;  // Only in a run that needs the tower.
 
   bool has_learned_positions() const { return !names.position_embedding.empty(); }
   // A scale of fake quantisation needs a whole row.

@@ -1,4 +1,4 @@
-// What the engine schedules before the head: the embedding, and each block.
+// What the engine schedules before the head: the parts of a vision tower, the embedding, and each block.
 #pragma once
 
 #include "model/layers/lookup.h"

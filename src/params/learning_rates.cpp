@@ -3,7 +3,8 @@
 namespace drover::params {
 
 bool is_in_embedding_group(const ParameterTable& table, const Parameter& parameter) {
-  return parameter.has_row_per_token() || (parameter.is_of_adapter() && !table.block_units().contains(parameter.unit));
+  return parameter.has_row_per_token() || (parameter.is_of_adapter() && (parameter.unit == table.embedding_unit() ||
+                                                                         parameter.unit == table.head_unit()));
 }
 
 void assign_learning_rates(const config::Config& config, ParameterTable& table) {
@@ -15,7 +16,7 @@ void assign_learning_rates(const config::Config& config, ParameterTable& table) 
     const Parameter& parameter = table[id];
     if (of_embeddings && is_in_embedding_group(table, parameter)) {
       table.set_rate_factor(id, *of_embeddings);
-    } else if (config.loraplus_lr_ratio && parameter.is_lora() && parameter.unit == 0) {
+    } else if (config.loraplus_lr_ratio && parameter.is_lora() && parameter.unit == table.embedding_unit()) {
       table.set_rate_factor(id, config.loraplus_lr_embedding / peak);
     } else if (config.loraplus_lr_ratio && (parameter.role == Role::lora_b || parameter.shape.size() == 1)) {
       table.set_rate_factor(id, *config.loraplus_lr_ratio);

@@ -27,7 +27,7 @@ ParameterId ParameterTable::add(Parameter parameter) {
   if (parameter.columns) note_split(*parameter.columns);
   const ExpertPlace expert = parameter.expert.value_or(ExpertPlace{.count = 1, .per_token = 1});
   if (parameter.expert) experts_ = experts_ == 0 ? expert.count : std::min(experts_, expert.count);
-  if (parameter.is_block_linear() && expert.index < expert.per_token)
+  if (parameter.is_block_linear() && !is_of_tower(parameter) && expert.index < expert.per_token)
     linear_weights_per_token_ += static_cast<double>(parameter.shape[0]) * static_cast<double>(parameter.row_size());
 
   ids_[parameter.name] = size();
@@ -79,13 +79,15 @@ void ParameterTable::add_lora(ParameterId target, const LoraSize& size) {
          .policy = Policy::matrix(),
          .file = {.transposed = true},
          .row_parts = base.row_parts,
+         .unit = base.unit,
          .lora_scale = scale});
     add({.name = lora_embedding_b_name(base.module()),
          .shape = {base.shape[1], rank},
          .role = Role::lora_b,
          .initialiser = Initialiser::normal(1),
          .policy = Policy::matrix(),
-         .has_partial_gradient = true});
+         .has_partial_gradient = true,
+         .unit = base.unit});
     return;
   }
   // PEFT's start: A as torch.nn.Linear draws it, and B zero.

@@ -21,13 +21,13 @@ struct LoraScaling {
 };
 
 // A table describes the whole model, or with `local_shard` one rank's part of it.
-// A unit is what is fetched, sharded and scheduled as one: the embedding, then each block, and last the head with the
-// final norm. Matrices that are multiplied as one are neighbours among the matrices, and their biases among the
-// vectors. The order of the parameters fixes the order of the gradient norm's sum, and checkpoints record a digest in
-// that order.
+// A unit is what is fetched, sharded and scheduled as one: those of a vision tower if there is one, the embedding, then
+// each block, and last the head with the final norm. Matrices that are multiplied as one are neighbours among the
+// matrices, and their biases among the vectors. The order of the parameters fixes the order of the gradient norm's sum,
+// and checkpoints record a digest in that order.
 class ParameterTable {
  public:
-  explicit ParameterTable(int64_t units) : units_(units) {}
+  explicit ParameterTable(int64_t units, int64_t tower_units = 0) : units_(units), tower_units_(tower_units) {}
 
   ParameterId add(Parameter parameter);
 
@@ -39,7 +39,12 @@ class ParameterTable {
 
   int64_t units() const { return units_; }
   int64_t head_unit() const { return units_ - 1; }
-  Range block_units() const { return {1, units_ - 2}; }
+  int64_t embedding_unit() const { return tower_units_; }
+  Range block_units() const { return {tower_units_ + 1, units_ - tower_units_ - 2}; }  // Of the text model.
+  bool is_of_tower(const Parameter& parameter) const { return parameter.unit < tower_units_; }
+  // Whether a unit starts from hidden states, which can be offloaded or recomputed from.
+  bool takes_hidden_states(int64_t unit) const { return unit != 0 && unit != embedding_unit() && unit != head_unit(); }
+  bool trains_tower() const { return first_trainable_unit() < tower_units_; }
   int64_t first_trainable_unit() const;  // units() if there is none.
   int64_t count_elements(bool trainable_only) const;
   // Whether the head is the embedding, which is then parameter 0.
@@ -71,6 +76,7 @@ class ParameterTable {
   std::vector<Parameter> parameters_;
   std::map<std::string, ParameterId> ids_;
   int64_t units_;
+  int64_t tower_units_;
   LoraScaling lora_;
   std::vector<Dimension> split_dimensions_;
   int64_t experts_ = 0;

@@ -170,9 +170,10 @@ Range stage_units(const ParameterTable& table, int64_t stages, int64_t stage) {
       static_cast<double>(table[0].size()) / (table.linear_weights_per_token() / static_cast<double>(blocks));
   const double fair_share = (static_cast<double>(blocks) + head_in_blocks) / static_cast<double>(stages);
   const int64_t last = std::clamp<int64_t>(std::llround(fair_share - head_in_blocks), 1, blocks / stages);
-  if (stage == stages - 1) return {blocks - last + 1, last + 1};
+  const int64_t first = table.block_units().first;
+  if (stage == stages - 1) return {first + blocks - last, last + 1};
   const Range own = even_split(blocks - last, stages - 1, stage);
-  return stage == 0 ? Range{0, own.count + 1} : Range{own.first + 1, own.count};
+  return stage == 0 ? Range{0, first + own.count} : Range{first + own.first, own.count};
 }
 
 std::vector<Range> pipeline_stages(const ParameterTable& table, const comm::Mesh& mesh) {

@@ -20,6 +20,7 @@ int64_t most_tensor_ranks(const ParameterTable& table);
 // The tensor-parallel ranks that have the same KV heads as `rank`.
 Range kv_replicas(const ParameterTable& table, int64_t ranks, int64_t rank);
 // The units of a pipeline stage, from the whole model's table. The last stage has the head, and so fewer blocks.
+// The first has any vision tower.
 Range stage_units(const ParameterTable& table, int64_t stages, int64_t stage);
 
 struct LocalShard {

@@ -64,6 +64,7 @@ bool is_saved(const std::string& tensor, const std::vector<std::string>& endings
 void check_modules_to_save(const LoraSettings& settings, const ParameterTable& table) {
   std::vector<std::string> modules;
   for (const Parameter& parameter : table.parameters()) {
+    if (settings.spares_tower && table.is_of_tower(parameter)) continue;
     for (const std::string& name : names_of(parameter))
       std::ranges::copy(modules_around(name), std::back_inserter(modules));
   }
@@ -87,6 +88,8 @@ std::vector<ParameterId> match_target(const std::string& target, const Matches& 
   std::vector<std::string> linears;
   const Parameter* refused = nullptr;
   for (ParameterId id = 0; id < table.size(); ++id) {
+    // A tower's convolution may have the name of its linear layers.
+    if (table.is_of_tower(table[id]) && (settings.spares_tower || !table[id].is_block_linear())) continue;
     if (table[id].is_block_linear() && takes_lora(table[id], settings)) linears.push_back(table[id].module());
     for (const std::string& name : names_of(table[id])) {
       const std::string module = modules_around(name).front();
@@ -241,6 +244,7 @@ void apply_lora(const LoraSettings& settings, ParameterTable& table) {
   for (ParameterId id = 0; id < table.size(); ++id) {
     table.set_trainable(id, std::ranges::any_of(names_of(table[id]), saved));
   }
+  if (settings.spares_tower) freeze_tower(table);
 
   LoraSizes sizes(settings);
   table.set_lora({sizes.usual().scale, static_cast<float>(settings.dropout)});
@@ -289,6 +293,7 @@ LoraSettings lora_settings_from(const config::Config& config, const ParameterTab
                         .targets = config.lora_target_modules,
                         .target_parameters = config.lora_target_parameters,
                         .modules_to_save = config.lora_modules_to_save,
+                        .spares_tower = config.freeze_mm_modules,
                         .targets_place = config.place_of("lora_target_modules"),
                         .target_parameters_place = config.place_of("lora_target_parameters"),
                         .modules_to_save_place = config.place_of("lora_modules_to_save"),
@@ -307,8 +312,12 @@ LoraSettings lora_settings_from(const config::Config& config, const ParameterTab
 
   std::set<std::string> all_linears;
   for (const Parameter& parameter : table.parameters()) {
-    if (parameter.is_block_linear() && takes_lora(parameter, settings))
+    if (!parameter.is_block_linear() || !takes_lora(parameter, settings)) continue;
+    if (!table.is_of_tower(parameter)) {
       all_linears.insert(last_part(parameter.module()));
+    } else if (!settings.spares_tower) {
+      all_linears.insert(parameter.module());
+    }
   }
   if (config.lora_target_linear) {
     for (const std::string& module : adapted_ends(settings, table)) all_linears.insert(last_part(module));
@@ -359,6 +368,7 @@ LoraSettings with_whole_names(LoraSettings settings, const ParameterTable& table
   for (const Parameter& parameter : table.parameters()) {
     if (parameter.role == Role::lora_a && parameter.adapted_stack.empty())
       settings.targets.suffixes.push_back(parameter.name.substr(0, parameter.name.rfind(".lora_")));
+    if (settings.spares_tower && table.is_of_tower(parameter)) continue;
     for (const std::string& name : parameter.is_of_adapter() ? std::vector<std::string>() : names_of(parameter)) {
       for (const std::string& module : modules_around(name)) {
         if (is_saved(module + ".", settings.modules_to_save)) saved.insert(module);
@@ -368,6 +378,12 @@ LoraSettings with_whole_names(LoraSettings settings, const ParameterTable& table
   std::erase_if(saved, [&](const std::string& module) { return is_saved(module, settings.modules_to_save); });
   settings.modules_to_save.assign(saved.begin(), saved.end());
   return settings;
+}
+
+void freeze_tower(ParameterTable& table) {
+  for (ParameterId id = 0; id < table.size(); ++id) {
+    if (table.is_of_tower(table[id])) table.set_trainable(id, false);
+  }
 }
 
 void freeze_all_but(const std::vector<std::string>& patterns, const Place& place, ParameterTable& table) {

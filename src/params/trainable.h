@@ -25,6 +25,7 @@ struct LoraSettings {
   bool keep_tied = false;
   // Whether a name that matches nothing is passed over. PEFT does that, so its adapters hold such names.
   bool allow_unmatched = false;
+  bool spares_tower = false;  // Names then match nothing in a vision tower.
   Place targets_place;
   Place target_parameters_place;
   Place modules_to_save_place;
@@ -49,6 +50,8 @@ void quantise_frozen_linears(const config::DeviceConfig& config, bool has_adapte
 
 // The same choice in `table`, which has it applied, by names that match nothing in a vision model beside it.
 LoraSettings with_whole_names(LoraSettings settings, const ParameterTable& table);
+
+void freeze_tower(ParameterTable& table);
 
 // Freezes all but the parameters whose name starts with a match of one of Axolotl's `unfrozen_parameters` patterns.
 void freeze_all_but(const std::vector<std::string>& patterns, const Place& place, ParameterTable& table);

@@ -23,6 +23,7 @@ class Survey {
         shape.targets += options.targets_prompts ? samples.length(index) : samples.targets(index);
         shape.longest_document = std::max(shape.longest_document, samples.longest_document(index));
         shape.documents += options.has_pairs ? 2 : 1;
+        shape.images.add(ImageLoad::of(samples, index, options.shares_prompts));
         if (options.shares_prompts) shape.distinct_tokens += samples.length(index) - samples.repeated(index);
       }
     }
@@ -35,7 +36,8 @@ class Survey {
                       sums.back().targets + sequences_[sequence].targets, 0,
                       std::max(sums.back().longest_document, sequences_[sequence].longest_document), 0,
                       sums.back().distinct_tokens + sequences_[sequence].distinct_tokens,
-                      sums.back().documents + sequences_[sequence].documents});
+                      sums.back().documents + sequences_[sequence].documents, sums.back().images});
+      sums.back().images.add(sequences_[sequence].images);
     }
     for (auto& [size, largest] : largest_) {
       largest.longest_document = std::max(largest.longest_document, sums.back().longest_document);
@@ -48,6 +50,8 @@ class Survey {
         largest.distinct_tokens =
             std::max(largest.distinct_tokens, through_last.distinct_tokens - sums[first].distinct_tokens);
         largest.documents = std::max(largest.documents, through_last.documents - sums[first].documents);
+        largest.images.raise(
+            through_last.images.with_patches(through_last.images.patches - sums[first].images.patches));
         largest.head_chunk = std::max(largest.head_chunk, even_chunk_size(targets, options_.head_chunk));
       }
     }
@@ -82,12 +86,36 @@ std::vector<int64_t> micro_batch_sizes(int64_t sequences, int64_t ranks, int64_t
 
 }  // namespace
 
+ImageLoad ImageLoad::of(const data::SampleSet& samples, int64_t index, bool shares_equal) {
+  ImageLoad load;
+  std::set<std::string> keys;
+  for (const data::Image& image : samples.images(index)) {
+    if (keys.insert(image.key).second || !shares_equal)
+      load.add({image.patches(), image.patches(), image.grid.patches()});
+  }
+  return load;
+}
+
+ImageLoad ImageLoad::most_of(const data::SampleSet& samples) {
+  ImageLoad most;
+  for (int64_t index = 0; index < samples.size(); ++index) most.raise(of(samples, index, false));
+  return most;
+}
+
+void ImageLoad::raise(const ImageLoad& other) {
+  *this = {std::max(patches, other.patches), std::max(largest_image, other.largest_image),
+           std::max(largest_tile, other.largest_tile)};
+}
+
+void ImageLoad::add(const ImageLoad& other) { raise(other.with_patches(patches + other.patches)); }
+
 MeanSequence MeanSequence::of(const BatchShape& batch) {
   const auto each = [&](int64_t total) {
     return static_cast<double>(total) / static_cast<double>(std::max<int64_t>(1, batch.sequences));
   };
   return {each(batch.tokens), each(batch.targets), each(batch.distinct_tokens),
-          static_cast<double>(batch.longest_document)};
+          static_cast<double>(batch.longest_document),
+          batch.images.with_patches(std::llround(each(batch.images.patches)))};
 }
 
 MeanSequence MeanSequence::of(const data::SampleSet& samples, const std::vector<data::Sequence>& sequences,
@@ -96,6 +124,7 @@ MeanSequence MeanSequence::of(const data::SampleSet& samples, const std::vector<
   double weighted = 0;
   for (int64_t index = 0; index < samples.size(); ++index) {
     weighted += static_cast<double>(samples.length(index) * samples.longest_document(index));
+    all.images.add(ImageLoad::of(samples, index, shares_prompts));
     if (shares_prompts) all.distinct_tokens += samples.length(index) - samples.repeated(index);
   }
   all.longest_document = std::llround(weighted / static_cast<double>(std::max<int64_t>(1, all.tokens)));
@@ -108,7 +137,8 @@ BatchShape MeanSequence::times(int64_t sequences) const {
           .targets = all(targets),
           .longest_document = std::llround(document),
           .sequences = sequences,
-          .distinct_tokens = all(distinct_tokens)};
+          .distinct_tokens = all(distinct_tokens),
+          .images = images.with_patches(sequences * images.patches)};
 }
 
 BatchOptions batch_options(const config::Config& config, const backend::Machine& machine, int64_t vocab_size) {
@@ -158,6 +188,7 @@ void raise_shapes(const BatchShapes& more, BatchShapes& shapes) {
   const auto computed = [](const BatchShape& it) { return it.distinct_tokens > 0 ? it.distinct_tokens : it.tokens; };
   for (const auto& [size, shape] : more) {
     BatchShape& raised = shapes[size];
+    raised.images.raise(shape.images);
     if (raised.distinct_tokens + shape.distinct_tokens > 0)
       raised.distinct_tokens = std::max(computed(raised), computed(shape));
     for (const auto field : {&BatchShape::tokens, &BatchShape::targets, &BatchShape::head_chunk,
@@ -187,7 +218,8 @@ BatchShapes full_sequence_shapes(int64_t sequence_len, const BatchOptions& optio
                     .longest_document = document,
                     .sequences = sequences,
                     .distinct_tokens = options.shares_prompts ? sequences * length - repeats * (prompt - 1) : 0,
-                    .documents = sequences * documents_in_sequence};
+                    .documents = sequences * documents_in_sequence,
+                    .images = options.images.with_patches(sequences * options.images.patches)};
   }
   return shapes;
 }

@@ -9,6 +9,20 @@
 
 namespace drover::plan {
 
+// Images, in patches.
+struct ImageLoad {
+  int64_t patches = 0;
+  int64_t largest_image = 0;
+  int64_t largest_tile = 0;
+
+  // With `shares_equal`, an image that a sample has twice counts once.
+  static ImageLoad of(const data::SampleSet& samples, int64_t index, bool shares_equal);
+  static ImageLoad most_of(const data::SampleSet& samples);  // In any one sample.
+  void raise(const ImageLoad& other);
+  void add(const ImageLoad& other);
+  ImageLoad with_patches(int64_t all) const { return {all, largest_image, largest_tile}; }
+};
+
 // Each field is the most over all micro-batches.
 struct BatchShape {
   int64_t tokens = 0;
@@ -18,6 +32,7 @@ struct BatchShape {
   int64_t sequences = 0;
   int64_t distinct_tokens = 0;  // With shared prompts counted once; 0 where none is shared.
   int64_t documents = 0;
+  ImageLoad images;
 };
 
 using BatchShapes = std::map<int64_t, BatchShape>;  // By micro-batch size.
@@ -28,6 +43,7 @@ struct MeanSequence {
   double targets = 0;
   double distinct_tokens = 0;  // 0 where no prompt is shared.
   double document = 0;         // The length of the document that a token is in.
+  ImageLoad images;            // Only those that go through the vision tower.
 
   static MeanSequence of(const BatchShape& batch);
   static MeanSequence of(const data::SampleSet& samples, const std::vector<data::Sequence>& sequences,
@@ -46,6 +62,7 @@ struct BatchOptions {
   // With rollouts: the most tokens that follow a prompt, and how many sequences in a sequence have the same.
   int64_t new_tokens = 0;
   int64_t group = 1;
+  ImageLoad images;  // Of a full sequence.
 };
 
 BatchOptions batch_options(const config::Config& config, const backend::Machine& machine, int64_t vocab_size);

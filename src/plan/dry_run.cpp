@@ -41,24 +41,53 @@ std::vector<int32_t> ends_of_runs(int64_t tokens, int64_t count, int64_t longest
   return ends;
 }
 
+// Images that are all of the largest kind, from the first of `tokens` on.
+std::vector<data::Image> images_like(const ImageLoad& load, const model::VisionSpec& vision, int64_t tokens) {
+  constexpr size_t most_images = 1024;
+  const int64_t merge = vision.merge, per_token = merge * merge;
+  const int64_t all = std::min(tokens, load.patches / per_token);
+  std::vector<data::Image> images;
+  for (int64_t first = 0; first < all && images.size() < most_images; first = images.back().tokens.end()) {
+    const int64_t tile = std::min(load.largest_tile / per_token, all - first);
+    const int64_t tiles = std::min(load.largest_image / per_token, all - first) / tile;
+    data::Image& image = images.emplace_back(data::Image{.key = std::to_string(first),
+                                                         .tokens = {first, tiles * tile},
+                                                         .grid = {merge, merge * tile, merge},
+                                                         .has_grid_positions = vision.has_grid_positions});
+    for (int64_t index = 0; index < tiles; ++index) image.tile_starts.push_back(index * tile);
+  }
+  return images;
+}
+
 // Blocks are alike if their specs are, and the run has adapted, frozen and quantised them in the same way.
 std::map<int64_t, std::vector<int64_t>> group_alike(const model::ModelSpec& model, const params::ParameterTable& table,
                                                     const std::vector<int64_t>& units, int64_t first_trained_unit) {
   std::vector<std::vector<const params::Parameter*>> parameters(table.units());
   for (const params::Parameter& parameter : table.parameters()) parameters[parameter.unit].push_back(&parameter);
-  const auto traits = [&](const params::Parameter* it) {
-    const std::string_view in_block =
-        std::string_view(it->name).substr(it->name.find('.', model.names.blocks.size() + 1));
-    return std::tuple(in_block, it->shape[0], it->size(), it->trainable, it->quantisation);
-  };
   const Range blocks = table.block_units();
+  const auto of_tower = [&](int64_t unit) {
+    return unit < table.embedding_unit() ? &model.vision->units[unit] : nullptr;
+  };
+  const auto traits = [&](const params::Parameter* it) {
+    const model::TowerUnitSpec* const tower = of_tower(it->unit);
+    const size_t start = tower != nullptr ? tower->module.size() : it->name.find('.', model.names.blocks.size() + 1);
+    return std::tuple(std::string_view(it->name).substr(start), it->shape[0], it->size(), it->trainable,
+                      it->quantisation);
+  };
+  const auto takes_features = [&](int64_t unit) {
+    return model.vision && unit - blocks.first + 1 < model.vision->slots;
+  };
+  const auto have_one_spec = [&](int64_t unit, int64_t other) {
+    if (of_tower(unit) != nullptr) return of_tower(other) != nullptr && of_tower(unit)->is_like(*of_tower(other));
+    return blocks.contains(other) && takes_features(unit) == takes_features(other) &&
+           model.blocks[other - blocks.first] == model.blocks[unit - blocks.first];
+  };
   std::map<int64_t, std::vector<int64_t>> groups;
   for (const int64_t unit : units) {
     if (unit == table.head_unit()) continue;
     const auto found = std::ranges::find_if(groups, [&](const auto& group) {
       const int64_t other = group.first;
-      return blocks.contains(other) && (other < first_trained_unit) == (unit < first_trained_unit) &&
-             model.blocks[other - blocks.first] == model.blocks[unit - blocks.first] &&
+      return (other < first_trained_unit) == (unit < first_trained_unit) && have_one_spec(unit, other) &&
              std::ranges::equal(parameters[other], parameters[unit], {}, traits, traits);
     });
     groups[found == groups.end() ? unit : found->first].push_back(unit);
@@ -100,7 +129,8 @@ DryRun::DryRun(const model::ModelSpec& model, const params::ParameterTable& tabl
       alike_(group_alike(model, table, units, first_trained_unit_)) {}
 
 model::ForwardContext DryRun::make_context(std::span<const int32_t> document_starts,
-                                           std::span<const int32_t> sequence_ends, int64_t distinct_tokens) const {
+                                           std::span<const int32_t> sequence_ends, int64_t distinct_tokens,
+                                           std::span<const data::Image> images) const {
   model::ForwardContext context = decoder_.empty_context();
   const int64_t tokens = document_starts.back();
   context.document_starts = document_starts;
@@ -114,6 +144,7 @@ model::ForwardContext DryRun::make_context(std::span<const int32_t> document_sta
   context.positions = meta_vector(context.tokens.count, at::kLong);
   context.all_dropout_keys = meta_vector(tokens, at::kInt);
   context.dropout_keys = context.all_dropout_keys.narrow(0, 0, context.tokens.count);
+  if (!images.empty()) decoder_.images()->add_to(context, images, std::vector<uint64_t>(images.size()));
   decoder_.start_named_tensors(context);
   return context;
 }
@@ -122,6 +153,10 @@ model::ForwardContext DryRun::make_context(std::span<const int32_t> document_sta
 void DryRun::give_input(int64_t unit, const model::ForwardContext& context) const {
   context.named->gradients.erase(model::hidden_states);
   context.named->values.erase(model::hidden_states);
+  if (unit > 0 && unit < decoder_.table().embedding_unit()) {
+    context.named->values[model::hidden_states] = context.ids.new_empty(
+        {context.images ? context.images->patches : 0, decoder_.spec().vision->hidden_size}, at::kFloat);
+  }
   if (unit >= decoder_.table().block_units().first)
     context.named->values[model::hidden_states] = decoder_.empty(context, decoder_.named_tensors().front());
 }
@@ -171,7 +206,7 @@ UnitBytes DryRun::head_bytes(const BatchShape& batch, const model::ForwardContex
   return {.forward = peak(false), .backward = first_trained_unit_ < decoder_.table().units() ? peak(true) : 0};
 }
 
-DryRun::Documents::Documents(const BatchShape& batch, int64_t least_tokens) {
+DryRun::Documents::Documents(const BatchShape& batch, const model::ModelSpec& model, int64_t least_tokens) {
   // More of either would take time here, and change the result very little.
   constexpr int64_t most_documents = 65536, most_sequences = 64;
   const int64_t tokens = std::clamp<int64_t>(batch.tokens, least_tokens, std::numeric_limits<int32_t>::max());
@@ -181,12 +216,14 @@ DryRun::Documents::Documents(const BatchShape& batch, int64_t least_tokens) {
   starts = ends_of_runs(tokens, documents, longest);
   starts.insert(starts.begin(), 0);
   sequence_ends = ends_of_runs(tokens, sequences, divide_rounding_up(tokens, sequences));
+  if (model.vision) images = images_like(batch.images, *model.vision, tokens);
 }
 
 model::ForwardContext DryRun::make_context(const Documents& documents, const BatchShape& batch) const {
   return make_context(
       documents.starts, documents.sequence_ends,
-      decoder_.shares_prefixes() ? std::min<int64_t>(batch.distinct_tokens, documents.starts.back()) : 0);
+      decoder_.shares_prefixes() ? std::min<int64_t>(batch.distinct_tokens, documents.starts.back()) : 0,
+      documents.images);
 }
 
 PassEffort DryRun::take_effort() const {
@@ -195,7 +232,7 @@ PassEffort DryRun::take_effort() const {
 }
 
 std::vector<UnitEffort> DryRun::effort(const BatchShape& batch) const {
-  const Documents documents(batch, ranks_.context.size());
+  const Documents documents(batch, decoder_.spec(), ranks_.context.size());
   const model::ForwardContext context = make_context(documents, batch);
   const int64_t head = decoder_.table().head_unit();
   std::vector<UnitEffort> units(head + 1);
@@ -225,14 +262,21 @@ std::vector<UnitEffort> DryRun::effort(const BatchShape& batch) const {
 }
 
 ActivationBytes DryRun::activation_bytes(const BatchShape& batch) const {
-  const Documents documents(batch, ranks_.context.size());
+  const Documents documents(batch, decoder_.spec(), ranks_.context.size());
   const int64_t before = meta_memory().live_bytes();
   const model::ForwardContext context = make_context(documents, batch);
   const int64_t head = decoder_.table().head_unit();
   ActivationBytes bytes{.hidden_states = 4 * context.residual_rows().count * decoder_.named_tensors().front().columns,
                         .units = std::vector<UnitBytes>(head + 1)};
   for (const auto& [first, all] : alike_) {
-    const UnitBytes of_each = unit_bytes(first, context);
+    UnitBytes of_each = unit_bytes(first, context);
+    if (first < decoder_.table().embedding_unit() && context.images) {
+      // The tower's hidden states stand in place of the text's.
+      const int64_t more =
+          std::max<int64_t>(0, 4 * context.images->patches * decoder_.spec().vision->hidden_size - bytes.hidden_states);
+      of_each.forward += first > 0 ? more : 0;
+      of_each.backward += more;
+    }
     for (const int64_t unit : all) bytes.units[unit] = of_each;
   }
   if (has_head_) bytes.units[head] = head_bytes(batch, context);
@@ -263,9 +307,10 @@ int64_t DryRun::cache_bytes(int64_t tokens, int64_t sequences, bool merges_weigh
 }
 
 double DryRun::training_flops(std::span<const int32_t> document_starts, int64_t targets, int64_t shared_tokens,
-                              const std::set<int64_t>& frozen_units) const {
+                              const std::set<int64_t>& frozen_units, std::span<const data::Image> images) const {
   const model::ForwardContext context =
-      make_context(document_starts, {}, shared_tokens > 0 ? document_starts.back() - shared_tokens : 0);
+      make_context(document_starts, {}, shared_tokens > 0 ? document_starts.back() - shared_tokens : 0,
+                   decoder_.table().trains_tower() ? images : std::span<const data::Image>());
   operations_.take_flops();
   double flops = 0;
   for (const auto& [first, all] : alike_) {

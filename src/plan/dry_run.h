@@ -54,8 +54,9 @@ class DryRun {
 
   // Of the matmuls and attention in one micro-batch's forward and backward pass, without any that are recomputed.
   // `shared_tokens` repeat an earlier document's prompt. The weights of `frozen_units` get no gradient.
+  // A frozen vision tower does not count.
   double training_flops(std::span<const int32_t> document_starts, int64_t targets, int64_t shared_tokens = 0,
-                        const std::set<int64_t>& frozen_units = {}) const;
+                        const std::set<int64_t>& frozen_units = {}, std::span<const data::Image> images = {}) const;
 
  private:
   class MetaWeights final : public params::Weights {
@@ -83,15 +84,16 @@ class DryRun {
 
   // A micro-batch of that shape, which its context points into.
   struct Documents {
-    Documents(const BatchShape& batch, int64_t least_tokens);
+    Documents(const BatchShape& batch, const model::ModelSpec& model, int64_t least_tokens);
 
     std::vector<int32_t> starts, sequence_ends;
+    std::vector<data::Image> images;
   };
 
   model::ForwardContext make_context(const Documents& documents, const BatchShape& batch) const;
   // The spans must outlive it. `distinct_tokens` is 0 without shared prefixes.
   model::ForwardContext make_context(std::span<const int32_t> document_starts, std::span<const int32_t> sequence_ends,
-                                     int64_t distinct_tokens) const;
+                                     int64_t distinct_tokens, std::span<const data::Image> images = {}) const;
   void give_input(int64_t unit, const model::ForwardContext& context) const;
   void run_head(const model::ForwardContext& context, int64_t targets, bool with_gradient) const;
   PassEffort take_effort() const;

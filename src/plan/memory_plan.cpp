@@ -316,7 +316,7 @@ Breakdown MemoryPlanner::teacher_beside_student(const Held& teacher, const Choic
   const int64_t logit_bytes = 4 * batch.head_chunk * table[0].shape[0];
   return {.weights = choices.fetches_weights()
                          ? teacher.stored.back().fetched.weights +
-                               (table.has_tied_head() ? teacher.stored.front().fetched.weights : 0)
+                               (table.has_tied_head() ? teacher.stored[table.embedding_unit()].fetched.weights : 0)
                          : 0,
           .activations = targets * table[0].shape[1] * element_bytes_of(kernels_on(machine_, work_.config)),
           .workspace = logit_bytes + logit_bytes / 4 + (work_.model.logit_soft_cap > 0 ? logit_bytes : 0)};

@@ -65,7 +65,8 @@ std::string quantise_base(Workload& work) {
 // To the longest power of two that fits with every sequence full.
 std::string shorten_sequences(Workload& work, const backend::Machine& machine) {
   constexpr int64_t shortest = 64;
-  const BatchOptions options = batch_options(work.config, machine, work.model.vocab_size);
+  BatchOptions options = batch_options(work.config, machine, work.model.vocab_size);
+  options.images = work.main_shapes().at(1).images;
   const int64_t longest = work.main_shapes().at(1).tokens;
   Workload shorter = work;
   std::string setting;

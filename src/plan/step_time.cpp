@@ -129,7 +129,7 @@ StepTimer::Stage StepTimer::stage_of(const Choices& choices, int64_t sequences, 
     const double forward = time(efforts[unit].forward);
     stage.forward += forward;
     stage.backward += efforts[unit].repeats * time(efforts[unit].backward);
-    if (work_.table.block_units().contains(unit) && unit >= split.first_trained_unit &&
+    if (work_.table.takes_hidden_states(unit) && unit >= split.first_trained_unit &&
         recomputed++ < choices.recomputed_blocks)
       stage.backward += forward;
     for (size_t held_by = 0; held_by < stage.bytes.size(); ++held_by)
@@ -233,8 +233,16 @@ double flops_per_step(const Workload& work) {
   const DryRun dry_run(work.model, work.table);
   const auto flops = [&](int64_t targets) { return dry_run.training_flops(std::array{0, document}, targets); };
   const double of_blocks = flops(0), tokens = mean.distinct_tokens > 0 ? mean.distinct_tokens : mean.tokens;
+  double of_tower = 0;
+  if (work.table.trains_tower()) {
+    for (const std::vector<UnitEffort> efforts = dry_run.effort(mean.times(1));
+         const UnitEffort& unit : std::span(efforts).first(work.table.embedding_unit())) {
+      for (const ops::Effort& pass : {unit.forward.compute, unit.backward.compute})
+        of_tower += pass.matmul_flops + pass.attention_flops;
+    }
+  }
   return static_cast<double>(work.config.global_batch_size) *
-         (tokens / document * of_blocks + mean.targets * (flops(1) - of_blocks));
+         (of_tower + tokens / document * of_blocks + mean.targets * (flops(1) - of_blocks));
 }
 
 }  // namespace drover::plan

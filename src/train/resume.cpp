@@ -34,6 +34,7 @@ constexpr auto fixed_parts = std::to_array<std::pair<const char*, const char*>>(
     {"optimizer", "the optimizer"},
     {"tokenizer", "the tokenizer"},
     {"chat_template", "the chat template"},
+    {"image_processor", "the image processor"},
 });
 constexpr const char* order_part = "row_order";
 
@@ -201,15 +202,18 @@ checkpoint::RunIdentity identify_run(const checkpoint::ModelSource& source, cons
   for (const data::EvaluationSet& set : data.evaluation) {
     for (const data::DataFingerprint& file : data::fingerprint_by_file(set.samples)) evaluation.add_field(file.samples);
   }
-  return {{{"model_config", Digest().add(nlohmann::json(source.model_settings().json()).dump()).hex()},
-           {"trained_parameters", trained_fingerprint(source.table())},
-           {"optimizer", optimizer_name(source.config())},
-           {objective_part, objective_name(source.config())},
-           {"tokenizer", source.codec() != nullptr ? source.codec()->tokenizer.fingerprint() : ""},
-           {"chat_template", template_fingerprint(source)},
-           {order_part, sequences.order_fingerprint()},
-           {evaluation_part, evaluation.hex()}},
-          sequences.data_fingerprints()};
+  checkpoint::RunIdentity identity{
+      {{"model_config", Digest().add(nlohmann::json(source.model_settings().json()).dump()).hex()},
+       {"trained_parameters", trained_fingerprint(source.table())},
+       {"optimizer", optimizer_name(source.config())},
+       {objective_part, objective_name(source.config())},
+       {"tokenizer", source.codec() != nullptr ? source.codec()->tokenizer.fingerprint() : ""},
+       {"chat_template", template_fingerprint(source)},
+       {order_part, sequences.order_fingerprint()},
+       {evaluation_part, evaluation.hex()}},
+      sequences.data_fingerprints()};
+  if (data.has_images()) identity.parts["image_processor"] = source.codec()->images.processor->fingerprint();
+  return identity;
 }
 
 void keep_tokenizer_fingerprint(const checkpoint::Checkpoint& checkpoint, const checkpoint::ModelSource& source,

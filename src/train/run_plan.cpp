@@ -15,6 +15,7 @@
 #include "plan/step_time.h"
 #include "train/cadence.h"
 #include "train/report/line_file.h"
+#include "train/step/images.h"
 #include "train/step/loaded_model.h"
 
 namespace drover::train {
@@ -156,7 +157,7 @@ RunPlan start_plan(const PreparedRun& run, const comm::Job& job, const std::opti
                 .model = source.spec(),
                 .table = source.table(),
                 .rules = params::match_partition_rules(config.partition_rules, source.table()),
-                .data_bytes = tokenizer_bytes(source)},
+                .data_bytes = tokenizer_bytes(source) + image_loader_bytes(run)},
                other && other->device ? backend::local_cpu(config) : backend::local_machine(config)};
   for (const AuxiliaryModel& auxiliary : run.auxiliary_models) {
     const checkpoint::ModelSource& other_model = *auxiliary.source;
@@ -203,7 +204,10 @@ void add_evaluation(const data::PreparedData& data, RunPlan& plan) {
   work.answering = {data.questions.size(), longest_prompt(work.config, {data.questions}),
                     work.config.eval_max_new_tokens.value()};
   work.data_bytes += sample_bytes(data.questions);
-  plan::raise_shapes(plan::full_sequence_shapes(work.answering->longest_prompt, {options.sizes, 1}), work.evaluation);
+  plan::raise_shapes(
+      plan::full_sequence_shapes(work.answering->longest_prompt,
+                                 {.sizes = options.sizes, .images = plan::ImageLoad::most_of(data.questions)}),
+      work.evaluation);
 }
 
 void add_mixed_in(const PreparedRun& run, RunPlan& plan) {
@@ -246,14 +250,23 @@ RunPlan plan_training(const PreparedRun& run, const PlanRequest& request) {
   const comm::Job& job = request.job != nullptr ? *request.job : alone;
   RunPlan plan = start_plan(run, job, request.machine);
   plan::Workload& work = plan.work;
-  const plan::BatchOptions options = options_of(plan);
+  plan::BatchOptions options = options_of(plan);
   if (!request.has_data) work.longest_prompt = config.sequence_len;
+  if (!request.has_data && work.model.vision) {
+    const int64_t patches =
+        std::min<int64_t>(config.sequence_len, 1 << 18) * work.model.vision->merge * work.model.vision->merge;
+    options.images = {patches, patches, patches};
+  }
   if (config.has_rollouts() || request.batches == nullptr) {
     work.training =
         plan::full_sequence_shapes(config.has_rollouts() ? work.longest_prompt : config.sequence_len, options);
   } else {
     work.training = plan::training_shapes(run.data.train, *request.batches, options);
     work.mean = plan::MeanSequence::of(run.data.train, request.batches->sequences(), options.shares_prompts);
+    // A frozen tower sees an image in one of the epochs.
+    if (!work.table.trains_tower())
+      work.mean->images.patches = work.mean->images.patches * request.batches->steps_per_epoch() /
+                                  std::max(request.batches->steps(), request.batches->steps_per_epoch());
   }
   if (config.has_rollouts() && config.data_kind() == config::DataKind::texts)
     plan::raise_shapes(plan::full_sequence_shapes(work.longest_prompt, {options.sizes, options.head_chunk}),

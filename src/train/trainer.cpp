@@ -12,6 +12,7 @@
 #include "data/step_share.h"
 #include "model/layers/qat.h"
 #include "train/evaluation.h"
+#include "train/step/images.h"
 #include "train/step_profile.h"
 
 namespace drover::train {
@@ -131,6 +132,8 @@ void Trainer::take_step() {
   job_.set_step(step);
   job_.now_doing("starting the step");
   const data::StepSequences sequences = fetch_sequences(step);
+  if (const data::BatchPlan* plan = parts_.sequences.plan())
+    look_ahead_at_images(parts_.objective.model(), sequences.samples, *plan, step);
   StepMetrics metrics = parts_.objective.take_step(step, sequences, parts_.lr_schedule.learning_rate(step));
   metrics.step = step;
   if (config_.fp16) metrics.extra_metrics.emplace_back("loss_scale", parts_.objective.model().loss_scale().value());

@@ -21,6 +21,7 @@
 #include "train/setup/data_checks.h"
 #include "train/setup/job_setup.h"
 #include "train/setup/untrainable_tokens.h"
+#include "train/step/images.h"
 #include "train/trainer.h"
 
 namespace drover::train {
@@ -106,8 +107,10 @@ int64_t load_and_train(PlannedRun planned, const TrainingEvents& events) {
   auto& [config, job, folder, run, sequences, lr_schedule, plan, identity, clock] = planned;
   const comm::Group& world = job.world();
   const std::optional<checkpoint::Checkpoint>& resumed = folder.resumed();
+  const std::unique_ptr<data::FeatureCache> features =
+      make_feature_cache(run, sequences, has_reference(config), world, plan.disk.total());
   const std::unique_ptr<Objective> objective =
-      make_objective({run, job, plan.fit, &sequences, resumed ? &*resumed : nullptr});
+      make_objective({run, job, plan.fit, &sequences, resumed ? &*resumed : nullptr, nullptr, features.get()});
   const LoadedModel& model = objective->model();
   objective->identify(identity);
   if (resumed) check_same_run(*resumed, identity, config);

@@ -42,9 +42,12 @@ def is_gain(name, tensor, family):
 
 
 def tiny_model(family, std=0.15, **changes):
-    """Has no weight or stored buffer so small, or so near its usual start, that leaving it out would not show."""
     config = tiny_config(family, **changes)
-    model = published_class(config).from_config(config, attn_implementation="eager")
+    return randomised(published_class(config).from_config(config, attn_implementation="eager"), family, std)
+
+
+def randomised(model, family, std=0.15):
+    """Leaves no weight or stored buffer so small, or so near its usual start, that leaving it out would not show."""
     generator = torch.Generator().manual_seed(1)
     buffers = [(name, it) for name, it in model.named_buffers() if name.endswith(("_bias", "layer_scalar"))]
     for name, tensor in [*model.named_parameters(), *buffers]:

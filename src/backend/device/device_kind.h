@@ -16,6 +16,8 @@ struct DeviceTraits {
   int64_t most_tokens = 8192;   // More would cost memory and gain no speed.
   int64_t rollout_batch_size = 64;
   int64_t logit_chunk = 512;
+  // A frozen vision tower takes one image at a time, so that its features do not depend on the batch, to the bit.
+  bool encodes_images_apart = true;
 
   // The most tokens whose logits the head holds at once. Each chunk reads the head's matrix three times.
   int64_t head_chunk(int64_t vocab_size) const { return vocab_size > 65536 ? logit_chunk / 2 : logit_chunk; }
@@ -23,7 +25,11 @@ struct DeviceTraits {
 
 inline DeviceTraits traits_of(DeviceKind device) {
   if (device == DeviceKind::cpu) return {};
-  return {.fewest_tokens = 2048, .most_tokens = 16384, .rollout_batch_size = 256, .logit_chunk = 4096};
+  return {.fewest_tokens = 2048,
+          .most_tokens = 16384,
+          .rollout_batch_size = 256,
+          .logit_chunk = 4096,
+          .encodes_images_apart = false};
 }
 
 }  // namespace drover::backend

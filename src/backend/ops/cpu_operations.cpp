@@ -12,9 +12,9 @@ namespace cpu = kernels::cpu;
 using ops::raw;
 
 cpu::Attention raw(const Attention& attention) {
-  return {matrix(attention.q), matrix(attention.k),      matrix(attention.v),       attention.head_dim,
-          attention.scale,     attention.window,         attention.document_starts, raw(attention.dropout),
-          attention.cap,       elements(attention.sinks)};
+  return {matrix(attention.q), matrix(attention.k),       matrix(attention.v),       attention.head_dim,
+          attention.scale,     attention.window,          attention.document_starts, raw(attention.dropout),
+          attention.cap,       elements(attention.sinks), attention.lookahead};
 }
 
 cpu::Scan raw(const Scan& scan) {

@@ -181,14 +181,18 @@ void DryRunOperations::count_attention(const Attention& attention, bool is_backw
   for (int64_t start = 0; const int32_t end : attention.document_starts) {
     const int64_t length = end - std::exchange(start, end);
     longest = std::max(longest, length);
-    const double flops = attended_pairs(static_cast<double>(length), static_cast<double>(attention.window)) *
-                         static_cast<double>((is_backward ? 8 : 4) * q.size(1));
+    const auto tokens = static_cast<double>(length);
+    const double pairs = attention.lookahead.is_everywhere
+                             ? tokens * tokens
+                             : attended_pairs(tokens, static_cast<double>(attention.window));
+    const double flops = pairs * static_cast<double>((is_backward ? 8 : 4) * q.size(1));
     flops_ += flops;
     effort_.attention_flops += flops;
   }
   const bool drops = attention.dropout.probability > 0;
-  // ATen's kernels have neither our dropout nor a soft cap, and take heads in multiples of 16 bytes.
-  const bool suits_aten = !drops && attention.cap == 0 && attention.head_dim * q.element_size() % 16 == 0;
+  // ATen's kernels lack our dropout, a soft cap and a mask for images, and take heads in multiples of 16 bytes.
+  const bool suits_aten = !drops && attention.cap == 0 && attention.lookahead.spans.empty() &&
+                          attention.head_dim * q.element_size() % 16 == 0;
   if (!choice_.fused) {
     constexpr int64_t band_queries = 128;
     const int64_t band = 4 * (q.size(1) / attention.head_dim) * longest * (band_queries + attention.head_dim);

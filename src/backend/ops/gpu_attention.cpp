@@ -29,6 +29,7 @@ at::Tensor trial(const Operations& kernel, const Attention& like, std::span<cons
   const at::Tensor results = values.new_zeros(values.sizes()),
                    log_sum_exp = values.new_zeros({tokens, heads}, at::kFloat);
   const std::vector<at::Tensor> in = split(values), out = split(results);
+  constexpr std::array spans = {Range{3, 11}, Range{70, 2}};
   const Attention attention{in[0],
                             in[1],
                             in[2],
@@ -37,7 +38,10 @@ at::Tensor trial(const Operations& kernel, const Attention& like, std::span<cons
                             like.window > 0 ? 5 : 0,
                             starts,
                             {like.dropout.probability, 7, at::arange(tokens, like.q.options().dtype(at::kInt))},
-                            like.cap > 0 ? 2.0F : 0};
+                            like.cap > 0 ? 2.0F : 0,
+                            {},
+                            {like.lookahead.is_everywhere, std::span(spans).first(like.lookahead.spans.empty() ? 0 : 2),
+                             like.lookahead.outreaches_window}};
   kernel.attention_forward(attention, out[3], log_sum_exp);
   kernel.attention_backward(attention, out[3], log_sum_exp, in[3], {out[0], out[1], out[2]});
   return at::cat({results.to(at::kFloat), log_sum_exp}, 1);
@@ -100,12 +104,17 @@ AttentionKernels::Choice AttentionKernels::choose(const Attention& attention) co
     return !objection;
   };
   const auto noted = [&](const char* description, const Choice& choice) {
-    log_note(fmt::format("{} runs {}{}", attention.window > 0 ? "sliding-window attention" : "attention", description,
-                         objections.empty() ? "" : fmt::format(" ({})", fmt::join(objections, "; "))));
+    log_note(fmt::format("{} runs {}{}",
+                         attention.lookahead.is_everywhere ? "the vision tower's attention"
+                         : attention.window > 0            ? "sliding-window attention"
+                                                           : "attention",
+                         description, objections.empty() ? "" : fmt::format(" ({})", fmt::join(objections, "; "))));
     return choice;
   };
   if (is_special) {
     objections.emplace_back("ATen's kernels have no soft cap, and draw different dropout masks");
+  } else if (!attention.lookahead.spans.empty()) {
+    objections.emplace_back("ATen's kernels have no mask for images");
   } else if (accepts(flash_attention(), "flash")) {
     return noted("ATen's flash kernel", {&flash_attention(), "flash_attention"});
   } else if (accepts(efficient_attention(), "memory-efficient")) {
@@ -118,8 +127,8 @@ AttentionKernels::Choice AttentionKernels::choose(const Attention& attention) co
 // cuDNN compiles a kernel for each shape, which takes far longer than a step gains. So it gets only the first few.
 bool AttentionKernels::prefers_cudnn(const Attention& attention) {
   constexpr size_t most_shapes = 4;
-  if (!tries_cudnn_ || attention.window > 0 || !has_one_length(attention.document_starts) ||
-      attention.document_starts[1] % 64 != 0)
+  if (!tries_cudnn_ || attention.window > 0 || !attention.lookahead.is_causal() ||
+      !has_one_length(attention.document_starts) || attention.document_starts[1] % 64 != 0)
     return false;
   const std::array shape = {attention.q.size(0), int64_t{attention.document_starts[1]}, attention.q.size(1),
                             attention.head_dim};
@@ -139,7 +148,8 @@ bool AttentionKernels::prefers_cudnn(const Attention& attention) {
 const Operations& AttentionKernels::best_for(const Attention& attention) {
   if (attention.q.numel() == 0) return reference_attention;
   Choice& usual = chosen_[{attention.q.scalar_type(), attention.head_dim, attention.window > 0, attention.cap > 0,
-                           attention.dropout.probability > 0}];
+                           attention.dropout.probability > 0, attention.lookahead.is_everywhere,
+                           attention.lookahead.spans.empty()}];
   if (usual.operations == nullptr) usual = choose(attention);
   const Choice kernel = usual.operations == &flash_attention() && prefers_cudnn(attention)
                             ? Choice{&cudnn_attention(), "cudnn_attention"}

@@ -29,8 +29,8 @@ class AttentionKernels {
 
   bool tries_cudnn_;
   std::unique_ptr<Operations> banded_;
-  // By type, head size, and whether it has a window, a soft cap and dropout.
-  std::map<std::tuple<at::ScalarType, int64_t, bool, bool, bool>, Choice> chosen_;
+  // By type, head size, and whether it has a window, a soft cap, dropout and each kind of lookahead.
+  std::map<std::tuple<at::ScalarType, int64_t, bool, bool, bool, bool, bool>, Choice> chosen_;
   // By tokens, document length, query columns and head size.
   std::map<std::array<int64_t, 4>, bool> is_cudnn_faster_;
 };

@@ -34,11 +34,11 @@ class Flash final : public Allocating {
  public:
   at::Tensor attention_output(const Attention& attention, const at::Tensor& log_sum_exp) const override {
     const Layout layout(attention);
-    const auto results = at::_flash_attention_forward(by_head(attention.q, attention), by_head(attention.k, attention),
-                                                      by_head(attention.v, attention), layout.starts, layout.starts,
-                                                      layout.longest, layout.longest,
-                                                      /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false,
-                                                      attention.scale, layout.keys_before, layout.keys_after);
+    const auto results = at::_flash_attention_forward(
+        by_head(attention.q, attention), by_head(attention.k, attention), by_head(attention.v, attention),
+        layout.starts, layout.starts, layout.longest, layout.longest,
+        /*dropout_p=*/0, attention.lookahead.is_causal(), /*return_debug_mask=*/false, attention.scale,
+        layout.keys_before, layout.keys_after);
     log_sum_exp.copy_(std::get<1>(results).t());
     return std::get<0>(results).flatten(1).contiguous();
   }
@@ -50,8 +50,8 @@ class Flash final : public Allocating {
     const auto [q, k, v] = at::_flash_attention_backward(
         by_head(out_grad, attention), by_head(attention.q, attention), by_head(attention.k, attention),
         by_head(attention.v, attention), by_head(out, attention), log_sum_exp.t().contiguous(), layout.starts,
-        layout.starts, layout.longest, layout.longest, /*dropout_p=*/0, /*is_causal=*/true, no_seed, no_seed[0],
-        attention.scale, layout.keys_before, layout.keys_after);
+        layout.starts, layout.longest, layout.longest, /*dropout_p=*/0, attention.lookahead.is_causal(), no_seed,
+        no_seed[0], attention.scale, layout.keys_before, layout.keys_after);
     by_head(gradients.q, attention).copy_(q);
     by_head(gradients.k, attention).copy_(k);
     by_head(gradients.v, attention).copy_(v);
@@ -82,10 +82,10 @@ class MemoryEfficient final : public Operations {
   void attention_forward(const Attention& attention, const at::Tensor& out,
                          const at::Tensor& log_sum_exp) const override {
     for (const Document& document : documents_of(attention)) {
-      const auto results =
-          at::_efficient_attention_forward(document.heads(attention.q), document.repeated(attention.k),
-                                           document.repeated(attention.v), {}, {}, {}, {}, {}, /*dropout_p=*/0, causal,
-                                           /*compute_log_sumexp=*/true, attention.scale, {}, document.window());
+      const auto results = at::_efficient_attention_forward(
+          document.heads(attention.q), document.repeated(attention.k), document.repeated(attention.v), {}, {}, {}, {},
+          {}, /*dropout_p=*/0, document.mask(),
+          /*compute_log_sumexp=*/true, attention.scale, {}, document.window());
       document.heads(out).copy_(std::get<0>(results));
       document.rows(log_sum_exp).copy_(std::get<1>(results)[0].narrow(1, 0, document.length).t());
     }
@@ -101,7 +101,7 @@ class MemoryEfficient final : public Operations {
       const auto results = at::_efficient_attention_backward(
           document.heads(out_grad).contiguous(), document.heads(attention.q), document.repeated(attention.k),
           document.repeated(attention.v), {}, document.heads(out).contiguous(), {}, {}, document.length,
-          document.length, padded.unsqueeze(0), /*dropout_p=*/0, no_seed, no_seed, causal,
+          document.length, padded.unsqueeze(0), /*dropout_p=*/0, no_seed, no_seed, document.mask(),
           /*bias_requires_grad=*/false, attention.scale, {}, document.window());
       document.heads(gradients.q).copy_(std::get<0>(results));
       document.heads(gradients.k).copy_(document.summed(std::get<1>(results)));
@@ -110,13 +110,12 @@ class MemoryEfficient final : public Operations {
   }
 
  private:
-  static constexpr int64_t causal = 1;
-
   struct Document {
     const Attention& attention;
     int64_t start, length;
 
     int64_t group() const { return attention.q.size(1) / attention.k.size(1); }
+    int64_t mask() const { return attention.lookahead.is_causal() ? 1 : 0; }
     std::optional<int64_t> window() const {
       return attention.window > 0 ? std::optional(attention.window) : std::nullopt;
     }
@@ -145,7 +144,7 @@ class Cudnn final : public Allocating {
     const Batched batched{attention};
     const auto results = at::_scaled_dot_product_cudnn_attention(
         batched(attention.q), batched(attention.k), batched(attention.v), {}, /*compute_log_sumexp=*/true,
-        /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false, attention.scale);
+        /*dropout_p=*/0, attention.lookahead.is_causal(), /*return_debug_mask=*/false, attention.scale);
     const at::Tensor sums = batched(log_sum_exp, 1);
     sums.copy_(std::get<1>(results).view(sums.sizes()));
     return std::get<0>(results).transpose(1, 2).contiguous().view(attention.q.sizes());
@@ -159,7 +158,7 @@ class Cudnn final : public Allocating {
     const auto [q, k, v] = at::_scaled_dot_product_cudnn_attention_backward(
         batched(out_grad.contiguous()), batched(attention.q), batched(attention.k), batched(attention.v),
         batched(out.contiguous()), batched(log_sum_exp, 1).contiguous(), no_seed, no_seed, {}, {}, {}, length, length,
-        /*dropout_p=*/0, /*is_causal=*/true, attention.scale);
+        /*dropout_p=*/0, attention.lookahead.is_causal(), attention.scale);
     batched(gradients.q).copy_(q);
     batched(gradients.k).copy_(k);
     batched(gradients.v).copy_(v);

@@ -1,4 +1,5 @@
-// Attention with a soft cap or dropout on tensor cores. Unlike FlashAttention, it writes each band's scores to memory.
+// Attention with a soft cap, dropout or images on tensor cores. Unlike FlashAttention, it writes each band's scores to
+// memory.
 #include <ATen/ops/baddbmm.h>
 
 #include "backend/kernels/gpu/kernels.h"
@@ -98,12 +99,16 @@ class Banded final : public Operations {
     std::vector<QueryBand> all;
     for (int64_t start = 0; const int32_t end : attention.document_starts) {
       const int64_t most = queries_in_band(heads, end - start);
-      for (int64_t first = start; first < end; first += most) {
-        const int64_t queries = std::min(most, end - first);
-        const int64_t first_key = attention.window > 0 ? std::max(start, first - attention.window) : start;
+      const Range document{start, end - start};
+      for (int64_t first = start; first < end; first += all.back().scores.queries) {
+        const int64_t queries = std::min(most, attention.lookahead.run_end(first, document) - first);
+        const Range span = attention.lookahead.span_of(first, document);
+        const int64_t span_first = attention.lookahead.outreaches_window && span.count > 0 ? span.first : end;
+        const int64_t first_key =
+            attention.window > 0 ? std::max(start, std::min(span_first, first - attention.window)) : start;
         all.push_back({{first, queries, first_key, start, heads, group, attention.window, attention.cap,
-                        raw(attention.dropout), elements(log_sum_exp)},
-                       first + queries - first_key});
+                        raw(attention.dropout), elements(log_sum_exp), span_first, span.end()},
+                       std::max(first + queries, span.end()) - first_key});
       }
       start = end;
     }

@@ -19,6 +19,7 @@
 
 #include <functional>
 #include "backend/device/device_kind.h"
+#include "backend/kernels/lookahead.h"
 #include "backend/kernels/quantised.h"
 #include "backend/kernels/types.h"
 #include "base/range.h"
@@ -69,6 +70,7 @@ struct Attention {
   // fp32 [heads], or undefined: one more score in each softmax, which has no value. `attend_to_cache` applies them.
   // The other kernels leave that to `join_sinks`.
   at::Tensor sinks;
+  kernels::Lookahead lookahead;
 };
 
 // A linear recurrence. Each head has a state S of [key_dim, value_dim], and for each token:
@@ -140,7 +142,7 @@ struct RowGroups {
 };
 
 struct RopeInputs {
-  at::Tensor positions;    // int64 [tokens]
+  at::Tensor positions;    // int64 [tokens], or [tokens, pairs] where pairs follow different axes.
   at::Tensor frequencies;  // fp32 [1, pairs], or for LongRoPE [2, pairs].
   float magnitude = 1;
   // These tokens take the second row of the frequencies.
@@ -318,6 +320,10 @@ class Operations {
 
   at::Tensor column_sums(const at::Tensor& x) const;  // [columns]
   at::Tensor row_norms(const at::Tensor& x) const;    // fp32 [rows]
+  // `low` and `high` are fp32 [1]. The backward pass zeroes `gradient` where `x` was outside them.
+  at::Tensor clamp(const at::Tensor& x, const at::Tensor& low, const at::Tensor& high) const;
+  void clamp_backward(const at::Tensor& x, const at::Tensor& low, const at::Tensor& high,
+                      const at::Tensor& gradient) const;
   at::Tensor divide(const at::Tensor& x, const at::Tensor& divisor) const;
   at::Tensor one_hot(const at::Tensor& ids, const at::Tensor& known) const;  // fp32 [ids, known]
   // out = limit x tanh(out / cap), in place, and its derivative from that result.

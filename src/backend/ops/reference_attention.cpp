@@ -15,30 +15,35 @@ namespace {
 
 constexpr int64_t queries_per_band = 128;
 
-// Rows of q, and the rows of k and v that they see. The last query sees up to the last key.
+// Rows of q, and the rows of k and v that they see.
 struct Band {
   int64_t first_query = 0;
   int64_t queries = 0;
   int64_t first_key = 0;
   int64_t keys = 0;
   int64_t document_start = 0;
+  int64_t first_own_key = 0;  // The first query's.
+  bool looks_ahead = false;   // Its queries are in one span of the lookahead.
 };
 
-Band band_ending_at(const Attention& attention, int64_t first_query, int64_t queries, int64_t document_start,
-                    int64_t key_end) {
-  const int64_t first_key =
-      attention.window > 0 ? std::max(document_start, key_end - queries - attention.window + 1) : document_start;
-  return {first_query, queries, first_key, key_end - first_key, document_start};
+Band band_of(const Attention& attention, const Range& queries, const Range& document) {
+  const kernels::Lookahead& lookahead = attention.lookahead;
+  const int64_t first_key = lookahead.keys_of(queries.first, document, attention.window).first;
+  return {queries.first,
+          queries.count,
+          first_key,
+          lookahead.keys_of(queries.end() - 1, document, attention.window).end() - first_key,
+          document.first,
+          queries.first,
+          lookahead.span_of(queries.first, document).count > 0};
 }
 
 std::vector<Band> bands_of(const Attention& attention) {
   std::vector<Band> bands;
-  for (size_t document = 1; document < attention.document_starts.size(); ++document) {
-    const int64_t start = attention.document_starts[document - 1];
-    const int64_t end = attention.document_starts[document];
-    for (int64_t first = start; first < end; first += queries_per_band) {
-      const int64_t queries = std::min(queries_per_band, end - first);
-      bands.push_back(band_ending_at(attention, first, queries, start, first + queries));
+  for (int64_t first = 0; const int32_t end : attention.document_starts) {
+    for (const Range document{first, end - first}; first < end; first += bands.back().queries) {
+      const int64_t queries = std::min(queries_per_band, attention.lookahead.run_end(first, document) - first);
+      bands.push_back(band_of(attention, {first, queries}, document));
     }
   }
   return bands;
@@ -61,9 +66,16 @@ class BandViews {
     const at::Tensor scores = q.matmul(keys(attention_.k).to(at::kFloat).mT()).mul_(attention_.scale);
     if (attention_.cap > 0) scores.div_(attention_.cap).tanh_().mul_(attention_.cap);
     const at::Tensor key_index = at::arange(band_.keys, scores.options().dtype(at::kLong));
-    const at::Tensor distance = key_index.slice(0, band_.keys - band_.queries).unsqueeze(1) - key_index;
-    const at::Tensor hidden = distance < 0;
-    if (attention_.window > 0) hidden.logical_or_(distance >= attention_.window);
+    const at::Tensor own_key = key_index.narrow(0, band_.first_own_key - band_.first_key, band_.queries).unsqueeze(1);
+    const at::Tensor hidden = own_key - key_index < (band_.looks_ahead ? -band_.keys : 0);
+    if (attention_.window > 0) {
+      const at::Tensor too_old = own_key - key_index >= attention_.window;
+      if (band_.looks_ahead && attention_.lookahead.outreaches_window) {
+        const Range span = attention_.lookahead.span_of(band_.first_query, {});
+        too_old.slice(1, span.first - band_.first_key).zero_();
+      }
+      hidden.logical_or_(too_old);
+    }
     return scores.masked_fill_(hidden, -std::numeric_limits<float>::infinity());
   }
 
@@ -142,7 +154,9 @@ void Operations::attend_to_cache(const Attention& attention, const CachedKeys& p
     Attention one = attention;
     one.k = seen(attention.k);
     one.v = seen(attention.v);
-    const at::Tensor log_sum_exp = attend(one, {one, band_ending_at(one, query, 1, 0, keys.count())}, out);
+    Band band = band_of(one, {keys.count() - 1, 1}, {0, keys.count()});
+    band.first_query = query;
+    const at::Tensor log_sum_exp = attend(one, {one, band}, out);
     if (attention.sinks.defined()) join_sinks(attention, out.narrow(0, query, 1), log_sum_exp.view({1, -1}));
     ++query;
   }

@@ -15,6 +15,15 @@ at::Tensor Operations::row_norms(const at::Tensor& x) const {
   return at::linalg_vector_norm(x, 2, 1, false, at::kFloat);
 }
 
+at::Tensor Operations::clamp(const at::Tensor& x, const at::Tensor& low, const at::Tensor& high) const {
+  return x.clamp(low.to(x.scalar_type()), high.to(x.scalar_type()));
+}
+
+void Operations::clamp_backward(const at::Tensor& x, const at::Tensor& low, const at::Tensor& high,
+                                const at::Tensor& gradient) const {
+  gradient.masked_fill_(x.lt(low.to(x.scalar_type())).bitwise_or_(x.gt(high.to(x.scalar_type()))), 0);
+}
+
 at::Tensor Operations::divide(const at::Tensor& x, const at::Tensor& divisor) const { return x.div(divisor); }
 
 at::Tensor Operations::one_hot(const at::Tensor& ids, const at::Tensor& known) const {

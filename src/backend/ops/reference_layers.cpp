@@ -105,7 +105,8 @@ RopeTable Operations::rope_table(const RopeInputs& inputs) const {
     for (const Range& tokens : inputs.long_tokens) std::fill_n(is_long.begin() + tokens.first, tokens.count, 1);
     frequencies = gather_rows(frequencies, upload(is_long, frequencies.device()));
   }
-  const at::Tensor angles = inputs.positions.to(at::kFloat).unsqueeze(1).mul(frequencies);
+  const at::Tensor positions = fp32(inputs.positions);
+  const at::Tensor angles = (positions.dim() == 1 ? positions.unsqueeze(1) : positions).mul(frequencies);
   return {angles.cos().mul_(inputs.magnitude), angles.sin().mul_(inputs.magnitude)};
 }
 

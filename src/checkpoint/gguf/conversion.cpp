@@ -196,7 +196,8 @@ void convert_model(Conversion& conversion) {
   for (int64_t block = 0; block < std::ssize(model.blocks); ++block) convert_block(conversion, block);
   const params::ParameterTable& table = conversion.source.table();
   for (params::ParameterId id = 0; id < table.size(); ++id)
-    conversion.require(table[id].is_of_adapter() || conversion.taken.contains(id), "tensor for " + table[id].name);
+    conversion.require(table[id].is_of_adapter() || table.is_of_tower(table[id]) || conversion.taken.contains(id),
+                       "tensor for " + table[id].name);
 }
 
 }  // namespace drover::checkpoint::gguf

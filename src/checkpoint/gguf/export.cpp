@@ -28,6 +28,7 @@ Exported export_model(ModelSource& source, const fs::path& path, FileType type) 
   convert_model(conversion);
   const std::string start_token = convert_vocabulary(conversion);
   for (const std::string& deviation : conversion.deviations) log_warning("llama.cpp " + deviation);
+  if (model.vision) log_warning("what the adapter has changed in the vision tower is left out");
   if (model.names.is_multimodal) log_note("the file holds only the text model");
   if (const Json variables = Json::parse(config.chat_template_kwargs.text); !variables.empty())
     log_note(

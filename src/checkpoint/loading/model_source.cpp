@@ -13,6 +13,7 @@
 #include "checkpoint/loading/vocabulary.h"
 #include "model/decoder.h"
 #include "model/experts/settings.h"
+#include "model/families/multimodal.h"
 #include "model/layers/attention.h"
 #include "model/layers/latent_attention.h"
 #include "model/layers/per_layer_embedding.h"
@@ -113,7 +114,7 @@ std::set<std::string> trained_names(const params::LoraSettings& lora, params::Pa
 }
 
 // An adapter's shape is its own. The config may change its dropout, and must not contradict the rest.
-params::LoraSettings continue_adapter(const config::Config& config, const fs::path& folder,
+params::LoraSettings continue_adapter(const config::Config& config, const fs::path& folder, bool adapts_tower,
                                       const params::ParameterTable& table) {
   params::LoraSettings stored = read_adapter_config(folder).lora;
   params::save_scalar_head(table, stored);
@@ -123,6 +124,8 @@ params::LoraSettings continue_adapter(const config::Config& config, const fs::pa
     throw InputError(config.place_of(key), fmt::format("`{}` differs from the adapter in {}", key, folder.string()),
                      "Remove the key, or make it agree with that adapter's adapter_config.json");
   };
+  stored.spares_tower = !adapts_tower;
+  require("freeze_mm_modules", !adapts_tower || !config.freeze_mm_modules);
   require("lora_r", config.lora_r.value_or(stored.rank) == stored.rank);
   require("lora_alpha", config.lora_alpha.value_or(stored.alpha) == stored.alpha);
   require("peft_use_rslora", stored.rank_stabilised || !config.peft_use_rslora);
@@ -168,6 +171,17 @@ bool template_mentions(const fs::path& folder, const std::string& token) {
   }
 }
 
+bool holds_tower(const std::optional<fs::path>& adapter, const model::ModelSpec& model) {
+  if (std::error_code absent;
+      model.names.of_tower.empty() || !adapter || !fs::exists(*adapter / adapter_weights_file_name, absent))
+    return false;
+  return std::ranges::any_of(open_safetensors(*adapter / adapter_weights_file_name), [&](const auto& tensor) {
+    return std::ranges::any_of(model.names.of_tower, [&](const std::string& module) {
+      return tensor.first.starts_with(adapter_tensor_name(module));
+    });
+  });
+}
+
 // Of a resized embedding that the adapter holds, or 0.
 int64_t token_rows_of(const std::optional<fs::path>& adapter, const model::ModelSpec& model) {
   if (std::error_code absent; !adapter || !fs::exists(*adapter / adapter_weights_file_name, absent)) return 0;
@@ -187,8 +201,27 @@ ModelSource::ModelSource(const config::Config& config, Text text, Rows rows, int
       generation_(read_generation_settings(folder_)),
       tokenizer_folder_(text == Text::wanted ? find_tokenizer() : fs::path()),
       codec_(text == Text::wanted ? data::load_text_codec(config, tokenizer_folder_, spec().family) : std::nullopt),
-      table_(build_table(rows, exact_rows)) {
+      table_(first_table(rows, exact_rows)) {
   if (codec_ && !config.tokenizer_config) codec_->model_stop_ids = base_stop_tokens();
+  if (!codec_ || spec().names.of_tower.empty()) return;
+  find_processor();
+  codec_->images = processor_files_->image_support(model_, *codec_);
+}
+
+// An adapter that was trained with images carries the processor's settings of that run.
+void ModelSource::find_processor() {
+  const bool is_adapters = adapter_folder_ && ProcessorFiles::are_in(*adapter_folder_);
+  processor_files_.emplace(is_adapters ? *adapter_folder_ : files_.fetch(hub::ModelPart::processor), config_);
+}
+
+void ModelSource::note_once(const std::string& note) {
+  if (notes_.insert(note).second) log_note(note);
+}
+
+void ModelSource::add_vision_tower() {
+  if (spec().vision) return;
+  model::add_vision_tower(model_.settings, model_.text, model_.spec);
+  table_ = build_table();
 }
 
 // An adapter that was trained with added tokens or its own template carries them in its folder.
@@ -201,7 +234,7 @@ fs::path ModelSource::find_tokenizer() {
   return files_.fetch(hub::ModelPart::tokenizer);
 }
 
-params::ParameterTable ModelSource::build_table(Rows rows, int64_t exact_rows) {
+void ModelSource::settle_vocabulary(Rows rows, int64_t exact_rows) {
   int64_t tokens_of_base = codec_ ? codec_->tokenizer.size() : 0;
   if (codec_ && tokenizer_folder_ != folder_)
     tokens_of_base = inherit_from_base(files_, spec().family, codec_->tokenizer);
@@ -228,18 +261,38 @@ params::ParameterTable ModelSource::build_table(Rows rows, int64_t exact_rows) {
                                  spec().vocab_size, per_layer.front()->vocab_size),
                      "Add no tokens to this model. Use its reserved ones, such as `<unused0>`");
   }
+}
+
+params::ParameterTable ModelSource::first_table(Rows rows, int64_t exact_rows) {
+  settle_vocabulary(rows, exact_rows);
   model::apply_expert_settings(config_, model_.spec);
   model_.spec.embedding_noise = config_.neftune_noise_alpha;
   model_.spec.qat = model::Qat(config_.qat);
   choose_head(config_, has_trained_scalar_head(), model_);
+  if (holds_tower(adapter_folder_, spec())) model::add_vision_tower(model_.settings, model_.text, model_.spec);
+  try {
+    return build_table();
+  } catch (const InputError& without_tower) {
+    if (spec().vision || spec().names.of_tower.empty()) throw;
+    // One of the config's names may match only there.
+    try {
+      model::add_vision_tower(model_.settings, model_.text, model_.spec);
+      return build_table();
+    } catch (const InputError&) {
+      throw without_tower;
+    }
+  }
+}
+
+params::ParameterTable ModelSource::build_table() {
   params::ParameterTable table = model::declare_parameters(model_.spec);
   check_sizes(table, folder_);
   if (adapter_folder_) {
-    lora_ = continue_adapter(config_, *adapter_folder_, table);
+    lora_ = continue_adapter(config_, *adapter_folder_, holds_tower(adapter_folder_, spec()), table);
   } else if (config_.adapter == config::AdapterKind::lora) {
     lora_ = params::lora_settings_from(config_, table);
     for (const std::string& pattern : params::narrow_targets(config_, table, *lora_)) {
-      log_note(
+      note_once(
           fmt::format("`unfrozen_parameters`: `{}` has no effect, since it matches none of the adapter's layers. "
                       "`lora_modules_to_save` trains others in full",
                       pattern));
@@ -250,20 +303,21 @@ params::ParameterTable ModelSource::build_table(Rows rows, int64_t exact_rows) {
   if (!lora_ && !config_.unfrozen_parameters.empty()) {
     params::freeze_all_but(config_.unfrozen_parameters, config_.place_of("unfrozen_parameters"), table);
   }
+  if (config_.freeze_mm_modules) params::freeze_tower(table);
   params::assign_learning_rates(config_, table);
   const auto has_embedding_lr = [&](const params::Parameter& parameter) {
     return parameter.trainable && params::is_in_embedding_group(table, parameter);
   };
   if ((config_.embedding_lr || config_.embedding_lr_scale) &&
       std::ranges::none_of(table.parameters(), has_embedding_lr))
-    log_note("the embedding and the LM head are frozen, so their own learning rate has no effect");
+    note_once("the embedding and the LM head are frozen, so their own learning rate has no effect");
   params::check_lisa(config_, table);
   model::check_qat(config_, table);
   const auto is_muons = [&](const params::Parameter& parameter) {
     return parameter.trainable && params::takes_muon(config_.optimizer, parameter);
   };
   if (config_.optimizer == config::OptimizerKind::muon && std::ranges::none_of(table.parameters(), is_muons))
-    log_note("no matrix of a block is trained, so AdamW takes all and Muon's settings have no effect");
+    note_once("no matrix of a block is trained, so AdamW takes all and Muon's settings have no effect");
   return table;
 }
 
@@ -341,12 +395,7 @@ WeightSources ModelSource::open_weights() {
     for (auto& [id, file] : std::exchange(sources.layout, {})) table_.set_file(id, std::move(file));
     passed_through_ = std::exchange(sources.passed_through, {});
   }
-  if (spec().names.is_multimodal) {
-    const fs::path folder = files_.fetch(hub::ModelPart::processor);
-    for (const char* name : hub::processor_file_names) {
-      if (fs::exists(folder / name)) processor_files_.push_back(folder / name);
-    }
-  }
+  if (spec().names.is_multimodal && !processor_files_) find_processor();
   if (adapter_folder_) add_adapter_weights(*adapter_folder_, spec(), stored_vocabulary_, table_, sources);
   const params::ParameterId head = table_.at(spec().names.head + ".weight");
   if (spec().scalar_head && has_trained_scalar_head() && !config_.reinit_weights && !sources.tensors[head]) {

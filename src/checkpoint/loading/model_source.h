@@ -1,7 +1,9 @@
 // Everything about a run's model but its weights: enough to check the data and the settings before any are read.
 #pragma once
 
+#include <set>
 #include "checkpoint/loading/adapter_config.h"
+#include "checkpoint/loading/processor_files.h"
 #include "checkpoint/loading/weight_sources.h"
 #include "data/text_codec.h"
 #include "hub/model_files.h"
@@ -47,7 +49,9 @@ class ModelSource {
   // As in transformers, a text's score is that of its last token other than this one, the padding.
   std::optional<data::TokenId> unscored_token() const;
 
-  // These change the table, and so come before any use of it.
+  // These change the table, and so come before any use of it. The first is for a run that has images: otherwise a
+  // vision tower is part of the model only if the adapter or the config names it.
+  void add_vision_tower();
   void use_shared_weight(params::ParameterId id) { table_.set_shared(id); }
   void start_at_zero(params::ParameterId id) { table_.set_initialiser(id, {}); }
 
@@ -57,12 +61,16 @@ class ModelSource {
   bool exports_depend_on_base() const;
   // What an export of the whole model copies from the base, once its weights are open.
   const StoredTensors& passed_through() const { return passed_through_; }
-  const std::vector<fs::path>& processor_files() const { return processor_files_; }
+  const std::optional<ProcessorFiles>& processor_files() const { return processor_files_; }
 
  private:
   fs::path find_tokenizer();
   std::vector<data::TokenId> base_stop_tokens() const;
-  params::ParameterTable build_table(Rows rows, int64_t exact_rows);
+  void find_processor();
+  void settle_vocabulary(Rows rows, int64_t exact_rows);
+  params::ParameterTable first_table(Rows rows, int64_t exact_rows);
+  params::ParameterTable build_table();
+  void note_once(const std::string& note);
 
   const config::Config& config_;
   hub::ModelFiles files_;
@@ -75,9 +83,10 @@ class ModelSource {
   fs::path tokenizer_folder_;
   std::optional<data::TextCodec> codec_;
   std::optional<params::LoraSettings> lora_;
+  std::set<std::string> notes_;
   params::ParameterTable table_;
   StoredTensors passed_through_;
-  std::vector<fs::path> processor_files_;
+  std::optional<ProcessorFiles> processor_files_;
 };
 
 }  // namespace drover::checkpoint

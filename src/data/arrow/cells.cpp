@@ -6,6 +6,7 @@
 #include <arrow/util/float16.h>
 #include <arrow/util/utf8.h>
 
+#include <arrow/util/base64.h>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
@@ -108,8 +109,8 @@ class CellReader {
   template <typename Array>
   Json text(const arrow::Array& array, int64_t index) {
     const std::string_view content = static_cast<const Array&>(array).GetView(index);
-    if (!arrow::util::ValidateUTF8(content)) return Json::object();
     bytes_ += content.size();
+    if (!arrow::util::ValidateUTF8(content)) return {{"base64", arrow::util::base64_encode(content)}};
     return content;
   }
 

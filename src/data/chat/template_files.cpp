@@ -59,7 +59,10 @@ NamedTemplates templates_in_config(const fs::path& path) {
 
 std::optional<TemplateSource> read_chat_template(const fs::path& folder) {
   NamedTemplates templates = templates_in_files(folder);
-  if (templates.empty()) templates = templates_in_config(folder / "tokenizer_config.json");
+  // The second is where a processor used to save its template.
+  for (const char* file : {"tokenizer_config.json", "chat_template.json"}) {
+    if (templates.empty()) templates = templates_in_config(folder / file);
+  }
   if (templates.empty()) return std::nullopt;
   if (!templates.contains("default")) {
     throw InputError({templates.begin()->second.place.file}, "none of the chat templates is named 'default'",

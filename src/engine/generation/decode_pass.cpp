@@ -5,9 +5,18 @@
 namespace drover::engine {
 
 void DecodePass::add(const DecodedSequence& sequence, int32_t first, int32_t end) {
+  const std::vector<data::Image>& images = sequence.request->images;
+  int64_t saved = 0;
+  for (const data::Image& image : images) saved += image.positions_saved();
+  // Only a pass from the start has the images.
+  std::vector<int32_t> from_start;
+  if (first == 0) {
+    from_start = data::positions_among(images, end);
+    std::ranges::move(data::images_within(images, {0, end}, std::ssize(batch_.ids)), std::back_inserter(batch_.images));
+  }
   for (int32_t position = first; position < end; ++position) {
     batch_.ids.push_back(sequence.token(position));
-    batch_.positions.push_back(position);
+    batch_.positions.push_back(first == 0 ? from_start[position] : position - static_cast<int32_t>(saved));
     token_slots_.push_back(sequence.past().row(position));
   }
   batch_.document_starts.push_back(static_cast<int32_t>(batch_.ids.size()));

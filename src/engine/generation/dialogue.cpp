@@ -31,24 +31,39 @@ RandomStream random_for(uint64_t seed, std::span<const data::TokenId> prompt, ui
 }
 
 Dialogue::Dialogue(const model::ModelSpec& model, const data::TextCodec& codec, bool chat, std::string system,
-                   GenerationOptions options, uint64_t seed)
-    : model_(model), codec_(codec), chat_(chat), system_(std::move(system)), options_(std::move(options)), seed_(seed) {
-  if (chat) codec.required_chat({system_.empty() ? "--chat" : "--system"});
+                   const std::vector<std::string>& images, GenerationOptions options, uint64_t seed)
+    : model_(model),
+      codec_(codec),
+      chat_(chat),
+      system_(std::move(system)),
+      options_(std::move(options)),
+      seed_(seed),
+      attachments_{{{"images", images}}, {"--image"}} {
+  if (!images.empty()) codec.images.required(attachments_.place);
+  if (chat) codec.required_chat({!images.empty() ? "--image" : system_.empty() ? "--chat" : "--system"});
 }
 
-std::vector<data::TokenId> Dialogue::encode_chat(const Place& place) const {
+void Dialogue::encode_chat(const Place& place) {
   Json messages = Json::array();
   if (!system_.empty()) messages.push_back({{"role", "system"}, {"content", system_}});
   for (size_t index = 0; index < turns_.size(); ++index)
     messages.push_back({{"role", index % 2 == 0 ? "user" : "assistant"}, {"content", turns_[index]}});
-  return codec_.tokenizer.encode(codec_.chat->render(messages, nullptr, true, place).text, false).ids;
+  data::RecordImages images(attachments_, {}, codec_);
+  prompt_ =
+      codec_.tokenizer.encode(codec_.chat->render(images.for_template(messages), nullptr, true, place).text, false).ids;
+  images.require_all_shown();
+  images_ = images.expand(prompt_, nullptr);
 }
 
 void Dialogue::ask(const std::string& prompt, const Place& place) {
   if (!is_utf8(prompt) || !is_utf8(system_)) throw InputError(place, "the prompt is not UTF-8", "Give it as UTF-8");
   if (turns_.size() % 2 == 1) turns_.pop_back();  // A prompt that got no answer.
   turns_.push_back(prompt);
-  prompt_ = chat_ ? encode_chat(place) : codec_.tokenizer.encode(prompt, true).ids;
+  if (chat_) {
+    encode_chat(place);
+  } else {
+    prompt_ = codec_.tokenizer.encode(prompt, true).ids;
+  }
   check_prompt(model_, codec_.tokenizer, prompt_, place);
 }
 
@@ -70,7 +85,7 @@ bool Dialogue::reply(const Engine& engine, const params::LocalShard& shard,
     const bool may_change = text.ends_with("\uFFFD") || codec_.tokenizer.token_of(token).starts_with("<0x");
     if (!may_change) show();
   };
-  const Request request{prompt_, random_for(seed_, prompt_, turns_.size() - 1)};
+  const Request request{prompt_, random_for(seed_, prompt_, turns_.size() - 1), images_};
   const bool finished = generate(engine, shard, {&request, 1}, options).front().is_finished;
   show();
   turns_.push_back(text);

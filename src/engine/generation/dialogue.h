@@ -1,6 +1,7 @@
 // Text in, text out: prompts that stand alone, or a chat that remembers its turns.
 #pragma once
 
+#include "data/record_images.h"
 #include "data/text_codec.h"
 #include "engine/generation/generator.h"
 
@@ -15,9 +16,10 @@ RandomStream random_for(uint64_t seed, std::span<const data::TokenId> prompt, ui
 
 class Dialogue {
  public:
-  // Keeps the references. Throws InputError for a chat without a template. `system` may be empty.
+  // Keeps the references. Throws InputError for a chat without a template. `system` may be empty. The
+  // `images` are paths, and belong to the first turn.
   Dialogue(const model::ModelSpec& model, const data::TextCodec& codec, bool chat, std::string system,
-           GenerationOptions options, uint64_t seed);
+           const std::vector<std::string>& images, GenerationOptions options, uint64_t seed);
 
   void reset() { turns_.clear(); }
 
@@ -30,7 +32,7 @@ class Dialogue {
              const std::function<void(std::string_view)>& on_text);
 
  private:
-  std::vector<data::TokenId> encode_chat(const Place& place) const;
+  void encode_chat(const Place& place);
 
   const model::ModelSpec& model_;
   const data::TextCodec& codec_;
@@ -40,6 +42,8 @@ class Dialogue {
   uint64_t seed_;
   std::vector<std::string> turns_;  // The user's and the model's, alternating.
   std::vector<data::TokenId> prompt_;
+  data::Record attachments_;         // Its `images` are those paths.
+  std::vector<data::Image> images_;  // Of the prompt.
 };
 
 }  // namespace drover::engine

@@ -35,7 +35,8 @@ std::deque<Range> groups_of(std::span<const Request> requests, int64_t most) {
   std::deque<Range> groups;
   for (int64_t index = 0; index < std::ssize(requests); ++index) {
     if (index == 0 || groups.back().count == most ||
-        !std::ranges::equal(requests[index].prompt, requests[index - 1].prompt))
+        !std::ranges::equal(requests[index].prompt, requests[index - 1].prompt) ||
+        data::describe_content(requests[index].images) != data::describe_content(requests[index - 1].images))
       groups.push_back({index, 0});
     ++groups.back().count;
   }

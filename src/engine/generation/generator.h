@@ -46,6 +46,7 @@ struct GenerationOptions {
 struct Request {
   std::span<const data::TokenId> prompt;  // Not empty. Neighbours with the same one share its work and its cache.
   RandomStream random;
+  std::vector<data::Image> images;  // Of the prompt.
 };
 
 // The weights must be at hand. All ranks call it, and those of a data-parallel rank with the same requests.

@@ -92,7 +92,7 @@ ModelConfig read_model_config(const fs::path& folder, const std::string& overrid
   Settings text = is_multimodal ? text_settings(settings, multimodal->second) : settings;
   ModelSpec spec = describe(text);
   spec.family = family;
-  if (is_multimodal) nest_text_model(spec);
+  if (is_multimodal) nest_text_model(settings, multimodal->second, spec);
 
   std::vector<std::string> known(text.keys_read().begin(), text.keys_read().end());
   known.insert(known.end(), {"use_cache", "bos_token_id", "eos_token_id", "pad_token_id", "classifier_dropout",

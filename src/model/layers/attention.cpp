@@ -1,6 +1,7 @@
 #include "model/layers/attention.h"
 
 #include "model/layers/attention_core.h"
+#include "model/layers/clipped_linear.h"
 #include "model/layers/gate.h"
 #include "model/layers/head_norm.h"
 #include "model/layers/linear.h"
@@ -8,9 +9,16 @@
 namespace drover::model {
 namespace {
 
+// A tower's heads are seldom grouped. They then split as queries do, and leave the text model free to replicate its KV
+// heads.
+params::Dimension keys_of(const AttentionSpec& spec) {
+  const bool are_like_queries = spec.looks_ahead == LooksAhead::always && spec.heads.kv == spec.heads.query;
+  return (are_like_queries ? params::Dimension::queries : params::Dimension::keys)(spec.heads);
+}
+
 // Its result is [q, gate, k, v], without the parts that the spec leaves out.
 LinearSpec qkv_of(const Scope& scope, const AttentionSpec& spec) {
-  const params::Dimension queries = params::Dimension::queries(spec.heads), keys = params::Dimension::keys(spec.heads);
+  const params::Dimension queries = params::Dimension::queries(spec.heads), keys = keys_of(spec);
   LinearSpec qkv{.names = spec.qkv_names,
                  .outputs = {queries, keys, keys},
                  .input = scope.hidden(),
@@ -47,7 +55,7 @@ class Attention final : public Layer {
                         spec.output_scale}),
         core_(scope,
               {spec.heads.dim, spec.scale, spec.window, spec.soft_cap, spec.dropout, spec.sinks_name,
-               spec.shared_kv.get()},
+               spec.shared_kv.get(), spec.looks_ahead},
               params::Dimension::queries({spec.heads.query, spec.heads.kv, 1})) {}
 
   at::Tensor forward(const ForwardContext& context, const at::Tensor& x, SavedTensors& saved) const override {
@@ -159,18 +167,18 @@ class Attention final : public Layer {
   AttentionSpec spec_;
   int64_t q_size_;  // Of this rank's heads.
   int64_t kv_size_;
-  Linear qkv_;
+  ClippedLinear qkv_;
   std::optional<HeadNorm> q_norm_;
   std::optional<HeadNorm> k_norm_;
   Norm v_norm_;
-  Linear output_;
+  ClippedLinear output_;
   AttentionCore core_;
 };
 
 }  // namespace
 
 std::unique_ptr<Layer> AttentionSpec::build(const Scope& scope) const {
-  return std::make_unique<Attention>(scope, *this, params::Dimension::queries(heads), params::Dimension::keys(heads));
+  return std::make_unique<Attention>(scope, *this, params::Dimension::queries(heads), keys_of(*this));
 }
 
 // LongRoPE's frequencies depend on where a document ends, so two documents may rotate one prompt differently.

@@ -1,6 +1,7 @@
-// Causal self-attention with its projections: multi-head, grouped-query or multi-query.
+// Self-attention with its projections: multi-head, grouped-query or multi-query.
 #pragma once
 
+#include "model/layers/attention_core.h"
 #include "model/layers/layer.h"
 #include "model/layers/norm.h"
 #include "model/layers/rope.h"
@@ -41,6 +42,7 @@ struct AttentionSpec {
   bool values_are_keys = false;  // Before the keys' norm. There is no matrix for V.
   std::shared_ptr<const SharedKv> shared_kv;
   bool reads_shared_kv = false;  // It then has no matrices or norms for K and V. Otherwise it writes them.
+  LooksAhead looks_ahead = LooksAhead::never;
 
   std::unique_ptr<Layer> build(const Scope& scope) const;
   Capabilities capabilities() const;

@@ -23,6 +23,7 @@ AttentionCore::AttentionCore(const Scope& scope, const Options& options, const p
 
 ops::Attention AttentionCore::operands(const ForwardContext& context, const at::Tensor& q, const at::Tensor& kv) const {
   const ops::QueryKeyValue all = with_kv_apart(q, kv);
+  const LooksAhead ahead = options_.looks_ahead;
   return {all.q,
           all.k,
           all.v,
@@ -32,7 +33,9 @@ ops::Attention AttentionCore::operands(const ForwardContext& context, const at::
           context.document_starts,
           context.dropout(dropout_),
           options_.soft_cap,
-          sinks_ ? context.weights.weight(*sinks_) : at::Tensor()};
+          sinks_ ? context.weights.weight(*sinks_) : at::Tensor(),
+          {ahead == LooksAhead::always, ahead != LooksAhead::never ? context.image_spans : std::span<const Range>(),
+           ahead == LooksAhead::within_image_beyond_window}};
 }
 
 Attended AttentionCore::forward(const ForwardContext& context, const at::Tensor& q, const at::Tensor& kv) const {

@@ -7,6 +7,9 @@
 
 namespace drover::model {
 
+// Which later tokens a query sees.
+enum class LooksAhead { never, within_image, within_image_beyond_window, always };
+
 class AttentionCore {
  public:
   struct Options {
@@ -17,6 +20,7 @@ class AttentionCore {
     float dropout = 0;
     std::string sinks_name;           // Empty without sinks.
     const void* cache_key = nullptr;  // Layers with the same one share a KV cache. Null for one of its own.
+    LooksAhead looks_ahead = LooksAhead::never;
   };
 
   // `heads` has an element for each query head.

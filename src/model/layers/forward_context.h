@@ -9,6 +9,7 @@
 #include "backend/ops/upload.h"
 #include "base/random.h"
 #include "comm/ranks.h"
+#include "data/images/image.h"
 #include "model/layers/named_tensors.h"
 #include "model/layers/qat.h"
 #include "params/weights.h"
@@ -16,6 +17,7 @@
 namespace drover::model {
 
 class DecodeCache;
+struct ImageInputs;
 
 // A place in the model where dropout applies. Its name picks its masks.
 struct DropoutSite {
@@ -56,6 +58,11 @@ struct ForwardContext {
   at::Tensor dropout_keys;       // int32 [tokens]; undefined turns dropout off.
   at::Tensor all_dropout_keys;   // The same for the whole micro-batch.
   SharedPrefixes prefixes;
+  // These four are empty without images.
+  at::Tensor grid_positions;               // int64 [tokens, 3]: time, row and column, where RoPE has those axes.
+  std::span<const Range> image_spans;      // The tokens of each tile in the whole micro-batch.
+  std::span<const data::PatchGrid> tiles;  // Only in a vision tower, whose documents they are.
+  std::shared_ptr<const ImageInputs> images;
   Qat qat;
   DecodeCache* cache = nullptr;  // Only in generation.
   bool is_recompute = false;
@@ -75,6 +82,13 @@ struct ForwardContext {
     return ops::upload(values, weights.compute_options().device());
   }
 
+  // The same for `count` values that a dry run need not make.
+  template <typename Make>
+  at::Tensor upload(int64_t count, const Make& make) const {
+    if (!weights.compute_options().device().is_meta()) return upload(make());
+    return upload(std::invoke_result_t<Make>()).new_empty({count});
+  }
+
   // A matrix of the compute type with a row for each row of `like`.
   at::Tensor empty(const at::Tensor& like, int64_t columns) const {
     return like.new_empty({like.size(0), columns}, weights.compute_options());
@@ -86,6 +100,11 @@ struct ForwardContext {
 
   // Their tensors, which have one shape, stacked along a new first dimension.
   at::Tensor of_tensor_ranks(const at::Tensor& own) const;
+
+  // The rows of this rank's tokens, from those of the whole micro-batch.
+  at::Tensor own_tokens(const at::Tensor& all) const {
+    return prefixes.are_used() ? ops.gather_rows(all, prefixes.distinct) : all.narrow(0, tokens.first, tokens.count);
+  }
 
   // Between all of this rank's tokens, which layers see, and its rows of the residual stream.
   Range residual_rows() const {

@@ -17,7 +17,7 @@ class HeadNorm {
   void backward(const ForwardContext& context, const at::Tensor& x, const at::Tensor& gradient) const;  // In place.
 
  private:
-  bool is_fused_with_rope() const { return rope_ != nullptr && !rope_->is_interleaved && !spans_heads_; }
+  bool is_fused_with_rope() const { return rope_ != nullptr && rope_->pairs_are_halves() && !spans_heads_; }
   bool spans_ranks() const { return spans_heads_ && own_.count < heads_.size; }
   bool leads_replicas(const ForwardContext& context) const;
   at::Tensor own(const at::Tensor& all) const { return all.narrow(1, own_.first, own_.count); }

@@ -11,4 +11,9 @@ inline void deinterleave(const at::Tensor& x, bool inverse) {
   x.copy_(pairs.mT().clone(at::MemoryFormat::Contiguous).flatten(-2));
 }
 
+// In place, along the last dimension. It is its own inverse.
+inline void swap_middle_quarters(const at::Tensor& x) {
+  x.copy_(x.unflatten(-1, {2, 2, -1}).transpose(-2, -3).clone(at::MemoryFormat::Contiguous).flatten(-3));
+}
+
 }  // namespace drover::model

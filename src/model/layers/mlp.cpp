@@ -1,5 +1,6 @@
 #include "model/layers/mlp.h"
 
+#include "model/layers/clipped_linear.h"
 #include "model/layers/linear.h"
 
 namespace drover::model {
@@ -45,8 +46,8 @@ class Mlp final : public Layer {
     if (gate_scale_ != 1) context.ops.scale(projected.slice(1, 0, projected.size(1) / 2), gate_scale_);
   }
 
-  Linear input_;
-  Linear output_;
+  ClippedLinear input_;
+  ClippedLinear output_;
   kernels::Activation activation_;
   bool is_gated_;
   float gate_scale_;

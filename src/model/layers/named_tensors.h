@@ -12,9 +12,13 @@ namespace drover::model {
 
 constexpr const char* hidden_states = "hidden_states";  // The residual stream.
 
+// What the vision tower gives each image token, for the embedding and then for each block that adds to it. The last row
+// stands for all text tokens, and is zero.
+constexpr const char* image_features = "image_features";
+
 // Declares one. All are fp32, and so are their gradients. All but the hidden states start at zero.
 struct NamedTensorSpec {
-  enum class Rows { tokens, sequences, blocks, one };
+  enum class Rows { tokens, sequences, blocks, one, image_tokens };
   enum class Kind {
     // Units read or replace it, and never change it in place. A unit that is recomputed saves it as an input.
     activation,

@@ -27,7 +27,8 @@ void check_qat(const config::Config& config, const params::ParameterTable& table
   for (const config::QatFormat format : {config.qat.weight_dtype, config.qat.activation_dtype}) {
     const int64_t group = config.qat.group_of(format);
     for (const params::Parameter& parameter : table.parameters()) {
-      if (group == 0 || !parameter.is_block_linear() || parameter.shape[1] % group == 0) continue;
+      if (group == 0 || !parameter.is_block_linear() || table.is_of_tower(parameter) || parameter.shape[1] % group == 0)
+        continue;
       throw InputError(config.place_of("qat"),
                        fmt::format("`qat` rounds groups of {}, and `{}` has {} inputs", group, parameter.module(),
                                    parameter.shape[1]),

@@ -14,6 +14,8 @@ const ops::RopeTable& rope_table(const ForwardContext& context, const RopeSpec& 
     ops::RopeInputs inputs{context.positions,
                            context.cache != nullptr ? context.cache->constant(&rope, upload) : upload(),
                            rope.magnitude};
+    if (!rope.axes.empty() && context.grid_positions.defined())
+      inputs.positions = context.ops.gather_columns(context.grid_positions, context.upload(rope.axes).unsqueeze(0));
     if (rope.long_from == 0 || context.all_positions.empty()) return context.ops.rope_table(inputs);
     for (int64_t start = 0; const int32_t end : context.document_starts) {
       const Range document{start, end - start};
@@ -28,10 +30,13 @@ const ops::RopeTable& rope_table(const ForwardContext& context, const RopeSpec& 
 void rotate_heads(const ForwardContext& context, const RopeSpec& rope, const at::Tensor& x, int64_t head_dim,
                   bool inverse) {
   const auto& [cos, sin] = rope_table(context, rope);
-  const auto reorder = [&] { deinterleave(x.unflatten(1, {-1, head_dim}).narrow(2, 0, 2 * cos.size(1)), inverse); };
-  if (rope.is_interleaved && !inverse) reorder();
+  const auto reorder = [&, pairs = cos.size(1)] {
+    const at::Tensor turning = x.unflatten(1, {-1, head_dim}).narrow(2, 0, 2 * pairs);
+    rope.is_interleaved ? deinterleave(turning, inverse) : swap_middle_quarters(turning);
+  };
+  if (!rope.pairs_are_halves() && !inverse) reorder();
   context.ops.rotary(x, head_dim, cos, sin, inverse);
-  if (rope.is_interleaved && inverse) reorder();
+  if (!rope.pairs_are_halves() && inverse) reorder();
 }
 
 void scale_queries(const ForwardContext& context, const RopeSpec& rope, const at::Tensor& q) {

@@ -29,6 +29,11 @@ struct RopeSpec {
   float query_growth = 0;
   int64_t query_period = 1;
   RopeOrigin origin;
+  // With images: the column of ForwardContext::grid_positions that each pair follows. Empty for one axis.
+  std::vector<int64_t> axes;
+  bool is_split_by_axis = false;  // Each half of a head has the pairs of one axis, as two halves of its own.
+
+  bool pairs_are_halves() const { return !is_interleaved && !is_split_by_axis; }
 
   bool operator==(const RopeSpec&) const = default;
 };
@@ -36,7 +41,7 @@ struct RopeSpec {
 // For the context's tokens. Layers with the same RopeSpec object share one table.
 const ops::RopeTable& rope_table(const ForwardContext& context, const RopeSpec& rope);
 
-// These work in place, and are their own backward passes with `inverse`. Interleaved pairs end up as halves, which
+// These work in place, and are their own backward passes with `inverse`. All pairs end up as halves, which
 // changes no product of a query and a key.
 void rotate_heads(const ForwardContext& context, const RopeSpec& rope, const at::Tensor& x, int64_t head_dim,
                   bool inverse);

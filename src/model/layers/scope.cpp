@@ -31,6 +31,14 @@ Scope Scope::in_module(const std::string& module) const {
   return inner;
 }
 
+Scope Scope::in_tower(int64_t hidden_size, const LinearStyle& linears) const {
+  Scope inner = *this;
+  inner.hidden_size_ = hidden_size;
+  inner.linears_ = linears;
+  inner.is_in_tower_ = true;
+  return inner;
+}
+
 Scope Scope::in_expert(const params::ExpertPlace& expert) const {
   Scope inner = in_module(std::to_string(expert.index));
   inner.expert_ = expert;
@@ -42,6 +50,7 @@ params::ParameterId Scope::parameter(params::Parameter parameter) const {
   if (to_fill_ == nullptr || table_->find(parameter.name)) return table_->at(parameter.name);
   parameter.unit = unit_;
   parameter.expert = expert_;
+  if (is_in_tower_) parameter.is_on_residual = false;
   return to_fill_->add(std::move(parameter));
 }
 

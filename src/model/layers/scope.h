@@ -14,6 +14,8 @@ struct LinearStyle {
   params::Initialiser initialiser;
   bool transposed_in_files = false;
   bool fused_is_one_matrix_for_muon = false;
+  // Gemma 4's tower keeps each matrix of a block in a submodule, and may clamp its input and output.
+  enum class Wrapper { none, plain, clipping } wrapper = Wrapper::none;
 };
 
 class Scope {
@@ -25,6 +27,8 @@ class Scope {
 
   Scope in_unit(int64_t unit) const;
   Scope in_module(const std::string& module) const;
+  // A vision tower has sizes of its own, and no sequence parallelism.
+  Scope in_tower(int64_t hidden_size, const LinearStyle& linears) const;
   Scope in_expert(const params::ExpertPlace& expert) const;
 
   // Its name is relative to this scope, and its shape is that of the whole. A second call with a name gives the first.
@@ -49,6 +53,7 @@ class Scope {
   int64_t tensor_ranks_ = 1;
   int64_t tensor_rank_ = 0;
   int64_t unit_ = 0;
+  bool is_in_tower_ = false;
   std::string prefix_;
   std::optional<params::ExpertPlace> expert_;
 };

@@ -30,11 +30,18 @@ data::SequenceSet Mismatches::of(std::span<const data::Sequence> sequences) {
       const data::Sample own = samples_[index], other = samples_[partners_[index]];
       std::vector<data::TokenId> ids(own.ids.begin(), own.ids.begin() + prompt_length(own));
       std::vector<data::TokenId> labels(ids.size(), data::not_trained);
+      std::vector<data::Image> images = data::images_within(own.images(), {0, std::ssize(ids)});
+      std::ranges::move(
+          data::images_within(other.images(), {prompt_length(other), most_tokens_ - std::ssize(ids)}, std::ssize(ids)),
+          std::back_inserter(images));
       ids.insert(ids.end(), other.ids.begin() + prompt_length(other), other.ids.end());
       labels.insert(labels.end(), other.labels.begin() + prompt_length(other), other.labels.end());
       const auto length = static_cast<size_t>(std::min(std::ssize(ids), most_tokens_));
       mismatched.sequences.back().push_back(mismatched.samples.size());
-      mismatched.samples.add({{ids.data(), length}, {labels.data(), length}, own.place});
+      mismatched.samples.add({.ids = {ids.data(), length},
+                              .labels = {labels.data(), length},
+                              .place = own.place,
+                              .packed_images = data::pack_images(images)});
     }
   }
   return mismatched;

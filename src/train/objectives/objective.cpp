@@ -8,7 +8,7 @@ Objective::Objective(const ObjectiveInputs& inputs)
     : config_(inputs.run.source->config()),
       model_(*inputs.run.source, inputs.job,
              inputs.sequences != nullptr ? LoadedModel::Use::training : LoadedModel::Use::inference, inputs.fit,
-             inputs.resumed),
+             inputs.resumed, {}, inputs.features),
       sequences_(inputs.sequences),
       steps_done_(inputs.resumed != nullptr ? inputs.resumed->manifest.state.step : 0) {
   if (inputs.sequences != nullptr) learner_.emplace(model_);

@@ -16,6 +16,7 @@ struct ObjectiveInputs {
   const data::TrainingSequences* sequences = nullptr;  // Null for a run that only evaluates.
   const checkpoint::Checkpoint* resumed = nullptr;
   const config::Config* reference = nullptr;  // Of a run that only evaluates preferences. Null: the model is its own.
+  data::FeatureCache* features = nullptr;     // Of a frozen vision tower, in training.
 };
 
 struct Measured {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/progress.h"
+#include "data/documents.h"
 #include "train/losses/preference.h"
 #include "train/objectives/mismatches.h"
 #include "train/objectives/objective.h"
@@ -53,6 +54,7 @@ Groundwork lay_groundwork(const ObjectiveInputs& inputs) {
 
   std::optional<checkpoint::ModelSource> base;
   if (inputs.reference != nullptr) base.emplace(*inputs.reference);
+  if (base && inputs.run.data.has_images()) base->add_vision_tower();
   std::optional<LoadedModel> reference;
   std::optional<Progress> progress;
   int64_t batches = 0, done = 0;
@@ -61,7 +63,7 @@ Groundwork lay_groundwork(const ObjectiveInputs& inputs) {
     if (work.reference.has_all(samples, sequences)) return;
     if (!reference) {
       reference.emplace(base ? *base : policy, inputs.job, LoadedModel::Use::inference, inputs.fit, nullptr,
-                        LoadedModel::Auxiliary{.name = "reference model"});
+                        LoadedModel::Auxiliary{.name = "reference model"}, inputs.features);
       work.reference.expect_from(*reference, config.place_of("base_model"));
       reference->load();
       constexpr double seconds_between_lines = 30;
@@ -88,6 +90,18 @@ void target_chosen_prompts(data::MicroBatch& batch) {
     for (int32_t token = batch.document_starts[document] + 1; token < batch.document_starts[document + 1]; ++token)
       batch.targets[token - 1] = batch.ids[token];
   }
+  for (const data::Image& image : batch.images) {
+    for (int64_t token = std::max<int64_t>(1, image.tokens.first); token < image.tokens.end(); ++token)
+      batch.targets[token - 1] = data::not_trained;
+  }
+}
+
+// Of the chosen document, with that prompt.
+int64_t orpo_targets(const data::Sample& pair) {
+  int64_t count = pair.second - 1;
+  for (const data::Image& image : data::images_of_document(pair, 0))
+    count -= image.tokens.within({1, pair.second - 1}).count;
+  return count;
 }
 
 class PreferenceLearning final : public Objective {
@@ -146,9 +160,9 @@ class PreferenceLearning final : public Objective {
         const data::Sample sample = samples[index];
         ++step.samples;
         step.imitated_targets +=
-            sample.second - (config_.rl == config::RlKind::orpo
-                                 ? 1
-                                 : std::ranges::count(sample.labels.first(sample.second), data::not_trained));
+            config_.rl == config::RlKind::orpo
+                ? orpo_targets(sample)
+                : sample.second - std::ranges::count(sample.labels.first(sample.second), data::not_trained);
         if (config_.rl == config::RlKind::kto) step.signs.push_back(sample.is_undesirable ? -1 : 1);
       }
     }

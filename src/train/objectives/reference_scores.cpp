@@ -21,16 +21,19 @@ template <typename Visit>
 void for_each_document(const data::SampleSet& samples, std::span<const data::Sequence> sequences, const Visit& visit) {
   for (const data::Sequence& sequence : sequences) {
     for (const int64_t index : sequence) {
-      for (const data::Sample& document : data::documents_of(samples[index])) visit(document.ids, document.labels);
+      const data::Sample sample = samples[index];
+      for (size_t side = 0; const data::Sample& document : data::documents_of(sample))
+        visit(document, data::images_of_document(sample, side++));
     }
   }
 }
 
 std::vector<uint64_t> keys_of(const data::SampleSet& samples, std::span<const data::Sequence> sequences) {
   std::vector<uint64_t> keys;
-  for_each_document(samples, sequences, [&](std::span<const data::TokenId> ids, std::span<const data::TokenId> labels) {
+  for_each_document(samples, sequences, [&](const data::Sample& document, const std::vector<data::Image>& images) {
     Digest digest;
-    for (const auto tokens : {ids, labels})
+    digest.add(data::describe_content(images));
+    for (const auto tokens : {document.ids, document.labels})
       digest.add({reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()});
     keys.push_back(std::stoull(digest.hex().substr(0, 16), nullptr, 16));
   });
@@ -45,12 +48,11 @@ std::vector<double> score_documents(const LoadedModel& model, const data::Sample
       score_targets(model, split_among_ranks(model, samples, sequences, data::Purpose::evaluation));
   std::vector<double> sums;
   auto next = scores.begin();
-  for_each_document(samples, sequences,
-                    [&](std::span<const data::TokenId> /*ids*/, std::span<const data::TokenId> labels) {
-                      const auto first = next;
-                      next += std::ssize(labels) - 1 - std::ranges::count(labels.subspan(1), data::not_trained);
-                      sums.push_back(std::accumulate(first, next, 0.0));
-                    });
+  for_each_document(samples, sequences, [&](const data::Sample& document, const std::vector<data::Image>& /*images*/) {
+    const auto first = next;
+    next += document.targets();
+    sums.push_back(std::accumulate(first, next, 0.0));
+  });
   return sums;
 }
 

@@ -14,7 +14,8 @@ Rollout complete_prompts(const LoadedModel& policy, Toolbox* tools, const data::
     return rollout;
   }
   std::vector<engine::Request> requests;
-  for (const Draw& draw : draws) requests.push_back({prompts[draw.prompt].ids, draw.random});
+  for (const Draw& draw : draws)
+    requests.push_back({prompts[draw.prompt].ids, draw.random, prompts.images(draw.prompt)});
   for (size_t index = 0; const engine::Completion& completion : complete(policy, requests, decoding)) {
     const int64_t prompt = draws[index++].prompt;
     rollout.add(prompt, prompts[prompt].ids, completion, text_of(policy, completion, skips_special_tokens));

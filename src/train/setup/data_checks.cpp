@@ -108,6 +108,20 @@ int64_t reward_text_tokens(const PreparedRun& run, const AuxiliaryModel& auxilia
   return !reward.spec().has_learned_positions() ? tokens : std::min(tokens, reward.spec().max_positions);
 }
 
+void check_use_of_images(const checkpoint::ModelSource& source, const data::PreparedData& data) {
+  const config::Config& config = source.config();
+  if (source.table().trains_tower() && !data.train.has_images())
+    log_warning(
+        "the vision tower is trained, and the training data has no image. `freeze_mm_modules: true` keeps it as it is");
+  if (source.table().count_elements(true) == 0 && config.freeze_mm_modules)
+    throw InputError(config.place_of("freeze_mm_modules"), "with the vision tower frozen, nothing is left to train",
+                     "Remove the key, or also train the text model");
+  for (const char* key : {"processor_type", "processor_kwargs", "image_size", "max_image_pixels"}) {
+    if (config.is_set(key) && !data.has_images())
+      log_note(fmt::format("`{}` has no effect, since the data has no images", key));
+  }
+}
+
 // The rows of the embedding that a run's samples and its checkpoint call for.
 int64_t rows_called_for(const PreparedRun& run, const checkpoint::Checkpoint* resumed) {
   int64_t rows = resumed != nullptr ? checkpoint::token_rows_in(resumed->open_weights(), run.source->spec()) : 0;
@@ -168,6 +182,9 @@ PreparedRun::PreparedRun(const config::Config& config, const comm::Job& job, dat
         auxiliary_models = find_auxiliary_models(*source, purpose == data::Purpose::training, text);
       }
     }
+    if (wanted == Data::wanted ? data.has_images() : config.processor_type && !source->spec().names.of_tower.empty())
+      source->add_vision_tower();
+    if (wanted == Data::wanted && purpose == data::Purpose::training) check_use_of_images(*source, data);
     for (AuxiliaryModel& auxiliary : auxiliary_models) {
       if (auxiliary.role == ModelRole::teacher && auxiliary.source->spec().has_learned_positions())
         check_positions(auxiliary.source->spec(), config, data);

@@ -46,6 +46,27 @@ std::unique_ptr<backend::OffloadTier> make_tier(const config::Config& config, co
                                  : backend::make_host_tier(bytes);
 }
 
+std::unique_ptr<data::ImageLoader> make_image_loader(const checkpoint::ModelSource& source,
+                                                     const params::LocalShard& shard) {
+  if (!source.spec().vision || !shard.runs(0) || source.codec() == nullptr || !source.codec()->images.processor)
+    return nullptr;
+  return std::make_unique<data::ImageLoader>(*source.codec()->images.processor);
+}
+
+// For the line that introduces the model.
+std::string describe_tower(const params::ParameterTable& table, bool trains) {
+  int64_t all = 0, trained = 0;
+  for (const params::Parameter& parameter : table.parameters()) {
+    all += table.is_of_tower(parameter) ? parameter.size() : 0;
+    trained += table.is_of_tower(parameter) && parameter.trainable ? parameter.size() : 0;
+  }
+  if (all == 0) return "";
+  return fmt::format("; the vision tower has {}{}", format_count(all),
+                     !trains        ? ""
+                     : trained == 0 ? ", and is frozen"
+                                    : fmt::format(", {} of them trained", format_count(trained)));
+}
+
 params::StoreOptions store_options(const config::OptimizerConfig& config, const backend::Backend& backend,
                                    LoadedModel::Use use, const plan::Choices& choices, backend::OffloadTier* tier,
                                    params::Store* weight_owner) {
@@ -65,7 +86,7 @@ fs::path offload_folder(const config::Config& config) { return config.offload_di
 
 LoadedModel::LoadedModel(checkpoint::ModelSource& source, const comm::Job& job, Use use,
                          const std::optional<plan::Fit>& plan, const checkpoint::Checkpoint* resumed,
-                         const Auxiliary& auxiliary)
+                         const Auxiliary& auxiliary, data::FeatureCache* features)
     : source_(source),
       run_config_(auxiliary.main != nullptr ? auxiliary.main->run_config_ : source.config()),
       job_(job),
@@ -85,7 +106,8 @@ LoadedModel::LoadedModel(checkpoint::ModelSource& source, const comm::Job& job, 
              store_options(source.config(), backend_, use, choices_, tier_.get(),
                            auxiliary.weight_owner != nullptr ? &auxiliary.weight_owner->store_ : nullptr)),
       state_(source, shard_.table, initial_, store_, ranks_.world),
-      decoder_(source.spec(), shard_.table, *backend_.operations, store_, ranks_),
+      image_loader_(make_image_loader(source, shard_)),
+      decoder_(source.spec(), shard_.table, *backend_.operations, store_, ranks_, {image_loader_.get(), features}),
       engine_(decoder_, store_, tier_.get(), job),
       dry_run_(source.spec(), source.table()),
       loss_scale_(source.config().fp16) {
@@ -101,8 +123,9 @@ void LoadedModel::load() {
       use_ == Use::training ? fmt::format(", {} of them trained", format_count(table.count_elements(true))) : "";
   std::string title = name_;
   title[0] = static_cast<char>(std::toupper(title[0]));
-  log_info(fmt::format("{}: {}, {} parameters{}; {}", title, source_.spec().family,
-                       format_count(table.count_elements(false)), trained, backend_.summary));
+  log_info(fmt::format("{}: {}, {} parameters{}{}; {}", title, source_.spec().family,
+                       format_count(table.count_elements(false)), trained, describe_tower(table, use_ == Use::training),
+                       backend_.summary));
 
   job_.now_doing("loading");
   if (resumed_ == nullptr) {
@@ -133,7 +156,7 @@ void LoadedModel::begin_step(int64_t step) {
 
 double LoadedModel::training_flops(const data::MicroBatch& batch, int64_t targets) const {
   const int64_t shared = decoder_.shares_prefixes() ? std::reduce(batch.repeated.begin(), batch.repeated.end()) : 0;
-  return dry_run_.training_flops(batch.document_starts, targets, shared, store_.frozen_units());
+  return dry_run_.training_flops(batch.document_starts, targets, shared, store_.frozen_units(), batch.images);
 }
 
 Optimizer LoadedModel::make_optimizer() {

@@ -29,7 +29,8 @@ class LoadedModel {
   // call. Without a plan, nothing is offloaded. A model that resumes from `resumed` needs its base only for what is
   // frozen.
   LoadedModel(checkpoint::ModelSource& source, const comm::Job& job, Use use, const std::optional<plan::Fit>& plan = {},
-              const checkpoint::Checkpoint* resumed = nullptr, const Auxiliary& auxiliary = {});
+              const checkpoint::Checkpoint* resumed = nullptr, const Auxiliary& auxiliary = {},
+              data::FeatureCache* features = nullptr);
 
   void load();
   // Applies what changes from step to step: whether QAT is on, and which blocks are frozen.
@@ -72,6 +73,7 @@ class LoadedModel {
   std::shared_ptr<backend::OffloadTier> tier_;
   params::Store store_;
   checkpoint::TrainingState state_;
+  std::unique_ptr<data::ImageLoader> image_loader_;  // Null unless this rank runs a vision tower.
   model::Decoder decoder_;
   engine::Engine engine_;
   plan::DryRun dry_run_;

@@ -28,8 +28,9 @@ void mark_shared_prefixes(const config::ObjectiveConfig& config, const data::Sam
     const int64_t index = batch.samples[document], before = batch.samples[document - 1];
     if (index / group != before / group) continue;
     const data::Sample sample = samples[index];
-    batch.repeated[document] = static_cast<int32_t>(data::shared_prefix_tokens(
-        samples[before].ids, sample.ids.subspan(sample.second), sample.labels.subspan(sample.second)));
+    batch.repeated[document] = static_cast<int32_t>(
+        sample.second > 0 ? samples.repeated(index)
+                          : data::shared_prefix_tokens(samples[before].ids, sample.ids, sample.labels));
   }
 }
 

@@ -49,8 +49,8 @@ class Backward {
       load_statistics(block(out), block(out_grad),
                       log_sum_exp + (head.start + first) * head_count(attention) + head.index);
       std::fill_n(query_grads_, attention.head_dim * tile_stride, 0.0F);
-      for_each_tile(attention, first, queries, [&](const Tile& tile) DROVER_INLINE {
-        tiles_.score(tile);
+      for_each_tile(attention, head, first, queries, [&](const Tile& tile) DROVER_INLINE {
+        tiles_.score(head, tile);
         tiles_.dot_products(tile, values_, out_grad_columns_, 1, score_grads_);
         through_softmax(tile);
         add_over_queries(tile, tiles_.scores, out_grad_rows_, 1, value_grads_);

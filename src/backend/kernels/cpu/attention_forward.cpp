@@ -22,10 +22,11 @@ class Forward {
   // Attends from positions [begin, end) of `head`.
   void run(const Head& head, int64_t begin, int64_t end, const Matrix& out, float* log_sum_exp) const {
     const Attention& attention = tiles_.attention;
-    const int64_t first_key = first_key_read(attention, begin);
-    pack_along_rows(key_block(attention, attention.k, head, first_key, end - first_key), tiles_.paired,
+    const int64_t first_key = first_key_read(attention, head, begin);
+    const int64_t keys = keys_seen(attention, head, end - 1).end() - first_key;
+    pack_along_rows(key_block(attention, attention.k, head, first_key, keys), tiles_.paired,
                     tiles_.keys + first_key * tiles_.key_stride, tiles_.key_stride);
-    pack_across_rows(key_block(attention, attention.v, head, first_key, end - first_key), tiles_.paired,
+    pack_across_rows(key_block(attention, attention.v, head, first_key, keys), tiles_.paired,
                      values_ + cells_for(first_key, tiles_.paired) * tiles_.stride, tiles_.stride);
     for (int64_t first = begin; first < end; first += tile_queries) {
       const int64_t queries = std::min(tile_queries, end - first);
@@ -34,8 +35,8 @@ class Forward {
       // Finite, so that a query that sees none of its first tile gets zeros from it, not NaN.
       std::fill_n(largest_, tile_queries, std::numeric_limits<float>::lowest());
       std::fill_n(sums_, tile_queries, 0.0F);
-      for_each_tile(attention, first, queries, [&](const Tile& tile) DROVER_INLINE {
-        tiles_.score(tile);
+      for_each_tile(attention, head, first, queries, [&](const Tile& tile) DROVER_INLINE {
+        tiles_.score(head, tile);
         for (int64_t column = tile.begin; column < tile.end; column += lanes()) update_softmax(tile, column);
         tiles_.add_over_keys(tile, tiles_.scores, values_, 1, weighted_);
       });

@@ -93,25 +93,29 @@ HWY_INLINE int64_t row_stride(const Attention& attention) {
   return round_up(attention.head_dim, std::max(lanes(), line_floats));
 }
 
-HWY_INLINE int64_t first_key_seen(const Attention& attention, int64_t query) {
-  return attention.window > 0 ? std::max<int64_t>(0, query + 1 - attention.window) : 0;
+// As positions within the document.
+HWY_INLINE Range keys_seen(const Attention& attention, const Head& head, int64_t query) {
+  const Range keys = attention.lookahead.keys_of(head.start + query, {head.start, head.length}, attention.window);
+  return {keys.first - head.start, keys.count};
 }
 
 // Even, so that no tile starts in the middle of a pair of keys.
-HWY_INLINE int64_t first_key_read(const Attention& attention, int64_t query) {
-  return first_key_seen(attention, query) / 2 * 2;
+HWY_INLINE int64_t first_key_read(const Attention& attention, const Head& head, int64_t query) {
+  return keys_seen(attention, head, query).first / 2 * 2;
 }
 
 // Calls body(tile) for all the keys that `queries` positions from `first_query` on can see.
 template <class Body>
-HWY_INLINE void for_each_tile(const Attention& attention, int64_t first_query, int64_t queries, const Body& body) {
+HWY_INLINE void for_each_tile(const Attention& attention, const Head& head, int64_t first_query, int64_t queries,
+                              const Body& body) {
+  const bool is_causal = attention.lookahead.is_causal();
   // The diagonal goes in narrow steps, each of which leaves out the queries before it.
   const int64_t diagonal_step = std::max<int64_t>(16, lanes());
-  const int64_t end = first_query + queries;
-  for (int64_t key = first_key_read(attention, first_query); key < end;) {
-    const int64_t keys =
-        key < first_query ? std::min(tile_keys, first_query - key) : std::min(diagonal_step, end - key);
-    body(Tile{key, keys, first_query, std::max<int64_t>(0, key - first_query), queries});
+  const int64_t end = keys_seen(attention, head, first_query + queries - 1).end();
+  const int64_t diagonal = is_causal ? first_query : end;
+  for (int64_t key = first_key_read(attention, head, first_query); key < end;) {
+    const int64_t keys = key < diagonal ? std::min(tile_keys, diagonal - key) : std::min(diagonal_step, end - key);
+    body(Tile{key, keys, first_query, std::max<int64_t>(0, key - diagonal), queries});
     key += keys;
   }
 }
@@ -210,11 +214,13 @@ struct HeadTiles {
   }
 
   // Fills `scores`, with minus infinity where the query does not see the key.
-  void score(const Tile& tile) const {
+  void score(const Head& head, const Tile& tile) const {
     dot_products(tile, keys, query_columns, attention.scale, scores);
     if (attention.cap > 0) cap_scores(tile);
-    const bool all_earlier = tile.first_key < tile.first_query;
-    if (all_earlier && tile.first_key >= first_key_seen(attention, tile.first_query + tile.end - 1)) return;
+    if (tile.first_key + tile.keys <= keys_seen(attention, head, tile.first_query).end() &&
+        tile.first_key >= keys_seen(attention, head, tile.first_query + tile.end - 1).first)
+      return;
+    if (!attention.lookahead.is_causal()) return hide_unseen(head, tile);
     // A later key's distance wraps round to a large number.
     constexpr int64_t unlimited = std::numeric_limits<int32_t>::max();
     const Words window = splat_word(attention.window > 0 ? std::min(attention.window, unlimited) : unlimited);
@@ -225,6 +231,17 @@ struct HeadTiles {
             hn::Iota(WordTag(), static_cast<uint32_t>(tile.first_query + column - tile.first_key - key));
         float* const at = scores + key * tile_stride + column;
         store(hn::IfThenElse(hn::RebindMask(FloatTag(), hn::Lt(distance, window)), load(at), hidden), at);
+      }
+    }
+  }
+
+  // Few tiles of attention that looks ahead are seen only in part, so this need not be fast.
+  HWY_NOINLINE void hide_unseen(const Head& head, const Tile& tile) const {
+    for (int64_t column = tile.begin; column < tile.end; ++column) {
+      const Range seen = keys_seen(attention, head, tile.first_query + column);
+      for (int64_t key = 0; key < tile.keys; ++key) {
+        if (!seen.contains(tile.first_key + key))
+          scores[key * tile_stride + column] = -std::numeric_limits<float>::infinity();
       }
     }
   }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend/kernels/dropout.h"
+#include "backend/kernels/lookahead.h"
 #include "backend/kernels/quantised.h"
 #include "backend/kernels/types.h"
 
@@ -84,7 +85,7 @@ void activation_forward(const Matrix& x, Activation function, bool gated, const 
 void activation_backward(const Matrix& x, Activation function, bool gated, const Matrix& out_grad, const Matrix& x_grad,
                          const float* row_weights = nullptr, float* row_weights_grad = nullptr);
 
-// Causal attention within each document. q and out are [tokens, heads * head_dim], k and v are
+// Attention within each document. q and out are [tokens, heads * head_dim], k and v are
 // [tokens, kv_heads * head_dim], all of one element type. Query head h reads key head
 // h / (heads / kv_heads).
 struct Attention {
@@ -96,6 +97,7 @@ struct Attention {
   Dropout dropout;                           // On the probabilities.
   float cap = 0;                             // Scaled scores become cap x tanh(score / cap); 0 for none.
   const float* sinks = nullptr;              // For `attend_to_cache`: one more score for each head, which has no value.
+  Lookahead lookahead;
 };
 
 // `log_sum_exp` is [tokens, heads], of the scaled scores.

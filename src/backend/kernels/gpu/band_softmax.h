@@ -1,6 +1,7 @@
 // Attention's softmax on a band of scores, with the mask, the soft cap and dropout. cuBLAS does the matmuls around it.
 #pragma once
 
+#include <limits>
 #include "backend/kernels/gpu/elementwise.h"
 
 namespace drover::kernels::gpu {
@@ -14,6 +15,8 @@ struct ScoreBand {
   float cap = 0;
   Dropout dropout;
   float* log_sum_exp = nullptr;  // [tokens, heads]
+  // Whatever the window, a query sees back to the first of these keys. It also sees up to the second.
+  int64_t seen_from = std::numeric_limits<int64_t>::max(), seen_until = 0;
 
   struct Row {
     int64_t token;
@@ -33,11 +36,11 @@ struct ScoreBand {
 
   DROVER_ANYWHERE Row row(int64_t index) const {
     const int64_t token = first_query + index / group % queries;
-    const auto last = static_cast<int>(token - first_key);
+    const int64_t window_first = window > 0 && token - window >= first_key ? token + 1 - window : first_key;
     return {token,
             static_cast<int>(index / group / queries * group + index % group),
-            window > 0 && window <= last ? static_cast<int>(last + 1 - window) : 0,
-            last,
+            static_cast<int>((seen_from < window_first ? seen_from : window_first) - first_key),
+            static_cast<int>((token < seen_until ? seen_until - 1 : token) - first_key),
             static_cast<uint32_t>(first_key - document_start),
             cap};
   }

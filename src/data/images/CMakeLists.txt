@@ -1,0 +1,1 @@
+drover_library(PUBLIC drover_config PRIVATE PkgConfig::image_codecs)
