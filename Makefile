@@ -91,7 +91,7 @@ test: build test-env
 	$(PYTHON) -m pytest --numprocesses $(TEST_JOBS) $(ARGS)
 
 GPU_TESTS := training families adapters quantised precision experts muon generate preferences rollouts checkpoints \
-  layouts alignment_layouts qat techniques step_rewards adapter_variants distillation
+  layouts alignment_layouts qat techniques step_rewards adapter_variants distillation vision_families
 # The benchmark's peer needs a PyTorch for the GPU. With PRESET=rocm, PEER_PYTHON names one that has transformers.
 PEER_SPEC := tests/environment.yml tests/environment-cuda.yml
 PEER_PYTHON ?= $(call environment,test,$(PEER_SPEC))/bin/python
@@ -123,7 +123,7 @@ lint: configure test-env
 	$(PYTHON) scripts/check_folder_order.py
 	$(TEST_ENV)/bin/ruff check .
 	$(TEST_ENV)/bin/ruff format --check .
-	$(TEST_ENV)/bin/mypy scripts bench gpu_kit python src examples/reward_command.py examples/calculator
+	$(TEST_ENV)/bin/mypy scripts bench gpu_kit python src examples/reward_command.py examples/calculator examples/shapes
 	$(PYTHON) scripts/cached_tidy.py $(TEST_ENV)/bin/clang-tidy $(BUILD_DIR) $(CACHE)/tidy --jobs $(JOBS)
 
 format: test-env
@@ -137,6 +137,7 @@ bench: bench-data
 	$(PYTHON) bench/estimates.py --drover "$(DROVER_BIN)/drover" $(ARGS)
 	$(PYTHON) bench/ranks.py --drover "$(DROVER_BIN)/drover" $(ARGS)
 	$(PYTHON) bench/alignment.py --drover "$(DROVER_BIN)/drover" $(ARGS)
+	$(PYTHON) bench/images.py --drover "$(DROVER_BIN)/drover" $(ARGS)
 
 bench-data: build test-env
 	$(CMAKE) --build --preset $(PRESET) --target data_probe

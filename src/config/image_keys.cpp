@@ -5,9 +5,9 @@
 namespace drover::config {
 
 Table image_keys(Draft& c) {
-  Field processor =
-      choice_by_index({"AutoProcessor"}, {"*", "Write `AutoProcessor`: the model's own files choose the processor"},
-                      [&c](size_t) { c.processor_type = "AutoProcessor"; }, {});
+  Field processor = choice_by_index({"AutoProcessor autoprocessor"},
+                                    {"*", "Write `AutoProcessor`: the model's own files choose the processor"},
+                                    [&c](size_t) { c.processor_type = "AutoProcessor"; }, {});
   processor.write = text(c.processor_type).write;
   Field size = whole_list(c.image_size, 1);
   size.read = [&c, read = size.read](const Value& value, Findings& findings) {

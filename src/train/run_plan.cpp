@@ -157,7 +157,7 @@ RunPlan start_plan(const PreparedRun& run, const comm::Job& job, const std::opti
                 .model = source.spec(),
                 .table = source.table(),
                 .rules = params::match_partition_rules(config.partition_rules, source.table()),
-                .data_bytes = tokenizer_bytes(source) + image_loader_bytes(run)},
+                .data_bytes = tokenizer_bytes(source)},
                other && other->device ? backend::local_cpu(config) : backend::local_machine(config)};
   for (const AuxiliaryModel& auxiliary : run.auxiliary_models) {
     const checkpoint::ModelSource& other_model = *auxiliary.source;
@@ -208,6 +208,16 @@ void add_evaluation(const data::PreparedData& data, RunPlan& plan) {
       plan::full_sequence_shapes(work.answering->longest_prompt,
                                  {.sizes = options.sizes, .images = plan::ImageLoad::most_of(data.questions)}),
       work.evaluation);
+}
+
+// It is at most two steps ahead.
+void add_image_loader(const PreparedRun& run, plan::Workload& work) {
+  int64_t patches = 0;
+  for (const plan::BatchShapes* shapes : {&work.training, &work.evaluation}) {
+    if (!shapes->empty()) patches = std::max(patches, shapes->at(1).images.patches);
+  }
+  work.data_bytes +=
+      image_loader_bytes(run, 2 * static_cast<double>(work.config.global_batch_size) * static_cast<double>(patches));
 }
 
 void add_mixed_in(const PreparedRun& run, RunPlan& plan) {
@@ -275,6 +285,7 @@ RunPlan plan_training(const PreparedRun& run, const PlanRequest& request) {
   work.data_bytes += request.has_data ? sample_bytes(run.data.train) : unread_data_bytes(config);
   if (config.trl.ptx_coef > 0) add_mixed_in(run, plan);
   add_evaluation(run.data, plan);
+  add_image_loader(run, work);
   const data::StreamPlan stream = config.streams() ? data::plan_stream(config) : data::StreamPlan();
   work.data_bytes += std::max(stream.peak_bytes, request.stream_bytes_seen);
   if (plan.machine.device != backend::DeviceKind::cpu) work.data_bytes += stream.kept_bytes;  // Made ahead.
@@ -303,6 +314,7 @@ RunPlan plan_evaluation(const PreparedRun& run, const comm::Job& job) {
   const config::Config& config = run.source->config();
   RunPlan plan = start_plan(run, job, std::nullopt);
   add_evaluation(run.data, plan);
+  add_image_loader(run, plan.work);
   measure_disks(config, job.world(), false, plan);
   plan.fit = plan::fit_run(plan.work, plan.machine);
   return plan;

@@ -18,7 +18,8 @@ int main(int count, char** words) try {
       const size_t channel = pixels.size() % data::Bitmap::channels;
       pixels.push_back(processor.scale[channel] * static_cast<float>(level) + processor.shift[channel]);
     }
-    write_file(file + ".pixels", std::string(reinterpret_cast<const char*>(pixels.data()), pixels.size() * sizeof(float)));
+    write_file(file + ".pixels",
+               std::string(reinterpret_cast<const char*>(pixels.data()), pixels.size() * sizeof(float)));
   }
   return 0;
 } catch (const std::exception& error) {

@@ -406,7 +406,7 @@ SEGMENTS = {"segments": [{"label": True, "text": "one two"}]}
 BAD_RECORDS = {
     "role": (CHAT, {"conversations": [{"from": "bot", "value": "x"}]}, 'unknown role "bot"', "`roles`"),
     "content": (CHAT, {"messages": [QUESTION, {"role": "assistant"}]}, "message 2 has no field `content`", "Add it"),
-    "image": (CHAT, {"messages": [QUESTION | {"content": [{"type": "image"}]}]}, "only text", "Remove the part"),
+    "image": (CHAT, {"messages": [QUESTION | {"content": [{"type": "image"}]}]}, "only text", "Remove it, or use"),
     "call": (CHAT, {"messages": [calling({"name": "f", "arguments": "{a}"})]}, "`arguments` of a tool call", "Fix"),
     "answer": ({"instruction": "x", "output": "y"}, {"instruction": "x"}, "no field `output`", "`field_output`"),
     "label": (SEGMENTS, {"segments": [{"label": "maybe", "text": "x"}]}, '"maybe"', "Write true or false"),

@@ -4,12 +4,14 @@ import base64
 import copy
 import io
 import json
+import re
 import signal
 from pathlib import Path
 
 import datasets
 import pytest
 import torch
+import trl
 from alignment import training_of
 from conftest import wait_for
 from layouts import flags
@@ -63,14 +65,39 @@ def test_every_way_to_give_an_image(job, processor):
         {"messages": [{"role": "user", "content": "<image>what"}, REPLY], "images": [name]},
     ]
     expected = as_sample(processor, [turn("user", part, "what"), turn("assistant", "a dog")])
-    assert [line["input_ids"] for line in dumped(job, **data_of(job, records))] == [expected["input_ids"]] * len(records)
+    assert [line["input_ids"] for line in dumped(job, **data_of(job, records))] == [expected["input_ids"]] * len(
+        records
+    )
 
     # As `datasets` saves them, with null fields in the parts.
-    row = {"messages": [turn("user", {"type": "image"}, "what"), turn("assistant", "a dog")], "images": [picture(41, 17)]}
+    row = {
+        "messages": [turn("user", {"type": "image"}, "what"), turn("assistant", "a dog")],
+        "images": [picture(41, 17)],
+    }
     datasets.Dataset.from_list([row]).to_parquet(job.folder / "rows.parquet")
     loss = pytest.approx(one_at_a_time(load_model(job.model), [expected]).item(), rel=TOLERANCE)
     for source in ([{"path": "rows.parquet", "type": "chat_template"}], data_of(job, records)["datasets"]):
         assert job.evaluate(datasets=source, sequence_len=200)["eval_loss"] == loss
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [("qwen3_vl", "qwen3_vl"), ("qwen3_5", "qwen3_5_think"), ("gemma4", "gemma4"), ("idefics3", "idefics3")],
+)
+def test_a_published_template_places_the_images(job, family, name):
+    """With the tiny tokenizer's tokens in place of its own."""
+    template = (Path(trl.__file__).parent / f"chat_templates/{name}.jinja").read_text()
+    template = re.sub(
+        r"<\|image(_pad)?\|>", "<image>", re.sub(r"<\|im_end\|>|<turn\|>|<end_of_utterance>", "<|end|>", template)
+    )
+    processor, records = write_vision_model(job.model, family), chats(job.folder)
+    (job.model / "chat_template.jinja").write_text(template)
+    for ours, record in zip(dumped(job, **data_of(job, records, sequence_len=400)), records, strict=True):
+        assert (
+            ours["input_ids"] == encode(processor, record["messages"], chat_template=template)["input_ids"][0].tolist()
+        )
+        trained = processor.tokenizer.decode([label for label in ours["labels"] if label != NOT_TRAINED])
+        assert trained.endswith(record["messages"][-1]["content"][0]["text"] + "<|end|>") and "<image>" not in trained
 
 
 def test_debug_shows_where_each_image_is(job, processor):
@@ -156,7 +183,9 @@ def test_the_cache_follows_the_images_content(job, processor):
     before = job.evaluate(**data)["eval_loss"]
     assert "from the cache" in job.run("preprocess", **data).stderr
     picture(30, 12).save(part["path"])
-    expected = one_at_a_time(load_model(job.model), [as_sample(processor, [turn("user", part), turn("assistant", "a dog")])])
+    expected = one_at_a_time(
+        load_model(job.model), [as_sample(processor, [turn("user", part), turn("assistant", "a dog")])]
+    )
     assert job.evaluate(**data)["eval_loss"] == pytest.approx(expected.item(), rel=TOLERANCE) != before
 
 
@@ -233,7 +262,7 @@ def test_eval_metrics_score_answers_about_images(job, processor):
     answers = [greedy_answer(model, processor, record["messages"][:1], 6) for record in records]
     assert len(set(answers)) > 1
     data = data_of(job, records, eval_metrics=[{"name": "exact", "exact_match": True}], eval_max_new_tokens=6)
-    lines = (job.train(**data, test_datasets=data["datasets"]).output / "answers.jsonl").read_text().splitlines()
+    lines = (job.train(**data, test_datasets=data["datasets"]).output / "completions.jsonl").read_text().splitlines()
     assert [json.loads(line)["completion"] for line in lines] == answers
 
 
@@ -257,7 +286,9 @@ def test_dpo(job, family):
     reference = copy.deepcopy(model).requires_grad_(False)
 
     def loss(policy, _):
-        gains = torch.stack([(log_probabilities(policy, it) - log_probabilities(reference, it)).sum() for it in samples])
+        gains = torch.stack(
+            [(log_probabilities(policy, it) - log_probabilities(reference, it)).sum() for it in samples]
+        )
         return -torch.nn.functional.logsigmoid(0.1 * (gains[::2] - gains[1::2])).mean()
 
     expected = reference_training(model, samples[:6], own_loss=loss, **GRADIENT_STEP)
@@ -283,11 +314,15 @@ def test_other_preference_objectives_see_the_images(job, processor, objective):
 
 def test_a_plan_counts_the_tower_and_its_images(job, processor):
     def memory(record, **settings):
-        return job.plan(**data_of(job, [record], sequence_len=3000) | settings)["memory"]
+        return job.plan(**data_of(job, [record], sequence_len=3000) | settings)["breakdown"]
 
     large = {"processor_kwargs": {"max_pixels": 10**5}}
     seeing = asking(image_part(job.folder, 300, 300))
-    text, frozen, trained = memory(asking("a")), memory(seeing, **large, freeze_mm_modules=True), memory(seeing, **large)
+    text, frozen, trained = (
+        memory(asking("a")),
+        memory(seeing, **large, freeze_mm_modules=True),
+        memory(seeing, **large),
+    )
     assert text["weights"] < frozen["weights"] == trained["weights"]
     assert text["optimizer"] == frozen["optimizer"] < trained["optimizer"]
     assert frozen["activations"] < trained["activations"]

@@ -8,10 +8,14 @@ import torch
 from conftest import run
 from PIL import Image, ImageOps
 from tiny_vision import load_processor, picture, write_vision_model
-from transformers.image_utils import load_image
 
 ORIENTATION = 0x0112
 SIZES = [(41, 17), (13, 38), (1, 1), (5, 7), (640, 427), (24, 24), (300, 2), (3, 290), (30, 30), (29, 31)]
+
+
+def load_image(file):
+    """As `datasets` hands it to the processor."""
+    return ImageOps.exif_transpose(Image.open(file))
 
 
 def in_levels(processor, family, image):

@@ -16,6 +16,7 @@ from alignment import pairs, prompts, write_policy
 from conftest import ROOT, wait_for
 from datasets import Dataset, DatasetDict
 from parity import Run, assert_identical_runs
+from tiny_vision import picture, write_vision_model
 
 ROWS = [{"prompt": pair["prompt"], "completion": pair["chosen"]} for pair in pairs(6)]
 CONFIG = {
@@ -78,6 +79,18 @@ def test_a_dataset_and_a_data_frame_are_their_rows(package, tmp_path):
         package.plan(CONFIG, datasets=[{"path": data, "type": "chat_template"}])
     (file,) = (tmp_path / "cache/drover/records").iterdir()
     assert [json.loads(line) for line in file.read_text().splitlines()] == rows
+
+
+def test_images_in_memory_are_their_files(package, job):
+    write_vision_model(job.folder / "seeing", "qwen3_vl")
+    image, config = picture(20, 14), CONFIG | {"base_model": job.folder / "seeing", "max_steps": 1}
+    image.save(file := job.folder / "a.png")
+    rows = [{"prompt": "what", "completion": "it", "image": each} for each in (str(file), image, file.read_bytes())]
+    runs = [
+        package.train(config, train_dataset=data, output_dir=job.new_path("out"))
+        for data in (rows[:1], rows[1:2], rows[2:], Dataset.from_list(rows[1:2]))
+    ]
+    assert len({run.metrics[0]["loss"] for run in runs}) == 1 and runs[0].metrics[0]["tokens"] > 25
 
 
 def test_errors_have_the_message_and_the_exit_code(package):

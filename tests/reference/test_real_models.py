@@ -4,8 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from parity import FRESH_LORA, greedy_flags, greedy_text, reference_evaluation
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from parity import FRESH_LORA, TOLERANCE, greedy_flags, greedy_text, reference_evaluation
+from PIL import Image, ImageDraw
+from tiny_models import NOT_TRAINED
+from tiny_vision import encode, greedy_answer, load_processor, one_at_a_time, turn
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
 TEXTS = [
     "The drover walked the cattle along the old road to the market town.",
@@ -42,3 +45,29 @@ def test_an_end_of_turn_that_pretraining_never_saw_is_named(job, hub_model, name
     data = job.dataset([{"messages": messages}], type="chat_template")
     run = job.train(**FRESH_LORA, base_model=hub_model(f"HuggingFaceTB/{name}"), chat_template="chatml", datasets=data)
     assert ('the model will not stop: "<|im_end|>"' in run.stderr) == ("warning" in run.stderr) == warns
+
+
+def test_smolvlm_on_a_picture_of_several_tiles(job, hub_model):
+    name = hub_model("HuggingFaceTB/SmolVLM-256M-Instruct")
+    model, processor = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32), load_processor(name)
+    image = Image.new("RGB", (700, 170), "white")
+    ImageDraw.Draw(image).text((40, 20), "SHEEP", "red", font_size=110)
+    image.save(file := job.folder / "sign.jpg")
+    question = [turn("user", {"type": "image", "path": str(file)}, "What is written here?")]
+    answer = greedy_answer(model, processor, question, 12)
+    assert "sheep" in answer.lower()
+    shown = job.drover("generate", name, "--image", file, *greedy_flags("What is written here?", 12)).stdout
+    assert shown == answer + "\n"
+
+    messages = [*question, turn("assistant", "The name of an animal, in red.")]
+    inputs, start = (
+        encode(processor, messages),
+        encode(processor, question, add_generation_prompt=True)["input_ids"].shape[1],
+    )
+    labels = (
+        [NOT_TRAINED] * start + inputs["input_ids"][0, start:-1].tolist() + [NOT_TRAINED]
+    )  # A newline follows the turn.
+    with torch.no_grad():
+        expected = one_at_a_time(model, [{"inputs": inputs, "labels": labels}]).item()
+    result = job.evaluate(base_model=name, datasets=job.dataset([{"messages": messages}]), sequence_len=512)
+    assert result["eval_loss"] == pytest.approx(expected, rel=TOLERANCE)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 from tiny_models import write_model
+from tiny_vision import write_vision_model
 
 ROOT = Path(__file__).parent.parent.parent
 # The sizes of each model, and its parameters.
@@ -113,6 +114,14 @@ def test_the_examples_of_distillation_and_tools_run(drover, tmp_path, folders):
     drover("train", "examples/calculator/sft.yaml", *tiny)
     python = {"DROVER_PYTHON": sys.executable}
     assert "accuracy" in drover("train", "examples/calculator/grpo.yaml", *tiny, env=python).stderr
+
+
+def test_the_example_with_images_runs(drover, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    write_vision_model(tmp_path / "model", "idefics3")
+    subprocess.run([sys.executable, "examples/shapes/draw.py"], cwd=tmp_path, check=True)
+    log = drover("train", "examples/shapes/lora.yaml", "--base-model", "model", "--max-steps", 2).stderr
+    assert "96 images" in log and "on 48 answers" in log
 
 
 def test_the_example_reward_prefers_a_short_whole_sentence():

@@ -134,7 +134,9 @@ def test_adapters_on_the_tower_pass_between_drover_and_peft(case):
     assert job.evaluate(**case.data | from_adapter(adapter))["eval_loss"] == loss
 
     targets = sorted({name.split(".lora_")[0].removeprefix("base_model.model.") for name in read_tensors(adapter)})
-    theirs = write_adapter(job.new_path("peft"), job.model, target_modules=[it for it in targets if ".experts." not in it])
+    theirs = write_adapter(
+        job.new_path("peft"), job.model, target_modules=[it for it in targets if ".experts." not in it]
+    )
     expected = case.reference(load_model(job.model, theirs))
     assert_same_training(job.training(*flags("tensor2"), **case.step | from_adapter(theirs)), expected)
 

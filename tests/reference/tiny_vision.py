@@ -46,7 +46,7 @@ def with_sections(family, sections):
 
 CONFIGS = {
     "qwen3_vl": QWEN
-    | {"model_type": "qwen3_vl", "text_config": with_sections("qwen3_vl", [4, 2, 1])}
+    | {"model_type": "qwen3_vl", "text_config": with_sections("qwen3_vl", [4, 2, 1]) | {"num_hidden_layers": 3}}
     | {"vision_config": QWEN_TOWER | {"deepstack_visual_indexes": [0, 1]}},
     "qwen3_5": QWEN
     | {"model_type": "qwen3_5", "vision_config": QWEN_TOWER, "tie_word_embeddings": True}
@@ -91,10 +91,9 @@ def make_processor(family):
     if "qwen" in family:
         images = t.Qwen2VLImageProcessor(patch_size=3, size={"shortest_edge": 144, "longest_edge": 900})
         return t.Qwen3VLProcessor(images, video_processor=t.Qwen3VLVideoProcessor(), **parts)
-    name = {"gemma4_unified": "Gemma4Unified", "idefics3": "Idefics3", "smolvlm": "SmolVLM"}.get(family, "Gemma4")
-    if family != "idefics3":
-        parts["video_processor"] = getattr(t, name + "VideoProcessor")()
+    name = {"gemma4_unified": "Gemma4Unified", "idefics3": "Idefics3", "smolvlm": "Idefics3"}.get(family, "Gemma4")
     if "gemma4" in family:
+        parts["video_processor"] = getattr(t, name + "VideoProcessor")()
         settings = {"patch_size": 2, "pooling_kernel_size": 2, "max_soft_tokens": 70}
         parts["feature_extractor"] = getattr(t, name + "AudioFeatureExtractor")()
     else:
@@ -122,6 +121,7 @@ def write_vision_model(folder, family):
             buffer.fill_(-1.4 if name.endswith("min") else 1.2)
         if name.endswith("std_scale"):
             buffer.copy_(torch.linspace(0.5, 1.5, len(buffer)))
+    model.get_output_embeddings().weight.data[[IMAGE, VIDEO, AUDIO]] = 0  # So that it never writes these.
     model.save_pretrained(folder)
     make_processor(family).save_pretrained(folder)
     return load_processor(folder)
@@ -129,7 +129,9 @@ def write_vision_model(folder, family):
 
 def picture(width, height, seed=0):
     """Noise, on which any other filter or offset shows."""
-    return Image.fromarray(numpy.random.default_rng([seed, width, height]).integers(0, 256, (height, width, 3), "uint8"))
+    return Image.fromarray(
+        numpy.random.default_rng([seed, width, height]).integers(0, 256, (height, width, 3), "uint8")
+    )
 
 
 def image_part(folder, width, height, seed=0):

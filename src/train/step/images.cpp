@@ -41,21 +41,19 @@ std::vector<data::Image> images_to_decode(const LoadedModel& model, const data::
 
 }  // namespace
 
-int64_t image_loader_bytes(const PreparedRun& run) {
+int64_t image_loader_bytes(const PreparedRun& run, double patches) {
   using data::ImageLoader;
-  if (!run.source->spec().vision) return 0;
-  const data::TextCodec* const codec = run.source->codec();
-  if (codec == nullptr) return ImageLoader::most_ready_bytes;
-  int64_t working = 0, ready = 0;
+  const std::optional<model::VisionSpec>& vision = run.source->spec().vision;
+  if (!vision) return 0;
+  int64_t working = 0;
   for (const data::SampleSet* samples : run.data.all_sets()) {
     for_each_image(*samples, [&](const data::Image& image) {
-      const data::ImageProcessor& processor = *codec->images.processor;
-      working = std::max(working, image.file_bytes + processor.working_bytes(image.size));
-      ready += image.patches() * processor.patch_bytes();
+      working = std::max(working, image.file_bytes + run.source->codec()->images.processor->working_bytes(image.size));
     });
   }
+  const double ready = patches * static_cast<double>(data::Bitmap::channels * vision->patch_size * vision->patch_size);
   // The thread that runs the tower may be at an image too.
-  return std::min(ready, ImageLoader::most_ready_bytes) + (ImageLoader::threads + 1) * working;
+  return std::llround(std::min<double>(ready, ImageLoader::most_ready_bytes)) + (ImageLoader::threads + 1) * working;
 }
 
 std::unique_ptr<data::FeatureCache> make_feature_cache(const PreparedRun& run, const data::TrainingSequences& sequences,

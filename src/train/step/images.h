@@ -8,8 +8,8 @@
 
 namespace drover::train {
 
-// The most that decoding takes on a rank.
-int64_t image_loader_bytes(const PreparedRun& run);
+// The most that decoding takes on a rank that expects so many patches at once.
+int64_t image_loader_bytes(const PreparedRun& run, double patches);
 
 // Null unless the run has a frozen tower. It leaves `reserved_bytes` of the disk alone. With `visits_twice`, the
 // objective reads each sample more than once in an epoch. All ranks call it.

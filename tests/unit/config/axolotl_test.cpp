@@ -57,7 +57,7 @@ TEST(Axolotl, WhatCannotBeDoneIsRefusedByName) {
            {"datasets: [{path: a, data_files: {train: b}}]", "`data_files` cannot name splits"},
            {"chat_template: llama4", "`chat_template: llama4` is not supported"},
            {"optimizer: adafactor", "`optimizer: adafactor` is not supported"},
-           {"processor_type: AutoProcessor", "multimodal training is not supported"},
+           {"processor_type: VoxtralProcessor", "Write `AutoProcessor`"},
        }) {
     EXPECT_THAT(refusal(text), HasSubstr(message));
   }

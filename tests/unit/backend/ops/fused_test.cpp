@@ -274,6 +274,7 @@ struct AttentionCase {
   int64_t window = 0;
   float dropout = 0;
   float cap = 0;
+  kernels::Lookahead lookahead;
 };
 
 Attention random_attention(const AttentionCase& spec, at::ScalarType type, Tensors& make) {
@@ -287,7 +288,9 @@ Attention random_attention(const AttentionCase& spec, at::ScalarType type, Tenso
           spec.window,
           spec.starts,
           make.dropout(tokens, spec.dropout),
-          spec.cap};
+          spec.cap,
+          {},
+          spec.lookahead};
 }
 
 // Returns the output and the three gradients.
@@ -342,6 +345,19 @@ TEST(Attention, CapsItsScores) {
 TEST(Attention, DropsTheSameProbabilities) {
   check_attention({.starts = {0, 21, 200}, .heads = 4, .kv_heads = 2, .dropout = 0.25F});
   check_attention({.starts = {0, 21, 200}, .window = 50, .dropout = 0.5F});
+}
+
+TEST(Attention, SeesAllOfATile) {
+  check_attention({.starts = {0, 1, 65, 200, 530}, .heads = 4, .kv_heads = 2, .lookahead = {.is_everywhere = true}});
+  check_attention({.starts = {0, 21, 200}, .dropout = 0.25F, .lookahead = {.is_everywhere = true}});
+}
+
+TEST(Attention, SeesAheadWithinAnImage) {
+  const std::vector<Range> images = {{0, 9}, {9, 2}, {30, 170}, {260, 64}, {500, 100}};
+  for (const int64_t window : {0, 17, 100}) {
+    for (const bool outreaches : {false, true})
+      check_attention({.starts = {0, 30, 600}, .heads = 2, .window = window, .lookahead = {false, images, outreaches}});
+  }
 }
 
 TEST(Attention, SeesAPromptAndItsOwnRowsOfACache) {
