@@ -22,11 +22,14 @@ config::Config load_and_note(const std::optional<fs::path>& file, const std::vec
   return std::move(loaded.config);
 }
 
-// An export has the run's template, but neither its variables nor the form of its records.
+// An export has the run's template, but not its variables, the form of its records or the resizing of its images.
 void write_prompts_as_run_did(const fs::path& folder, config::Config& config) {
   const config::Config run = config::load_config(folder / checkpoint::settings_file_name, {}).config;
   if (!config.is_set("chat_template_kwargs")) config.chat_template_kwargs = run.chat_template_kwargs;
   if (!config.is_set("datasets")) config.datasets = run.datasets;
+  if (!config.is_set("image_size")) config.image_size = run.image_size;
+  if (!config.is_set("image_resize_algorithm")) config.image_resize_algorithm = run.image_resize_algorithm;
+  if (!config.is_set("max_image_pixels")) config.max_image_pixels = run.max_image_pixels;
 }
 
 void note_trained_result(const config::Config& config) {

@@ -86,7 +86,7 @@ void PythonLink::send(const Json& request) {
 Json PythonLink::receive(double seconds) try {
   if (!failure_.empty()) throw RunError(failure_);
   for (const Stopwatch clock; received_.find('\n') == std::string::npos; received_ += read_some(!unsent_.empty())) {
-    if (clock.seconds() > seconds) throw RunError(fmt::format("did not answer within {} s", seconds));
+    if (clock.seconds() > seconds) throw PythonTimeout(fmt::format("did not answer within {} s", seconds));
     flush();
   }
   const std::string line = received_.substr(0, received_.find('\n') + 1);

@@ -4,11 +4,17 @@
 #include <memory>
 #include <string>
 
+#include "base/error.h"
 #include "base/json_fwd.h"
 
 namespace drover {
 
 std::string python_program();  // DROVER_PYTHON, or else python3.
+
+class PythonTimeout : public RunError {
+ public:
+  using RunError::RunError;
+};
 
 class PythonLink {
  public:

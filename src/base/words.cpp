@@ -8,6 +8,12 @@
 
 namespace drover {
 
+std::string trimmed(std::string_view text) {
+  constexpr std::string_view space = " \t\r\n";
+  text = text.substr(0, text.find_last_not_of(space) + 1);
+  return std::string(text.substr(std::min(text.size(), text.find_first_not_of(space))));
+}
+
 size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<size_t> two_back(to.size() + 1), one_back(to.size() + 1), row(to.size() + 1);
   std::iota(row.begin(), row.end(), 0);

@@ -14,6 +14,8 @@ size_t edit_distance(std::string_view from, std::string_view to);
 // The candidate closest to `name`, the first on a tie; empty if there are none.
 std::string nearest_name(std::string_view name, const std::vector<std::string>& candidates);
 
+std::string trimmed(std::string_view text);  // Without spaces, tabs and line ends on either side.
+
 std::string format_count(int64_t count);      // 1,234,567
 std::string format_bytes(int64_t bytes);      // 1.2 GiB
 std::string format_duration(double seconds);  // 45s, 3m05s, 2h07m

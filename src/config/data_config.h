@@ -64,6 +64,7 @@ struct DatasetConfig {
   bool append_eos = true;
   std::optional<std::string> field_messages;  // Unset: `messages`, or else `conversations`.
   std::string field_tools = "tools";
+  std::optional<std::string> field_images;
   std::optional<std::string> field_prompt, field_chosen, field_rejected, field_completion, field_label;
   std::map<std::string, std::string> message_property_mappings;  // Our name (role, content) to the data's.
   std::map<std::string, std::vector<std::string>> roles;         // Our role to the data's names for it.

@@ -178,6 +178,7 @@ Table chat_keys(DatasetConfig& d) {
        "The same as the top-level key. All datasets share one template."},
       {"field_system", text(d.custom.field_system), "The record's field with the system message."},
       {"field_tools", text(d.field_tools), "The field with the tools."},
+      {"field_images", text(d.field_images), "The field with the images. Unset: `images` or `image`."},
       {"field_thinking", text(d.field_thinking), "The field of a turn with its reasoning."},
       {"template_thinking_key", text(d.template_thinking_key), "The template's name for a turn's reasoning."},
       {"split_thinking", truth(d.split_thinking), "Treat an answer's `<think>` block as its reasoning."},

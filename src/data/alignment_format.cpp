@@ -61,6 +61,7 @@ class AlignmentFormat : public Format {
     encoded.remarks = exchange.remarks;
     if (!exchange.images) return encoded;
     exchange.images->require_all_shown();
+    if (exchange.images->lacks_image()) encoded.remarks.push_back(Remark::absent_image);
     encoded.image_files = exchange.images->files();
     return encoded;
   }

@@ -94,6 +94,7 @@ class ChatFormat : public Format {
     if (unended && train_on_eos != config::TrainOnEos::none) encoded.remarks.push_back(Remark::no_end_of_turn);
     encoded.images = images.expand(encoded.ids, &encoded.labels);
     encoded.image_files = images.files();
+    if (images.lacks_image()) encoded.remarks.push_back(Remark::absent_image);
     return encoded;
   }
 

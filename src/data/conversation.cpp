@@ -87,7 +87,9 @@ void add_listed_messages(const Record& record, const config::DatasetConfig& data
                          Conversation& conversation) {
   const Fields fields(record);
   const std::string field = messages_field(dataset, fields);
-  const Json messages = unpacked(fields.get(field, "Add it, or name the conversation's field with `field_messages`"),
+  const Json messages = unpacked(fields.get(field,
+                                            "Add it, or name the conversation's field with `field_messages`, or a "
+                                            "question's and an answer's with `field_prompt` and `field_completion`"),
                                  record.place, fmt::format("`{}`", field));
   if (!messages.is_array()) {
     throw fields.bad_field(field, fmt::format("is {}, not a list", describe(messages)),

@@ -31,8 +31,8 @@ std::string cache_key(const config::Config& config, const config::DatasetConfig&
     const std::optional<ImageProcessor>& processor = codec->images.processor;
     key.add_field(processor ? fmt::format("{} {}", processor->fingerprint(), processor->most_pixels) : "");
     // These decide whether a record's images are read, and whether they are refused.
-    key.add_field(
-        fmt::format("{} {} {}", entry.ignore_fields, config.teacher_model || config.scores_text(), config.use_pose));
+    key.add_field(fmt::format("{:?} {} {} {}", entry.field_images.value_or(""), entry.ignore_fields,
+                              config.teacher_model || config.scores_text(), config.use_pose));
   }
   for (const DatasetPart& part : parts) {
     key.add_field("part");

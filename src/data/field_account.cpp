@@ -81,8 +81,9 @@ std::string shown(const std::string& field) {
 }
 
 std::string_view way_to_use(const config::ObjectiveConfig& config, std::string_view field) {
-  if (is_one_of(field, "image images"))
-    return "Images need `type: chat_template`, and a Qwen3.5, Qwen3-VL, Gemma 4 or SmolVLM model";
+  if (suggests_images(own_name(field)))
+    return "`field_images` names the record's one field of images. They need `type: chat_template`, and a model that "
+           "Drover trains on images";
   if (is_one_of(own_name(field), "video videos audio audios")) return "Only text and images are trained";
   if (field != own_name(field) && is_one_of(own_name(field), "system user assistant"))
     return "That turn is in neither the prompt nor a reply that is trained; `field_prompt` can name another prompt";
@@ -194,6 +195,13 @@ void log_unread_fields(const config::Config& config, const Tally& tally, const T
   }
   if (!metadata.empty())
     log_note(fmt::format("{}: not used, as metadata or copies: {}", file, fmt::join(metadata, ", ")));
+}
+
+bool suggests_images(std::string_view field) {
+  const std::string name = config::lower_case(std::string(field));
+  return is_one_of(
+      name,
+      "image images img imgs picture pictures photo photos image_path image_paths image_file image_url file_name");
 }
 
 }  // namespace drover::data

@@ -31,4 +31,7 @@ void dismiss_unread_fields(const config::ObjectiveConfig& config, const config::
 // A warning for each that `known` lacks, and one note for all the metadata.
 void log_unread_fields(const config::Config& config, const Tally& tally, const Tally* known);
 
+// Whether a field has one of the usual names for images.
+bool suggests_images(std::string_view field);
+
 }  // namespace drover::data

@@ -118,6 +118,7 @@ void note_keys_of_other_types(const config::DatasetConfig& dataset, config::Data
   note("append_eos", dataset.append_eos != unset.append_eos, config::DatasetType::completion);
   note("field_tools", dataset.field_tools != unset.field_tools, config::DatasetType::chat_template);
   note("message_property_mappings", !dataset.message_property_mappings.empty(), config::DatasetType::chat_template);
+  note("field_images", dataset.field_images.has_value(), config::DatasetType::chat_template);
   note("field_thinking", dataset.field_thinking != unset.field_thinking, config::DatasetType::chat_template);
   note("template_thinking_key", dataset.template_thinking_key != unset.template_thinking_key,
        config::DatasetType::chat_template);

@@ -55,7 +55,9 @@ std::string bytes_of_file(const std::string& written, const Place& place, Image&
   image.path = find_image_file(written, place.file);
   if (image.path.empty()) {
     throw InputError(place, fmt::format("the image {:.200?} is not found", written),
-                     "Give its path from the data file's folder or from the working folder");
+                     written.find('\\') != std::string::npos ? "Write its path with / between the folders"
+                     : place.line == 0 ? "Check its path"
+                                       : "Give its path from the data file's folder or from the working folder");
   }
   if (fs::file_size(image.path) > most_bytes)
     throw InputError(place, fmt::format("the image {:?} is larger than 1 GiB", written), "Shrink it");

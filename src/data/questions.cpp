@@ -5,9 +5,13 @@
 #include <algorithm>
 #include <map>
 
+#include "base/json.h"
 #include "base/log.h"
+#include "data/field_account.h"
 #include "data/files/dataset_reader.h"
 #include "data/format.h"
+#include "data/nested_json.h"
+#include "data/record_images.h"
 
 namespace drover::data {
 namespace {
@@ -81,6 +85,22 @@ bool can_read(const FormatInputs& inputs, const Record& record) try {
   return false;
 }
 
+// Returns whether it warned.
+bool warn_of_unseen_image(const Record& record, const Question& question, const TextCodec& codec) {
+  if (!codec.images.are_supported || !question.images.empty()) return false;
+  const auto fields = record.fields.items();
+  const bool seems_to_have_one =
+      json_line(question.prompt).find(image_placeholder) != std::string::npos ||
+      std::any_of(fields.begin(), fields.end(), [](const auto& field) {
+        return suggests_images(field.key()) && !is_blank(&field.value()) && !field.value().empty();
+      });
+  if (seems_to_have_one)
+    log_warning(fmt::format(
+        "{}: the record seems to be about an image, and the model is shown none. Put it in a field named `image`",
+        record.place.str()));
+  return seems_to_have_one;
+}
+
 void say_how_prompts_are_written(const Question& first, const config::DatasetConfig& entry, bool has_template) {
   if (first.prompt.is_array()) return log_info("The prompts are written with the chat template");
   if (entry.type != config::DatasetType::automatic)
@@ -136,6 +156,7 @@ FileQuestions read_questions(const DataContext& context, const PromptFile& file,
   FileQuestions read;
   SampleSet& samples = read.samples;
   DatasetReader reader(entry, parts);
+  bool has_warned = false;
   try {
     while (const std::optional<Record> record = reader.next()) {
       Record asked{record->fields, record->place};
@@ -144,6 +165,7 @@ FileQuestions read_questions(const DataContext& context, const PromptFile& file,
       const Question question = format->question(asked).value();
       check({.ids = question.ids, .place = record->place});
       if (samples.size() == 0) say_how_prompts_are_written(question, entry, context.codec->chat.has_value());
+      has_warned = has_warned || warn_of_unseen_image(*record, question, *context.codec);
       add_question(question, *record, question.ids.size(), samples);
     }
   } catch (const InputError&) {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/json.h"
 #include "data/content_parts.h"
 #include "data/nested_json.h"
 #include "data/samples.h"
@@ -9,20 +10,33 @@
 namespace drover::data {
 namespace {
 
-constexpr std::string_view image_placeholder = "<image>";
+using FieldNames = std::vector<std::string>;
 
-// The first of the columns that holds something and is not to be ignored.
-const char* filled_column(const Record& record, const config::DatasetConfig& dataset,
-                          std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    const Json* const value = Fields(record).find(name);
-    if (!is_blank(value) && !value->empty() && std::ranges::count(dataset.ignore_fields, name) == 0) return name;
-  }
-  return nullptr;
+FieldNames without_ignored(FieldNames names, const config::DatasetConfig& dataset, const TextCodec& codec) {
+  std::erase_if(names, [&](const std::string& name) {
+    return !codec.images.are_supported || std::ranges::count(dataset.ignore_fields, name) > 0;
+  });
+  return names;
 }
 
-const char* image_column(const Record& record, const config::DatasetConfig& dataset, const TextCodec& codec) {
-  return codec.images.are_supported ? filled_column(record, dataset, {"images", "image"}) : nullptr;
+FieldNames image_columns(const config::DatasetConfig& dataset, const TextCodec& codec) {
+  return without_ignored(dataset.field_images ? FieldNames{*dataset.field_images} : FieldNames{"images", "image"},
+                         dataset, codec);
+}
+
+std::optional<std::string> first_filled(const Record& record, const FieldNames& names) {
+  for (const std::string& name : names) {
+    if (const Json* value = Fields(record).find(name); !is_blank(value) && !value->empty()) return name;
+  }
+  return std::nullopt;
+}
+
+// A CSV file holds a list as text, and pandas writes that as Python does.
+Json listed_images(const Json& value, const std::string& name, const Place& place) {
+  if (!value.is_string()) return as_list(value);
+  std::string text = value;
+  if (text.starts_with("['") && text.find('"') == std::string::npos) std::ranges::replace(text, '\'', '"');
+  return as_list(text.starts_with("[\"") || text == "[]" ? unpacked(text, place, fmt::format("`{}`", name)) : value);
 }
 
 Json parts_of(const Json& content) {
@@ -54,32 +68,27 @@ bool shows_image(const Json& message) { return has_image_part(message.at("conten
 }  // namespace
 
 bool has_image_column(const Record& record, const config::DatasetConfig& dataset, const TextCodec& codec) {
-  return image_column(record, dataset, codec) != nullptr;
+  return std::ranges::any_of(image_columns(dataset, codec),
+                             [&](const std::string& name) { return record.fields.contains(name); });
 }
 
 RecordImages::RecordImages(const Record& record, const config::DatasetConfig& dataset, const TextCodec& codec)
-    : record_(record), codec_(codec) {
-  if (const char* name = codec.images.are_supported
-                             ? filled_column(record, dataset, {"videos", "video", "audios", "audio"})
-                             : nullptr) {
-    throw InputError(record.place, fmt::format("the record has `{}`, and only text and images are supported", name),
+    : record_(record), codec_(codec), has_column_(has_image_column(record, dataset, codec)) {
+  if (const auto name = first_filled(record, without_ignored({"videos", "video", "audios", "audio"}, dataset, codec))) {
+    throw InputError(record.place, fmt::format("the record has `{}`, and only text and images are supported", *name),
                      "Remove the record, or add the field to the dataset's `ignore_fields`");
   }
-  if (const char* name = image_column(record, dataset, codec)) {
-    const Json& value = *Fields(record).use(name);
-    // A CSV file holds a list as text.
-    const bool spells_list = value.is_string() && value.get_ref<const std::string&>().starts_with("[\"");
-    column_ = as_list(spells_list ? unpacked(value, record.place, fmt::format("`{}`", name)) : value);
-  }
+  if (const auto name = first_filled(record, image_columns(dataset, codec)))
+    column_ = listed_images(*Fields(record).use(*name), *name, record.place);
   is_shown_.resize(column_.size());
 }
 
 const Json& RecordImages::from_column(size_t index) {
   if (index >= column_.size()) {
-    throw InputError(record_.place,
-                     fmt::format("the messages have a place for image {}, and the record's `images` has {}", index + 1,
-                                 column_.size()),
-                     R"(List one image for each placeholder, or write the part as {"type": "image", "path": "..."})");
+    throw InputError(
+        record_.place,
+        fmt::format("the messages have a place for image {}, and the record lists {}", index + 1, column_.size()),
+        R"(List one for each placeholder in the `images` field, or in the one that `field_images` names)");
   }
   is_shown_[index] = true;
   return column_[index];
@@ -95,10 +104,10 @@ void RecordImages::show(const Json& source) {
 
 Json RecordImages::for_template(Json messages) {
   last_.clear();
-  if (!column_.empty()) {
+  if (has_column_) {
     for (Json& message : messages) message["content"] = with_placeholders_apart(message["content"]);
     const auto user = std::ranges::find_if(messages, [](const Json& message) { return message.at("role") == "user"; });
-    if (user != messages.end() && std::ranges::none_of(messages, shows_image)) {
+    if (!column_.empty() && user != messages.end() && std::ranges::none_of(messages, shows_image)) {
       Json& content = (*user)["content"] = parts_of((*user)["content"]);
       content.insert(content.begin(), column_.size(), image_part(nullptr));
     }
@@ -116,6 +125,11 @@ Json RecordImages::for_template(Json messages) {
       part.erase("source");
     }
   }
+  const auto names_image = [](const Json& message) {
+    return json_line(message.at("content")).find(image_placeholder) != std::string::npos;
+  };
+  lacks_image_ =
+      lacks_image_ || (codec_.images.are_supported && last_.empty() && std::ranges::any_of(messages, names_image));
   return messages;
 }
 
@@ -149,8 +163,8 @@ void RecordImages::require_all_shown() const {
   if (const int64_t shown = std::ranges::count(is_shown_, true); shown < std::ssize(column_)) {
     throw InputError(
         record_.place,
-        fmt::format("the record's `images` has {}, and its messages have a place for {}", column_.size(), shown),
-        R"(Write `<image>` or {"type": "image"} once for each, or add the field to the dataset's `ignore_fields`)");
+        fmt::format("the record lists {} images, and its messages have a place for {}", column_.size(), shown),
+        R"(Write `<image>` or {"type": "image"} once for each, or remove the record)");
   }
 }
 

@@ -7,7 +7,9 @@
 
 namespace drover::data {
 
-// Whether it has a column of images that the run can use.
+constexpr std::string_view image_placeholder = "<image>";
+
+// Whether it has a column of images that the run can use, even an empty one.
 bool has_image_column(const Record& record, const config::DatasetConfig& dataset, const TextCodec& codec);
 
 // Each image is read once, however many of the record's conversations show it.
@@ -23,6 +25,8 @@ class RecordImages {
   // `labels` may be null.
   std::vector<Image> expand(std::vector<TokenId>& ids, std::vector<TokenId>* labels) const;
 
+  // Whether some conversation so far has `<image>` in its text, and no image. With a column, that is an error.
+  bool lacks_image() const { return lacks_image_; }
   void require_all_shown() const;  // Of the column's, by some conversation so far.
   const std::vector<ImageFile>& files() const { return files_; }
 
@@ -32,6 +36,8 @@ class RecordImages {
 
   const Record& record_;
   const TextCodec& codec_;
+  bool has_column_;
+  bool lacks_image_ = false;
   Json column_ = Json::array();
   std::vector<bool> is_shown_;
   std::vector<std::pair<Json, Image>> read_;  // By source.

@@ -187,8 +187,16 @@ void take_image_files(const Encoded& encoded, const Place& place, SampleMaker& m
   std::ranges::copy(encoded.image_files, std::back_inserter(*maker.image_files));
 }
 
+// Whether the last document is too long, and mostly for them.
+bool has_large_images(const Encoded& encoded, int64_t sequence_len) {
+  int64_t tokens = 0;
+  for (const Image& image : encoded.images) tokens += image.tokens.first >= encoded.second ? image.tokens.count : 0;
+  return std::ssize(encoded.ids) - encoded.second > sequence_len && tokens > sequence_len / 2;
+}
+
 void add_record(const Encoded& encoded, const Record& record, SampleMaker& maker) {
   if (!encoded.images.empty()) take_image_files(encoded, record.place, maker);
+  if (has_large_images(encoded, maker.config.sequence_len)) maker.tally.add(Remark::large_images, record.place);
   switch (maker.config.data_kind()) {
     case config::DataKind::texts:
       return add_text(encoded, record, maker);

@@ -63,6 +63,13 @@ Wording wording(Remark remark, int64_t count, const config::DataConfig& config) 
               "Check the data, and that `sequence_len` reaches the place where they differ"};
     case Remark::no_prompt:
       return {fmt::format("found no prompt in {}", samples), "Name its field with `field_prompt`, if there is one"};
+    case Remark::absent_image:
+      return {fmt::format("in {} the text has `<image>`, and the record has no image", samples),
+              "If it should have one, name its field with `field_images`"};
+    case Remark::large_images:
+      return {fmt::format("in {} the images take over half of `sequence_len`, and the text does not fit", samples),
+              "For fewer tokens, set `max_pixels` (Qwen), `max_soft_tokens` (Gemma) or `do_image_splitting: false` "
+              "(SmolVLM) in `processor_kwargs`"};
     case Remark::implicit_prompt:
       return {fmt::format("found no prompt field in {}, and took what both sides start with", samples),
               "Name the field with `field_prompt`, if there is one"};

@@ -27,6 +27,8 @@ enum class Remark {
   left_out,
   equal_sides,
   no_prompt,
+  absent_image,
+  large_images,
   implicit_prompt
 };
 constexpr size_t remark_kinds = static_cast<size_t>(Remark::implicit_prompt) + 1;

@@ -78,6 +78,12 @@ bool loses_call(const Json& message, const RenderedTurn& turn, std::string_view 
          });
 }
 
+// Whether those are shown is checked by their tokens.
+bool has_only_images(const Json& content) {
+  return content.is_array() && !content.empty() &&
+         std::ranges::all_of(content, [](const Json& part) { return part == Json{{"type", "image"}}; });
+}
+
 }  // namespace
 
 CallForm call_form_of(const ChatTemplate& chat) {
@@ -114,7 +120,8 @@ bool leaves_out(const ChatTemplate& chat, const Json& messages, const Json& tool
     const std::optional<RenderedTurn>& turn = rendered.turns[index];
     if (loses_reasoning(message, rendered.text, dataset)) return true;
     if (!turn) {
-      if (message["content"] != "" || message.contains("tool_calls")) return true;
+      if ((message["content"] != "" && !has_only_images(message["content"])) || message.contains("tool_calls"))
+        return true;
       continue;
     }
     // A turn outside the template's generation blocks has no body, and may be anywhere.

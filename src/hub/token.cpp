@@ -7,16 +7,12 @@
 #include <ctime>
 #include <fstream>
 
+#include "base/words.h"
 #include "hub/http.h"
 #include "hub/variables.h"
 
 namespace drover::hub {
 namespace {
-
-std::string trimmed(std::string text) {
-  text.erase(text.find_last_not_of(" \t\r\n") + 1);
-  return text.erase(0, text.find_first_not_of(" \t\r\n"));
-}
 
 // The file has a [section] for each token, in which `hf_token` comes first.
 std::optional<int64_t> recorded_expiry(const fs::path& stored_tokens, const std::string& secret) {
@@ -54,7 +50,7 @@ Token read_token() {
   Token token{trimmed(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}))};
   const fs::path file = path_variable({"HF_TOKEN_PATH"}, home_folder() / "token");
   if (std::error_code unreadable; token.secret.empty() && fs::is_regular_file(file, unreadable)) {
-    token = {trimmed(std::string(without_bom(read_file(file)))), file};
+    token = {trimmed(without_bom(read_file(file))), file};
   }
   if (!std::ranges::all_of(token.secret, [](unsigned char c) { return c > ' ' && c < 0x7F; })) {
     throw InputError({token.source()}, "the access token holds a space or an unprintable character",

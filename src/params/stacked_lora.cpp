@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <set>
+#include "params/trainable.h"
 
 namespace drover::params {
 namespace {
@@ -43,8 +44,7 @@ void require_match(const std::vector<Stack>& stacks, const std::string& target, 
   std::string remedy = fmt::format("Use `{}`", fmt::join(endings, "` or `"));
   if (stacks.empty()) remedy = "Remove `lora_target_parameters`: this model has no experts";
   // A saved adapter holds matrices for the target, which an edit of its config would lose.
-  if (settings.allow_unmatched)
-    remedy = "Merge this adapter into its base with PEFT, and use the result as `base_model`";
+  if (settings.allow_unmatched) remedy = merge_with_peft_remedy;
   throw InputError(settings.target_parameters_place,
                    fmt::format("the LoRA target parameter `{}` matches no stack of experts", target), remedy);
 }

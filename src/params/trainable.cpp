@@ -70,9 +70,11 @@ void check_modules_to_save(const LoraSettings& settings, const ParameterTable& t
   }
   for (const std::string& ending : settings.modules_to_save) {
     if (std::ranges::any_of(modules, [&](const auto& module) { return module.ends_with(ending); })) continue;
-    throw InputError(settings.modules_to_save_place,
-                     fmt::format("`lora_modules_to_save`: `{}` matches no module", ending),
-                     suggest_ending(ending, modules));
+    throw InputError(
+        settings.modules_to_save_place, fmt::format("`lora_modules_to_save`: `{}` matches no module", ending),
+        settings.spares_tower && table.embedding_unit() > 0
+            ? "Check its spelling. If it is in the vision tower or its projector, remove `freeze_mm_modules`"
+            : suggest_ending(ending, modules));
   }
 }
 
@@ -236,7 +238,7 @@ void apply_lora(const LoraSettings& settings, ParameterTable& table) {
     if (settings.keep_tied && adapts_one && !saves_one) {
       throw InputError(settings.targets_place,
                        "`ensure_weight_tying` is not supported with LoRA on the embedding or the head",
-                       "Merge this adapter into its base with PEFT, and use the result as `base_model`");
+                       merge_with_peft_remedy);
     }
     if (!settings.keep_tied && (saves_one || adapts_one || token_rows_untie(settings, table))) table.untie_head();
   }

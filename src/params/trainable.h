@@ -7,6 +7,10 @@
 
 namespace drover::params {
 
+// For an adapter that PEFT can load and Drover cannot.
+constexpr const char* merge_with_peft_remedy =
+    "Merge this adapter into its base with PEFT, and use the result as `base_model`";
+
 struct LoraSettings {
   int64_t rank = 8;
   double alpha = 8;

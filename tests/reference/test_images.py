@@ -9,6 +9,7 @@ import signal
 from pathlib import Path
 
 import datasets
+import pandas
 import pytest
 import torch
 import trl
@@ -100,6 +101,41 @@ def test_a_published_template_places_the_images(job, family, name):
         assert trained.endswith(record["messages"][-1]["content"][0]["text"] + "<|end|>") and "<image>" not in trained
 
 
+def test_a_spreadsheet_with_a_column_of_images(job, processor):
+    part = image_part(job.folder, 41, 17)
+    (job.folder / "rows.csv").write_text(f"Image,Prompt,Completion\n{part['path']},what,a dog\n")
+    (line,) = dumped(job, datasets=[{"path": "rows.csv"}], sequence_len=200)
+    assert (
+        line["input_ids"] == as_sample(processor, [turn("user", part, "what"), turn("assistant", "a dog")])["input_ids"]
+    )
+
+
+def test_images_in_another_field_and_after_a_record_without_any(job, processor):
+    path = image_part(job.folder, 41, 17)["path"]
+    rows = [{"prompt": "<image>what" if it else "no", "completion": "a dog", "picture": it} for it in ([], [path])]
+    pandas.DataFrame(rows).to_csv(job.folder / "rows.csv", index=False)
+    for source in (job.dataset(rows)[0], {"path": "rows.csv"}):
+        lines = dumped(job, datasets=[source | {"field_images": "picture"}], sequence_len=200)
+        assert [len(line.get("images", [])) for line in lines] == [0, 1]
+
+    warnings = job.run("preprocess", **data_of(job, rows)).stderr
+    assert "`field_images` names" in warnings and "the text has `<image>`, and the record has no image" in warnings
+    answering = ["generate", job.model, "--max-new-tokens", 1]
+    assert (
+        "data.jsonl:2: the record seems to be about an image"
+        in job.drover(*answering, "--input", job.dataset(rows)[0]["path"]).stderr
+    )
+    assert "--image gives one" in job.drover(*answering, "--chat", "--prompt", "<image>what").stderr
+
+
+def test_a_run_answers_with_its_own_image_size(job, processor):
+    """The processor alone would refuse this shape."""
+    part = image_part(job.folder, 900, 2)
+    run = job.train(**data_of(job, [asking(part)], image_size=24) | FRESH_LORA)
+    assert "warning" not in run.stderr
+    job.drover("generate", run.output, "--image", part["path"], "--prompt", "what", "--max-new-tokens", 1)
+
+
 def test_debug_shows_where_each_image_is(job, processor):
     record = asking("see", image_part(job.folder, 41, 17), "this")
     ids = as_sample(processor, [record["messages"][0], turn("assistant", "a dog")])["input_ids"]
@@ -116,6 +152,7 @@ def bad_files(folder):
     for name, content in (files | {"empty.png": b"", "page.jpg": b"<html>"}).items():
         (folder / name).write_bytes(content)
     picture(100, 50).save(folder / "large.png")
+    picture(9, 9).save(folder / "small.png")
     picture(603, 3).save(folder / "thin.png")
 
 
@@ -136,7 +173,9 @@ BAD_RECORDS = {
     "audio": (asking({"type": "input_audio", "input_audio": {}}), "is audio"),
     "videos": (asking("what", videos=["a.mp4"]), "has `videos`"),
     "too_few": (asking({"type": "image"}), "a place for image 1"),
-    "too_many": (asking("<image>", images=["large.png", "b.png"]), "large.png"),
+    "none": (asking("<image>", image=None), "a place for image 1"),
+    "too_many": (asking("<image>", images=["small.png"] * 2), "lists 2 images"),
+    "backslash": (by_path("folder\\small.png"), "with / between"),
 }
 
 
@@ -175,6 +214,7 @@ def test_an_image_is_never_cut(job, processor):
     data = data_of(job, [{"messages": messages}, asking("short")], sequence_len=start + 3)
     assert [line["input_ids"] for line in dumped(job, **data, excess_length_strategy="truncate")][0] == ids[:start]
     assert len(dumped(job, **data, excess_length_strategy="drop")) == 1
+    assert "`max_pixels` (Qwen)" in job.run("preprocess", **data).stderr
 
 
 def test_the_cache_follows_the_images_content(job, processor):

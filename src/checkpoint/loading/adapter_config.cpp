@@ -16,7 +16,7 @@ namespace {
 constexpr const char* file_name = "adapter_config.json";
 
 void refuse_other_methods(model::Settings& settings) {
-  constexpr std::string_view remedy = "Merge this adapter into its base with PEFT, and use the result as `base_model`";
+  constexpr std::string_view remedy = params::merge_with_peft_remedy;
   if (settings.text("peft_type", "LORA") != "LORA") throw settings.error("peft_type", "is not LORA", remedy);
   if (settings.text("bias", "none") != "none") throw settings.error("bias", "is not `none`", remedy);
   static const std::vector<std::string> refused = config::split("layer_replication lora_bias alora_invocation_tokens");

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/words.h"
 #include "config/value.h"
 #include "data/arrow/module.h"
 #include "data/files/json_text.h"
@@ -24,7 +25,7 @@ using Names = std::vector<std::string>;
 // A reward may know such a column by its own spelling, so a record has it under both.
 constexpr std::array prompt_and_reply_fields = {
     "prompt",          "question",          "query", "completion", "response", "chosen", "rejected",
-    "chosen_response", "rejected_response", "label", "kto_tag"};
+    "chosen_response", "rejected_response", "label", "kto_tag",    "image",    "images"};
 
 Names usable_fields(const config::DatasetConfig& dataset) {
   const config::CustomPrompt& prompt = dataset.custom;
@@ -34,19 +35,13 @@ Names usable_fields(const config::DatasetConfig& dataset) {
                  prompt.field_input,  prompt.field_output,
                  "segments",          "history",
                  "input_ids",         "labels"};
-  for (const auto& named : {dataset.field_prompt, dataset.field_chosen, dataset.field_rejected,
+  for (const auto& named : {dataset.field_images, dataset.field_prompt, dataset.field_chosen, dataset.field_rejected,
                             dataset.field_completion, dataset.field_label, prompt.field_prompt, prompt.field_chosen,
                             prompt.field_rejected, prompt.field_completion, prompt.field_label}) {
     if (named) names.push_back(*named);
   }
   names.insert(names.end(), prompt_and_reply_fields.begin(), prompt_and_reply_fields.end());
   return names;
-}
-
-std::string trimmed(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t");
-  return first == std::string_view::npos ? ""
-                                         : std::string(text.substr(first, text.find_last_not_of(" \t") + 1 - first));
 }
 
 Names cells_of(std::string_view line, char separator) {

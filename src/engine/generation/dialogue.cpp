@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "base/utf8.h"
 
 namespace drover::engine {
@@ -38,7 +39,7 @@ Dialogue::Dialogue(const model::ModelSpec& model, const data::TextCodec& codec, 
       system_(std::move(system)),
       options_(std::move(options)),
       seed_(seed),
-      attachments_{{{"images", images}}, {"--image"}} {
+      attachments_{images.empty() ? Json::object() : Json{{"images", images}}, {"--image"}} {
   if (!images.empty()) codec.images.required(attachments_.place);
   if (chat) codec.required_chat({!images.empty() ? "--image" : system_.empty() ? "--chat" : "--system"});
 }
@@ -59,6 +60,9 @@ void Dialogue::ask(const std::string& prompt, const Place& place) {
   if (!is_utf8(prompt) || !is_utf8(system_)) throw InputError(place, "the prompt is not UTF-8", "Give it as UTF-8");
   if (turns_.size() % 2 == 1) turns_.pop_back();  // A prompt that got no answer.
   turns_.push_back(prompt);
+  if (codec_.images.are_supported && attachments_.fields.empty() &&
+      prompt.find(data::image_placeholder) != std::string::npos)
+    log_warning("the prompt has `<image>`, and the model is shown no image. --image gives one");
   if (chat_) {
     encode_chat(place);
   } else {

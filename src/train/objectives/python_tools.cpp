@@ -26,16 +26,16 @@ Json PythonTools::receive(const std::string& subject, int64_t calls) {
     Json answer = python_->receive(policy_.run_config().trl.tool_timeout.value() * static_cast<double>(calls));
     if (!answer.contains("error")) return answer;
     fail(fmt::format("{} {}", subject, answer.at("error").get<std::string>()));
+  } catch (const PythonTimeout& error) {
+    fail(fmt::format("{} {}. See what Python printed above, or raise `trl.tool_timeout`", subject, error.what()));
   } catch (const RunError& error) {
-    fail(fmt::format("{} {}. See what Python printed above{}", subject, error.what(),
-                     std::string_view(error.what()).ends_with(" s") ? ", or raise `trl.tool_timeout`" : ""));
+    fail(fmt::format("{} {}. See what Python printed above", subject, error.what()));
   }
   return {};
 }
 
 void PythonTools::fail(const std::string& message) {
   if (failure_.empty()) failure_ = message.ends_with('\n') ? message + "The completions cannot go on" : message;
-  if (failure_.ends_with('.')) failure_.pop_back();
 }
 
 void PythonTools::check() const {

@@ -18,7 +18,6 @@ using Kind = config::RewardConfig::Kind;
 // `message` is some sentences, and may end in a traceback's lines.
 [[noreturn]] void fail(std::string message) {
   if (message.ends_with('\n')) message += "The completions have no scores";
-  if (message.ends_with('.')) message.pop_back();
   throw StepFailure(message, "Once the reward works, add --auto-resume-from-checkpoints to resume");
 }
 

@@ -5,6 +5,12 @@
 #include "train/objectives/toolbox.h"
 
 namespace drover::train {
+namespace {
+
+// An environment may give the only reward.
+bool is_rewarded(const config::TrlConfig& trl) { return !trl.rewards.empty() || trl.uses_tools(); }
+
+}  // namespace
 
 Rollout complete_prompts(const LoadedModel& policy, Toolbox* tools, const data::SampleSet& prompts,
                          std::span<const Draw> draws, const Decoding& decoding, bool skips_special_tokens) {
@@ -74,14 +80,13 @@ std::vector<float> Rollout::select(const std::vector<float>& values, std::span<c
 
 Means Rollout::means(const config::TrlConfig& trl) const {
   const std::vector<std::string> names = config::reward_names(trl.rewards);
-  const bool is_rewarded = !names.empty() || trl.uses_tools();
   Means means;
   for (const Reply& reply : replies) {
     const auto length = static_cast<double>(reply.completion.sampled_tokens());
     means.add("reward", reply.reward.value_or(0), reply.reward ? 1 : 0);
     for (size_t index = 0; index < names.size(); ++index)
       means.add("reward/" + names[index], reply.scores[index].value_or(0), reply.scores[index] ? 1 : 0);
-    if (is_rewarded) means.add("unrewarded", reply.reward ? 0 : 1);
+    if (is_rewarded(trl)) means.add("unrewarded", reply.reward ? 0 : 1);
     means.add("entropy", reply.completion.entropy, length);
     means.add("completion_length", length);
     means.add("truncated", reply.completion.is_finished ? 0 : 1);
@@ -108,7 +113,7 @@ std::vector<std::string> Rollout::lines(const config::TrlConfig& trl, int64_t st
   for (const Reply& reply : replies) {
     if (!trl.log_completions && std::ssize(written) == trl.num_completions_to_print) break;
     Json line = line_of(reply, step);
-    if (!names.empty() || trl.uses_tools()) line["reward"] = or_null(reply.reward);
+    if (is_rewarded(trl)) line["reward"] = or_null(reply.reward);
     for (size_t index = 0; index < names.size(); ++index) line["reward/" + names[index]] = or_null(reply.scores[index]);
     if (trl.log_completions) line["completion_ids"] = reply.completion.tokens;
     if (trl.log_completions && trl.uses_tools()) line["tool_token_indices"] = reply.completion.given;

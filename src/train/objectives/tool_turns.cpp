@@ -4,6 +4,7 @@
 
 #include <fmt/ranges.h>
 #include <set>
+#include "base/words.h"
 #include "train/rewards/wording.h"
 
 namespace drover::train {
@@ -18,13 +19,6 @@ std::string name_calls(const ToolTurns::Conversation& conversation) {
   for (const Json& call : last_calls(conversation))
     calls.insert(quoted_excerpt(call["function"]["name"].get<std::string>()));
   return fmt::format("The tool {}, called for {},", fmt::join(calls, " or "), conversation.place.str());
-}
-
-std::string trimmed_text(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\r\n");
-  return first == std::string_view::npos
-             ? ""
-             : std::string(text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first));
 }
 
 }  // namespace
@@ -43,11 +37,11 @@ Json ToolTurns::message_of(const Conversation& conversation, std::span<const dat
   Json message = {{"role", "assistant"}};
   constexpr std::string_view opening = "<think>", closing = "</think>";
   if (const size_t end = content.find(closing); end != std::string::npos) {
-    const std::string reasoning = trimmed_text(content.substr(0, end));
-    message["reasoning_content"] = trimmed_text(reasoning.substr(reasoning.starts_with(opening) ? opening.size() : 0));
+    const std::string reasoning = trimmed(content.substr(0, end));
+    message["reasoning_content"] = trimmed(reasoning.substr(reasoning.starts_with(opening) ? opening.size() : 0));
     content.erase(0, end + closing.size());
   }
-  message["content"] = trimmed_text(content);
+  message["content"] = trimmed(content);
   if (!calls.empty()) message["tool_calls"] = calls;
   return message;
 }

@@ -106,9 +106,7 @@ std::vector<Toolbox::Start> Toolbox::start(const data::SampleSet& prompts, std::
   }
   return starts;
 } catch (const InputError& error) {
-  std::string message = error.what();
-  if (message.ends_with('.')) message.pop_back();
-  throw StepFailure(message, "Then add --auto-resume-from-checkpoints to resume");
+  throw StepFailure(error.what(), "Then add --auto-resume-from-checkpoints to resume");
 }
 
 void Toolbox::try_out(Rollout& rollout) {

@@ -111,8 +111,9 @@ int64_t reward_text_tokens(const PreparedRun& run, const AuxiliaryModel& auxilia
 void check_use_of_images(const checkpoint::ModelSource& source, const data::PreparedData& data) {
   const config::Config& config = source.config();
   if (source.table().trains_tower() && !data.train.has_images())
-    log_warning(
-        "the vision tower is trained, and the training data has no image. `freeze_mm_modules: true` keeps it as it is");
+    log_warning(fmt::format("the vision tower is trained, and the training data has no image. {}",
+                            config.lora_model_dir ? "To keep it as it is, merge the adapter and train a new one"
+                                                  : "`freeze_mm_modules: true` keeps it as it is"));
   if (source.table().count_elements(true) == 0 && config.freeze_mm_modules)
     throw InputError(config.place_of("freeze_mm_modules"), "with the vision tower frozen, nothing is left to train",
                      "Remove the key, or also train the text model");

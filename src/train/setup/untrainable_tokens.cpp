@@ -30,6 +30,8 @@ Use use_of_tokens(const data::SampleSet& samples, int64_t vocabulary) {
       use.is_present[sample.ids[at]] = true;
       if (sample.labels[at] != data::not_trained) use.is_target[sample.ids[at]] = true;
     }
+    // An image's features take the place of its token's embedding.
+    for (const data::Image& image : sample.images()) use.is_present[sample.ids[image.tile_tokens(0).first]] = false;
   }
   return use;
 }

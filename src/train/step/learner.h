@@ -10,8 +10,9 @@ namespace drover::train {
 // A step cannot go on. Every rank throws it at the same point, so the run can still be saved.
 class StepFailure : public RunError {
  public:
-  // Both are phrases without a final full stop.
-  StepFailure(const std::string& problem, std::string remedy) : RunError(problem), remedy_(std::move(remedy)) {}
+  // `remedy` has no final full stop, and `problem` loses its own.
+  StepFailure(const std::string& problem, std::string remedy)
+      : RunError(problem.substr(0, problem.find_last_not_of('.') + 1)), remedy_(std::move(remedy)) {}
 
   const std::string& remedy() const { return remedy_; }
 
