@@ -32,10 +32,11 @@ std::string describe_choices(const RunPlan& plan) {
   std::vector<std::string> parts = {
       fmt::format("micro_batch_size {}{}", choices.micro_batch_size, mark(config.micro_batch_is_open))};
   if (plan.work.trains()) {
+    const int64_t of_tower = plan.work.table.trains_tower() ? plan.work.table.embedding_unit() - 1 : 0;
     parts.push_back(fmt::format("gradient_checkpointing recomputes {} {}{}", choices.recomputed_blocks,
                                 choices.mesh.size.pipeline > 1
                                     ? "blocks of each stage, at most"
-                                    : fmt::format("of {} blocks", plan.work.model.blocks.size()),
+                                    : fmt::format("of {} blocks", std::ssize(plan.work.model.blocks) + of_tower),
                                 mark(config.gradient_checkpointing == config::Toggle::automatic)));
   }
   if (config.has_rollouts()) {

@@ -338,6 +338,22 @@ def test_dpo(job, family):
         assert_equal(training_of(run, job.model).changes, expected.changes)
 
 
+def test_sides_that_differ_only_in_their_image_score_differently(job, processor):
+    parts = [image_part(job.folder, 30, 30, seed) for seed in (0, 1)]
+    sides = [[turn("user", "draw"), turn("assistant", part, "it")] for part in parts]
+    record = {"prompt": sides[0][:1], "chosen": sides[0][1:], "rejected": sides[1][1:]}
+    settings = {"rl": "simpo", "datasets": job.dataset([record]), "sequence_len": 200}
+    (line,) = dumped(job, **settings)
+    scores = [
+        log_probabilities(load_model(job.model), {"inputs": encode(processor, side), "labels": line[name]["labels"]})
+        .mean()
+        .item()
+        for name, side in zip(("chosen", "rejected"), sides, strict=True)
+    ]
+    (step,) = job.train(**settings, rl_beta=1).metrics("loss")
+    assert step["margin"] == pytest.approx(scores[0] - scores[1], abs=1e-5) != 0
+
+
 @pytest.mark.parametrize("objective", ["orpo", "kto", "simpo"])
 def test_other_preference_objectives_see_the_images(job, processor, objective):
     def losses(seed):

@@ -102,6 +102,16 @@ def test_every_axis(case, layout):
     assert_same_training(case.job.training(*flags(layout), **settings), case.expected)
 
 
+@pytest.mark.parametrize(
+    ("family", "layout"),
+    [("qwen3_vl", "pipeline2"), ("qwen3_5_moe", "shard4 expert2"), ("gemma4", "pipeline2 virtual2")],
+)
+def test_micro_batches_and_ranks_without_an_image(job, family, layout):
+    case = make_case(job, family)
+    settings = case.step | OFFLOADED | {"sample_packing": False, "micro_batch_size": 1, "global_batch_size": 8}
+    assert_same_training(job.training(*flags(layout), **settings), case.expected)
+
+
 def test_a_frozen_tower(case):
     model = load_model(case.job.model)
     for name, parameter in model.named_parameters():
@@ -168,3 +178,5 @@ def test_greedy_answers(case):
 def test_the_gpu_path(case, job, mock):
     settings = case.step | {"base_model": case.job.model, "gradient_checkpointing": True}
     assert_same_training(training_of(job.train(**settings), case.job.model), case.expected)
+    frozen = settings | {"freeze_mm_modules": True, "learning_rate": 0, "max_steps": 2}
+    assert job.train(**frozen).column("loss") == pytest.approx([case.expected.steps[0]["loss"]] * 2, rel=TOLERANCE)

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "checkpoint/loading/classifiers.h"
 #include "checkpoint/loading/published_formats.h"
+#include "checkpoint/loading/stored_adapter.h"
 #include "checkpoint/loading/vocabulary.h"
 #include "model/decoder.h"
 #include "model/experts/settings.h"
@@ -104,64 +105,6 @@ void check_sizes(const params::ParameterTable& table, const fs::path& folder) {
   if (parameters > most_parameters) throw InputError(place, "the model would have over 10^15 parameters", remedy);
 }
 
-std::set<std::string> trained_names(const params::LoraSettings& lora, params::ParameterTable table) {
-  params::apply_lora(lora, table);
-  std::set<std::string> names;
-  for (const params::Parameter& parameter : table.parameters()) {
-    if (parameter.trainable) names.insert(parameter.name);
-  }
-  return names;
-}
-
-// An adapter's shape is its own. The config may change its dropout, and must not contradict the rest.
-params::LoraSettings continue_adapter(const config::Config& config, const fs::path& folder, bool adapts_tower,
-                                      const params::ParameterTable& table) {
-  params::LoraSettings stored = read_adapter_config(folder).lora;
-  params::save_scalar_head(table, stored);
-  stored.dropout = config.lora_dropout.value_or(stored.dropout);
-  const auto require = [&](const char* key, bool agrees) {
-    if (agrees) return;
-    throw InputError(config.place_of(key), fmt::format("`{}` differs from the adapter in {}", key, folder.string()),
-                     "Remove the key, or make it agree with that adapter's adapter_config.json");
-  };
-  stored.spares_tower = !adapts_tower;
-  require("freeze_mm_modules", !adapts_tower || !config.freeze_mm_modules);
-  require("lora_r", config.lora_r.value_or(stored.rank) == stored.rank);
-  require("lora_alpha", config.lora_alpha.value_or(stored.alpha) == stored.alpha);
-  require("peft_use_rslora", stored.rank_stabilised || !config.peft_use_rslora);
-  require("peft_use_dora", stored.dora == config.peft_use_dora || !config.is_set("peft_use_dora"));
-  // A run's recorded settings have this key whatever its adapter was, so it cannot be an error.
-  if (stored.rank_stabilised && !config.peft_use_rslora && config.is_set("peft_use_rslora"))
-    log_note(fmt::format("`peft_use_rslora: false` has no effect, since the adapter in {} has it", folder.string()));
-  const auto agree = [](const auto& asked, const auto& held) {
-    return asked.empty() || std::ranges::is_permutation(asked, held);
-  };
-  require("lora_rank_pattern", agree(config.lora_rank_pattern, stored.rank_pattern));
-  require("lora_alpha_pattern", agree(config.lora_alpha_pattern, stored.alpha_pattern));
-  require("peft_trainable_token_indices", agree(config.peft_trainable_token_indices, stored.trainable_tokens));
-  require("peft", stored.loftq || !config.loftq);
-
-  const params::LoraSettings asked = params::lora_settings_from(config, table);
-  params::LoraSettings changed = stored;
-  params::narrow_targets(config, table, changed);
-  require("unfrozen_parameters", trained_names(changed, table) == trained_names(stored, table));
-  if (config.lora_target_linear || config.lora_target_modules.pattern || !config.lora_target_modules.suffixes.empty()) {
-    changed.targets = asked.targets;
-    params::narrow_targets(config, table, changed);
-    require(config.lora_target_linear ? "lora_target_linear" : "lora_target_modules",
-            trained_names(changed, table) == trained_names(stored, table));
-  }
-  if (!config.lora_target_parameters.empty()) {
-    changed.target_parameters = asked.target_parameters;
-    require("lora_target_parameters", trained_names(changed, table) == trained_names(stored, table));
-  }
-  if (!config.lora_modules_to_save.empty()) {
-    changed.modules_to_save = asked.modules_to_save;
-    require("lora_modules_to_save", trained_names(changed, table) == trained_names(stored, table));
-  }
-  return stored;
-}
-
 bool template_mentions(const fs::path& folder, const std::string& token) {
   try {
     const std::optional<data::TemplateSource> own = data::read_chat_template(folder);
@@ -169,23 +112,6 @@ bool template_mentions(const fs::path& folder, const std::string& token) {
   } catch (const InputError&) {
     return false;  // The run has another in its place.
   }
-}
-
-bool holds_tower(const std::optional<fs::path>& adapter, const model::ModelSpec& model) {
-  if (std::error_code absent;
-      model.names.of_tower.empty() || !adapter || !fs::exists(*adapter / adapter_weights_file_name, absent))
-    return false;
-  return std::ranges::any_of(open_safetensors(*adapter / adapter_weights_file_name), [&](const auto& tensor) {
-    return std::ranges::any_of(model.names.of_tower, [&](const std::string& module) {
-      return tensor.first.starts_with(adapter_tensor_name(module));
-    });
-  });
-}
-
-// Of a resized embedding that the adapter holds, or 0.
-int64_t token_rows_of(const std::optional<fs::path>& adapter, const model::ModelSpec& model) {
-  if (std::error_code absent; !adapter || !fs::exists(*adapter / adapter_weights_file_name, absent)) return 0;
-  return token_rows_in(open_safetensors(*adapter / adapter_weights_file_name), model);
 }
 
 }  // namespace
@@ -288,7 +214,7 @@ params::ParameterTable ModelSource::build_table() {
   params::ParameterTable table = model::declare_parameters(model_.spec);
   check_sizes(table, folder_);
   if (adapter_folder_) {
-    lora_ = continue_adapter(config_, *adapter_folder_, holds_tower(adapter_folder_, spec()), table);
+    lora_ = continue_adapter(config_, *adapter_folder_, spec(), table);
   } else if (config_.adapter == config::AdapterKind::lora) {
     lora_ = params::lora_settings_from(config_, table);
     for (const std::string& pattern : params::narrow_targets(config_, table, *lora_)) {

@@ -50,6 +50,7 @@ bool have_same_base(const checkpoint::ModelSource& one, const checkpoint::ModelS
   const int64_t stages =
       ranks == 1 ? 1 : std::min(ranks, blocks + 1) * std::min(first.virtual_pipeline_size.value_or(1), blocks + 1);
   if (!is_same || first.reinit_weights != second.reinit_weights || one.overrides() != other.overrides()) return false;
+  if (one.spec().vision.has_value() != other.spec().vision.has_value()) return false;
   // Added tokens may move a block to another stage. A pipeline that is too long is refused later.
   return stages > blocks ||
          params::stage_units(one.table(), stages, stages - 1) == params::stage_units(other.table(), stages, stages - 1);

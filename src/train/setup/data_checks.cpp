@@ -183,8 +183,9 @@ PreparedRun::PreparedRun(const config::Config& config, const comm::Job& job, dat
         auxiliary_models = find_auxiliary_models(*source, purpose == data::Purpose::training, text);
       }
     }
-    if (wanted == Data::wanted ? data.has_images() : config.processor_type && !source->spec().names.of_tower.empty())
-      source->add_vision_tower();
+    const bool expects_images =
+        config.processor_type && !config.has_rollouts() && !source->spec().names.of_tower.empty();
+    if (wanted == Data::wanted ? data.has_images() : expects_images) source->add_vision_tower();
     if (wanted == Data::wanted && purpose == data::Purpose::training) check_use_of_images(*source, data);
     for (AuxiliaryModel& auxiliary : auxiliary_models) {
       if (auxiliary.role == ModelRole::teacher && auxiliary.source->spec().has_learned_positions())

@@ -52,8 +52,7 @@ int64_t image_loader_bytes(const PreparedRun& run, double patches) {
     });
   }
   const double ready = patches * static_cast<double>(data::Bitmap::channels * vision->patch_size * vision->patch_size);
-  // The thread that runs the tower may be at an image too.
-  return std::llround(std::min<double>(ready, ImageLoader::most_ready_bytes)) + (ImageLoader::threads + 1) * working;
+  return std::llround(std::min<double>(ready, ImageLoader::most_ready_bytes)) + ImageLoader::threads * working;
 }
 
 std::unique_ptr<data::FeatureCache> make_feature_cache(const PreparedRun& run, const data::TrainingSequences& sequences,
