@@ -28,7 +28,7 @@ def parse_options() -> argparse.Namespace:
 
 def example_settings(folder: Path, threads: int) -> dict[str, Any]:
     """Without evaluation, and in file order, so that each step has the same samples in both trainers."""
-    subprocess.run([sys.executable, EXAMPLE / "draw.py"], cwd=folder, check=True, capture_output=True)
+    subprocess.run([sys.executable, EXAMPLE / "make_pictures.py"], cwd=folder, check=True, capture_output=True)
     example = yaml.safe_load((EXAMPLE / "lora.yaml").read_text())
     settings = {key: value for key, value in example.items() if not key.startswith(("eval_", "test_"))}
     settings["datasets"][0]["path"] = str(folder / settings["datasets"][0]["path"])

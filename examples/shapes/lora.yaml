@@ -1,4 +1,5 @@
-# Teaches a small vision-language model to describe pictures of shapes. `python examples/shapes/draw.py` draws them.
+# Teaches a small vision-language model to describe pictures of shapes.
+# `python examples/shapes/make_pictures.py` writes the data.
 base_model: HuggingFaceTB/SmolVLM-256M-Instruct
 output_dir: outputs/shapes
 

@@ -119,7 +119,7 @@ def test_the_examples_of_distillation_and_tools_run(drover, tmp_path, folders):
 def test_the_example_with_images_runs(drover, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     write_vision_model(tmp_path / "model", "idefics3")
-    subprocess.run([sys.executable, "examples/shapes/draw.py"], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "examples/shapes/make_pictures.py"], cwd=tmp_path, check=True)
     log = drover("train", "examples/shapes/lora.yaml", "--base-model", "model", "--max-steps", 2).stderr
     assert "96 images" in log and "on 48 answers" in log
 

@@ -24,7 +24,7 @@ bool ProcessorFiles::are_in(const fs::path& folder) {
 }
 
 fs::path ProcessorFiles::file_of_image_settings() const {
-  const fs::path whole = folder_ / whole_processor_file;
+  fs::path whole = folder_ / whole_processor_file;
   if (fs::exists(whole) && read_json_object(whole).value(image_section, Json()).is_object()) return whole;
   if (fs::exists(folder_ / image_processor_file)) return folder_ / image_processor_file;
   throw InputError(

@@ -28,9 +28,9 @@ params::LoraSettings continue_adapter(const config::Config& config, const fs::pa
   params::LoraSettings stored = read_adapter_config(folder).lora;
   params::save_scalar_head(table, stored);
   stored.dropout = config.lora_dropout.value_or(stored.dropout);
-  const auto require = [&](const char* key, bool agrees) {
+  const auto require = [&](const char* name, bool agrees) {
     if (agrees) return;
-    throw InputError(config.place_of(key), fmt::format("`{}` differs from the adapter in {}", key, folder.string()),
+    throw InputError(config.place_of(name), fmt::format("`{}` differs from the adapter in {}", name, folder.string()),
                      "Remove the key, or make it agree with that adapter's adapter_config.json");
   };
   const bool adapts_tower = holds_tower(folder, model);
