@@ -1,10 +1,10 @@
 #include "data/dataset.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 
-#include <fmt/ranges.h>
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/words.h"

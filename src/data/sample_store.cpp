@@ -1,6 +1,7 @@
 #include "data/sample_store.h"
 
 #include <algorithm>
+
 #include "data/documents.h"
 
 namespace drover::data {

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <set>
+
 #include "params/trainable.h"
 
 namespace drover::params {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <set>
+
 #include "checkpoint/loading/adapter_config.h"
 #include "checkpoint/loading/processor_files.h"
 #include "checkpoint/loading/weight_sources.h"

@@ -5,10 +5,10 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <fstream>
-
 #include <cstdio>
+#include <fstream>
 #include <memory>
+
 #include "base/disk.h"
 #include "base/log.h"
 

@@ -1,9 +1,10 @@
 #include "train/objectives/tool_turns.h"
 
 #include <fmt/format.h>
-
 #include <fmt/ranges.h>
+
 #include <set>
+
 #include "base/words.h"
 #include "train/rewards/wording.h"
 

@@ -1,9 +1,10 @@
 #include "train/objectives/toolbox.h"
 
 #include <fmt/format.h>
-
 #include <fmt/ranges.h>
+
 #include <ranges>
+
 #include "base/log.h"
 #include "engine/generation/dialogue.h"
 #include "train/step/learner.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits>
+
 #include "backend/kernels/gpu/elementwise.h"
 
 namespace drover::kernels::gpu {
