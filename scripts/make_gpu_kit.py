@@ -25,6 +25,8 @@ SOURCES = (
     "tests/reference/parity.py",
     "tests/reference/tiny_families.py",
     "tests/reference/tiny_models.py",
+    "tests/reference/tiny_vision.py",
+    "tests/reference/vision_case.py",
 )
 # They change with the code.
 OWN_FILES = (

@@ -1,7 +1,6 @@
 """Each family that sees, against its processor and transformers, which takes one sample at a time."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,14 +9,12 @@ from conftest import Drover
 from layouts import flags
 from parity import (
     FRESH_LORA,
-    GRADIENT_STEP,
     TOLERANCE,
     Job,
     assert_equal,
     assert_identical_runs,
     assert_same_training,
     from_adapter,
-    reference_training,
 )
 from test_layouts import OFFLOADED
 from test_recent_families import BF16_TOLERANCE
@@ -25,39 +22,20 @@ from tiny_models import load_model, read_tensors, write_adapter
 from tiny_vision import (
     CONFIGS,
     VARIANTS,
-    as_sample,
-    chats,
     dumped,
     encode,
     greedy_answer,
     load_processor,
     one_at_a_time,
     turn,
-    write_vision_model,
 )
+from vision_case import bf16_comparison, make_bf16_case, make_case
 
 TOWER = ("visual.", "vision_", "embed_vision.", "connector.")
 
 
 def is_of_tower(name):
     return any(part in name for part in TOWER)
-
-
-def make_case(job, family):
-    """All samples are one step, packed into at most four sequences."""
-    processor = write_vision_model(job.model, family)
-    records = chats(job.folder)
-    samples = [as_sample(processor, record["messages"]) for record in records]
-    lengths = sorted(len(sample["input_ids"]) for sample in samples)
-    data = {"datasets": job.dataset(records, type="chat_template"), "sequence_len": lengths[-1] + lengths[-2]}
-    data |= {"sample_packing": True, "global_batch_size": 4, "micro_batch_size": 2}
-
-    def reference(model):
-        return reference_training(model, samples, own_loss=one_at_a_time, **GRADIENT_STEP)
-
-    parts = {"family": family, "job": job, "processor": processor, "records": records, "samples": samples}
-    expected = reference(load_model(job.model))
-    return SimpleNamespace(**parts, data=data, step=data | GRADIENT_STEP, reference=reference, expected=expected)
 
 
 @pytest.fixture(scope="module", params=CONFIGS)
@@ -121,15 +99,11 @@ def test_a_frozen_tower(case):
     assert_same_training(actual, case.reference(model))
 
 
-def test_bf16(case):
-    """It may be twice as far from fp32 as transformers' own bf16 is."""
-    with torch.autocast("cpu", torch.bfloat16):
-        rounded = case.reference(load_model(case.job.model)).changes
-    actual = case.job.training(**case.step, bf16=True, save_dtype="float32").changes
-    ours, theirs, exact = (
-        torch.cat([each[name].flatten() for name in rounded]) for each in (actual, rounded, case.expected.changes)
-    )
-    assert_equal({"all": ours}, {"all": exact}, max(BF16_TOLERANCE, 2 * (theirs - exact).norm() / exact.norm()))
+@pytest.mark.parametrize("family", CONFIGS)
+def test_bf16(job, family):
+    case = make_bf16_case(job, family)
+    actual = job.training(**case.step, bf16=True, save_dtype="float32").changes
+    assert_equal(*bf16_comparison(case, actual, BF16_TOLERANCE))
 
 
 def test_adapters_on_the_tower_pass_between_drover_and_peft(case):

@@ -110,12 +110,17 @@ def load_processor(folder, **settings):
     return processor
 
 
-def write_vision_model(folder, family):
+def write_vision_model(folder, family, tower=(), text=()):
     """Gives the processor, as it loads from the folder."""
     settings = copy.deepcopy((CONFIGS | VARIANTS)[family]) | {"image_token_id": IMAGE}
-    settings["text_config"] |= SIZED
+    settings["text_config"].update(text, **SIZED)
+    settings["vision_config"].update(tower)
     config = AutoConfig.for_model(**settings)
     model = randomised(AutoModelForImageTextToText.from_config(config, attn_implementation="eager"), family)
+    for name, gain in model.named_parameters():
+        # Gemma's tower does not scale its scores. With gains of 1, fp32 itself is 1e-3 off in heads of 72.
+        if "vision_tower" in name and name.endswith("q_norm.weight"):
+            gain.data *= len(gain) ** -0.5
     for name, buffer in model.named_buffers():
         if name.endswith(("put_min", "put_max")):
             buffer.fill_(-1.4 if name.endswith("min") else 1.2)
