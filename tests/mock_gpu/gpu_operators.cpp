@@ -76,14 +76,14 @@ struct Problem {
     }
     int64_t window = 0;
     if (is_flash) {
-      TORCH_CHECK(query.scalar_type() != at::kFloat && query.size(-1) <= 256 && given["is_causal"].toBool());
+      TORCH_CHECK(query.scalar_type() != at::kFloat && query.size(-1) <= 256);
       TORCH_CHECK(query.size(1) % key.size(1) == 0 && given.tensor("cum_seq_q").scalar_type() == at::kInt);
       const at::Tensor ends = given.tensor("cum_seq_q");
       starts.assign(ends.data_ptr<int32_t>(), ends.data_ptr<int32_t>() + ends.numel());
       TORCH_CHECK(ends.diff().max().item<int64_t>() <= given.number("max_q", 0));
       window = given.number("window_size_left", -1) + 1;
     } else {
-      TORCH_CHECK(query.sizes() == key.sizes() && query.size(0) == 1 && given.number("custom_mask_type", 0) == 1);
+      TORCH_CHECK(query.sizes() == key.sizes() && query.size(0) == 1 && given.number("custom_mask_type", 0) <= 1);
       starts = {0, static_cast<int32_t>(query.size(1))};
       window = given.number("window_size", 0);
     }
@@ -94,6 +94,9 @@ struct Problem {
                  static_cast<float>(given["scale"].toDouble()),
                  window,
                  starts};
+    const bool is_causal = is_flash ? given["is_causal"].toBool() : given.number("custom_mask_type", 0) == 1;
+    TORCH_CHECK(is_causal || window == 0);
+    attention.lookahead.is_everywhere = !is_causal;
   }
 
   at::Tensor query, key;
