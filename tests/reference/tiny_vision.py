@@ -35,6 +35,8 @@ GEMMA = {"video_token_id": VIDEO, "audio_token_id": AUDIO, "boi_token_id": START
 VIT = {"hidden_size": 20, "intermediate_size": 34, "num_hidden_layers": 2, "patch_size": 2}
 GEMMA_TOWER = VIT | {"num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 8, "pooling_kernel_size": 2}
 GEMMA_TOWER |= {"position_embedding_size": 140}
+# These clip one value in a hundred. None is so near a bound that rounding decides whether it has a gradient.
+BOUNDS = {"input_min": -2.4, "input_max": 2.2, "output_min": -1.9, "output_max": 1.7}
 SEES_WHOLE_IMAGES = {"use_bidirectional_attention": "vision"}
 IDEFICS = {"vision_config": VIT | {"num_attention_heads": 4, "image_size": 12}, "scale_factor": 3}
 IDEFICS["text_config"] = SMALL | {"model_type": "llama"}
@@ -122,8 +124,8 @@ def write_vision_model(folder, family, tower=(), text=()):
         if "vision_tower" in name and name.endswith("q_norm.weight"):
             gain.data *= len(gain) ** -0.5
     for name, buffer in model.named_buffers():
-        if name.endswith(("put_min", "put_max")):
-            buffer.fill_(-1.4 if name.endswith("min") else 1.2)
+        if (bound := BOUNDS.get(name.rpartition(".")[2])) is not None:
+            buffer.fill_(bound)
         if name.endswith("std_scale"):
             buffer.copy_(torch.linspace(0.5, 1.5, len(buffer)))
     model.get_output_embeddings().weight.data[[IMAGE, VIDEO, AUDIO]] = 0  # So that it never writes these.
@@ -151,8 +153,9 @@ def turn(role, *parts):
 
 def chats(folder):
     """With images of many shapes: none, two together, one in a later turn, and one that another chat has too."""
+    # None loses over twice as much height as width. Pillow 13 would resize it in another order than Pillow 12.
     wide, tall, small, large, square = (
-        image_part(folder, *size) for size in [(41, 17), (13, 38), (5, 7), (90, 61), (24, 24)]
+        image_part(folder, *size) for size in [(41, 17), (11, 29), (5, 7), (90, 61), (24, 24)]
     )
     conversations = [
         [turn("user", wide, "what is it"), turn("assistant", "a dog")],
