@@ -12,9 +12,9 @@
 
 namespace drover::data {
 
-// Whatever goes wrong with it is a warning.
 fs::path prepared_data_folder(const config::DataConfig& config);
 
+// Whatever goes wrong with it is a warning.
 class CacheEntry {
  public:
   using Keep = std::function<void(const Sample&)>;

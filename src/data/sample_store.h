@@ -13,8 +13,7 @@ namespace drover::data {
 
 // All of a sample but its tokens. The cache stores it as it is.
 struct SampleEntry {
-  int64_t start =
-      0;  // Of its ids among the store's tokens. Its labels follow them, and then its record and its images.
+  int64_t start = 0;  // Of its ids among the store's tokens. Its labels, record and images follow them.
   int64_t line = 0;
   int32_t file = 0;
   int32_t length = 0;

@@ -78,6 +78,8 @@ struct VisionSpec {
   bool has_grid_positions = false;      // As in data::Image.
   bool centres_pixels = false;          // The tower itself maps 0 to 1 onto -1 to 1.
   int64_t longest_side = 0;             // In patches, where each row and column has a learned position; otherwise 0.
+
+  int64_t values_in_patch() const { return data::Bitmap::channels * patch_size * patch_size; }
 };
 
 struct ModelSpec {

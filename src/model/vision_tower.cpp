@@ -81,7 +81,7 @@ class PatchEmbedding final : public TowerUnit {
  private:
   // fp32 [patches, y x RGB], normalised.
   at::Tensor pixels(const ForwardContext& context, const TowerPass& pass, data::ImageLoader* loader) const {
-    const int64_t width = data::Bitmap::channels * vision_.patch_size * vision_.patch_size;
+    const int64_t width = vision_.values_in_patch();
     at::Tensor all = pass.feature_rows.new_empty({pass.patches.count, width}, at::kFloat);
     for (int64_t first = 0; const TowerPass::Member& member : pass.members) {
       const int64_t count = member.image->patches();

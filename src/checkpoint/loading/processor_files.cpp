@@ -19,6 +19,9 @@ constexpr const char* image_section = "image_processor";
 
 }  // namespace
 
+ProcessorFiles::ProcessorFiles(fs::path folder, const config::Config& config)
+    : folder_(std::move(folder)), config_(config), overrides_(Json::parse(config.processor_kwargs.text)) {}
+
 bool ProcessorFiles::are_in(const fs::path& folder) {
   return fs::exists(folder / whole_processor_file) || fs::exists(folder / image_processor_file);
 }
@@ -33,11 +36,10 @@ fs::path ProcessorFiles::file_of_image_settings() const {
 }
 
 Json ProcessorFiles::with_overrides(Json settings) const {
-  const Json overrides = Json::parse(config_.processor_kwargs.text);
   for (const char* outranking : {"min_pixels", "max_pixels"}) {
-    if (overrides.contains("size")) settings.erase(outranking);
+    if (overrides_.contains("size")) settings.erase(outranking);
   }
-  settings.update(overrides, /*merge_objects=*/true);
+  settings.update(overrides_, /*merge_objects=*/true);
   return settings;
 }
 
@@ -46,14 +48,15 @@ data::ImageProcessor ProcessorFiles::read_processor(const model::ModelConfig& mo
   constexpr int64_t pillows_limit = 89'478'485;
   const fs::path path = file_of_image_settings();
   const model::Settings file(path);
-  const Json overrides = Json::parse(config_.processor_kwargs.text);
   const Place place = config_.place_of("processor_kwargs");
   model::Settings settings(
       with_overrides(path.filename() == whole_processor_file ? file.json().at(image_section) : file.json()),
-      [=](const std::string& key) { return overrides.contains(key) ? place : file.place_of(key); });
+      [place, file, given = overrides_](const std::string& key) {
+        return given.contains(key) ? place : file.place_of(key);
+      });
   data::ImageProcessor processor = model::read_image_processor(settings, model, tokenizer);
   const std::vector<std::string> known(settings.keys_read().begin(), settings.keys_read().end());
-  for (const auto& [key, value] : overrides.items()) {
+  for (const auto& [key, value] : overrides_.items()) {
     if (std::ranges::count(known, key) == 0)
       throw settings.error(key, fmt::format("is not a setting of the image processor of {} models", model.spec.family),
                            suggest_among(key, known));
@@ -70,14 +73,14 @@ data::ImageSupport ProcessorFiles::image_support(const model::ModelConfig& model
   try {
     support.processor = read_processor(model, codec.tokenizer);
   } catch (const InputError& error) {
-    if (!Json::parse(config_.processor_kwargs.text).empty()) throw;
+    if (!overrides_.empty()) throw;
     support.refusal = error;
   }
   return support;
 }
 
 void ProcessorFiles::write_to(const fs::path& folder, const data::ImageProcessor* processor) const {
-  const bool is_changed = processor != nullptr && !Json::parse(config_.processor_kwargs.text).empty();
+  const bool is_changed = processor != nullptr && !overrides_.empty();
   for (const std::string_view name : hub::processor_file_names) {
     if (!fs::exists(folder_ / name)) continue;
     if (!is_changed || (name != whole_processor_file && name != image_processor_file)) {

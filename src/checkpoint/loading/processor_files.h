@@ -1,6 +1,7 @@
 // The files of a multimodal model's processor, with the config's `processor_kwargs` on top.
 #pragma once
 
+#include "base/json.h"
 #include "config/config.h"
 #include "data/text_codec.h"
 #include "model/families/model_config.h"
@@ -12,7 +13,7 @@ class ProcessorFiles {
   static bool are_in(const fs::path& folder);
 
   // Keeps the reference.
-  ProcessorFiles(fs::path folder, const config::Config& config) : folder_(std::move(folder)), config_(config) {}
+  ProcessorFiles(fs::path folder, const config::Config& config);
 
   // What is wrong with the files is kept as the refusal. Throws InputError for what is wrong with `processor_kwargs`.
   data::ImageSupport image_support(const model::ModelConfig& model, const data::TextCodec& codec) const;
@@ -26,6 +27,7 @@ class ProcessorFiles {
 
   fs::path folder_;
   const config::Config& config_;
+  Json overrides_;  // Its `processor_kwargs`.
 };
 
 }  // namespace drover::checkpoint

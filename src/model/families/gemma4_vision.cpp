@@ -45,12 +45,11 @@ void describe_gemma4_tower(Settings& config, Settings& text, ModelSpec& model) {
                     .centres_pixels = true,
                     .longest_side = tower.size("position_embedding_size", 10240)};
   if (!model.layers<PerLayerEmbeddingSpec>().empty()) vision.lookup_token = model.padding_token.value_or(0);
-  vision.units.push_back(
-      {.kind = TowerUnitSpec::Kind::patches,
-       .module = "model.vision_tower.patch_embedder",
-       .layers = {PatchLinearSpec{"input_proj", data::Bitmap::channels * vision.patch_size * vision.patch_size, width},
-                  PatchPositionsSpec{"position_embedding_table", PatchPositionsSpec::Table::by_axis,
-                                     vision.longest_side, width}}});
+  vision.units.push_back({.kind = TowerUnitSpec::Kind::patches,
+                          .module = "model.vision_tower.patch_embedder",
+                          .layers = {PatchLinearSpec{"input_proj", vision.values_in_patch(), width},
+                                     PatchPositionsSpec{"position_embedding_table", PatchPositionsSpec::Table::by_axis,
+                                                        vision.longest_side, width}}});
   const NormSpec norm{.epsilon = static_cast<float>(tower.positive("rms_norm_eps", 1e-6))};
   const BlockSpec block = read_gemma4_tower_block(tower, norm);
   for (int64_t index = 0, depth = read_block_count(tower, "num_hidden_layers", 16); index < depth; ++index)
@@ -79,7 +78,7 @@ void describe_gemma4_embedder(Settings& config, Settings& text, ModelSpec& model
                     .linears = {read_initialiser(tower)},
                     .image_token = config.integer("image_token_id", gemma_image_token),
                     .longest_side = tower.size("mm_posemb_size", 1120)};
-  const int64_t pixels = data::Bitmap::channels * vision.patch_size * vision.patch_size;
+  const int64_t pixels = vision.values_in_patch();
   const NormSpec norm{.epsilon = 1e-5F, .is_layer_norm = true};
   const NormSpec last_norm{.epsilon = static_cast<float>(tower.positive("rms_norm_eps", 1e-6)),
                            .weight = NormWeight::none};

@@ -17,7 +17,7 @@ std::vector<double> read_by_channel(Settings& processor, const std::string& key,
   return values;
 }
 
-// By Pillow's numbers. transformers resizes with torchvision, and with Pillow where that lacks the filter.
+// By Pillow's numbers. The weights are rounded as in torchvision, but for Lanczos, which only its later versions have.
 data::Resampling read_resampling(Settings& processor, config::ResizeFilter filter) {
   using enum config::ResizeFilter;
   if (processor.has("resample")) {

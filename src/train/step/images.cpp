@@ -51,7 +51,7 @@ int64_t image_loader_bytes(const PreparedRun& run, double patches) {
       working = std::max(working, image.file_bytes + run.source->codec()->images.processor->working_bytes(image.size));
     });
   }
-  const double ready = patches * static_cast<double>(data::Bitmap::channels * vision->patch_size * vision->patch_size);
+  const double ready = patches * static_cast<double>(vision->values_in_patch());
   return std::llround(std::min<double>(ready, ImageLoader::most_ready_bytes)) + ImageLoader::threads * working;
 }
 
